@@ -1,0 +1,123 @@
+"""What every kind of data offers: named columns, handed out as chunks of rows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, TypeAlias
+
+from noisefit.numerics import Array, Ints
+from noisefit.numerics.threads import Summary, fold_in_threads
+
+Level: TypeAlias = str | bool | int | float
+
+
+class Role(Enum):
+    """What a model needs a column to be."""
+
+    NUMBER = "number"  # a cell that is no number is an error; booleans are 0 and 1, dates are days
+    EITHER = "either"  # a bare term: numbers if most cells are numbers, else a factor
+    FACTOR = "factor"  # C(x), clusters, classes, groups: numbers stay numbers, any text is a level
+    TEXT = "text"  # a model learnt text levels here, so "01" and "NA" stay as they were typed
+
+
+@dataclass(frozen=True, slots=True)
+class Factor:
+    """A column of labels. Row i holds `levels[codes[i]]`, or nothing where the code is -1.
+
+    Chunks of one column may have different levels, unused ones among them.
+    """
+
+    codes: Ints
+    levels: Sequence[Level]
+    declared: bool = False  # the order of the levels is the user's own, and is kept
+
+    def __getitem__(self, rows: Any) -> Factor:
+        return Factor(self.codes[rows], self.levels, self.declared)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+
+# Numbers are 1-D arrays of any real type and stride, with NaN for missing.
+Column: TypeAlias = Array | Factor
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """Consecutive rows, of which the first is row `start` of the whole data, counted from 0."""
+
+    start: int
+    size: int
+    columns: Mapping[str, Column]
+
+    def slice(self, begin: int, end: int) -> Chunk:
+        if begin == 0 and end == self.size:
+            return self
+        columns = {name: column[begin:end] for name, column in self.columns.items()}
+        return Chunk(self.start + begin, end - begin, columns)
+
+    def fold(
+        self,
+        summarise: Callable[[Chunk], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        block_rows: int,
+    ) -> Summary:
+        """Fold over equal slices of at most `block_rows` rows, on all cores."""
+        pieces = max(1, -(-self.size // block_rows))
+        if self.size > block_rows // 4:
+            pieces += pieces % 2  # so that two cores finish together
+        return fold_in_threads(
+            range(pieces),
+            lambda piece: summarise(
+                self.slice(piece * self.size // pieces, (piece + 1) * self.size // pieces)
+            ),
+            merge,
+        )
+
+
+class Rows(ABC):
+    """The chosen columns of a source. They can be read any number of times, always in the same order."""
+
+    in_memory = False  # another pass costs no parsing, disk or network
+    from_text = False  # the cells were typed into a file, so near-equal labels are probably typos
+
+    @abstractmethod
+    def chunks(self) -> Iterator[Chunk]:
+        """Every row in order, in this process. Data with no rows gives one empty chunk."""
+
+    def first(self) -> Chunk:
+        """The leading rows, without the cost of a pass; empty only if there are no rows at all."""
+        return next(self.chunks())
+
+    def expect_passes(self) -> None:  # noqa: B027
+        """A hint that more than one pass is still to come, so that text is worth spooling."""
+
+    def fold(
+        self,
+        summarise: Callable[[Chunk], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        block_rows: int,
+    ) -> Summary:
+        """One pass. `merge` is associative, gets earlier rows on its left, and may reuse its arguments.
+
+        Both functions may run in other threads or processes, so they must have no side effects.
+        """
+        chunks = self.chunks()
+        total = next(chunks).fold(summarise, merge, block_rows)
+        for chunk in chunks:
+            total = merge(total, chunk.fold(summarise, merge, block_rows))
+        return total
+
+
+class Source(ABC):
+    """Data whose column names are known and whose rows are not yet read."""
+
+    names: Sequence[str]
+    index: Any = None  # the index of a pandas frame: results then come as pandas frames too
+
+    @abstractmethod
+    def select(self, roles: Mapping[str, Role]) -> Rows:
+        """The named columns, all of which are among `names`."""
