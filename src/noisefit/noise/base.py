@@ -1,0 +1,255 @@
+"""What a noise is. Only `log_density` is required; everything else has a numerical default."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from noisefit.errors import NoisefitError
+from noisefit.noise.derivatives import STEP, Derivatives, Z, differences, tail_from_density
+from noisefit.noise.quadrature import EDGES, NEGLIGIBLE, HalfLine, log_sum
+from noisefit.noise.shape import Shape
+from noisefit.numerics import Floats
+
+MASS_TOLERANCE = 1e-4  # quadrature across a corner of the density is about this good
+
+
+def floats(values: ArrayLike) -> Floats:
+    return np.asarray(values, dtype=np.float64)
+
+
+class Noise(ABC):
+    """The distribution of z in `y = x'coef + scale * z`. Methods are elementwise on arrays."""
+
+    parameters: tuple[Shape, ...] = ()  # each is an attribute too, None while it is to be estimated
+    weight_power: ClassVar[float] = 0.5  # a row of weight w has scale / w**weight_power
+    working: ClassVar[bool] = False  # a device for estimating, not a claim about the data
+
+    @abstractmethod
+    def log_density(self, z: Floats) -> Floats:
+        """The logarithm of a density that integrates to 1 over the real line."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def quadratic(self) -> bool:
+        """Whether the log density is that of the standard normal, so that least squares maximises it."""
+        return False
+
+    @property
+    def pinball(self) -> float | None:
+        """The quantile whose pinball loss this noise implies, if it does."""
+        return None
+
+    @property
+    def shape(self) -> Mapping[str, float | None]:
+        return MappingProxyType({each.name: getattr(self, each.name) for each in self.parameters})
+
+    def with_shape(self, values: Mapping[str, float | None]) -> Self:
+        """This noise with some shape parameters replaced."""
+        record: Any = self
+        return dataclasses.replace(record, **values) if values else self
+
+    def spec(self) -> str:
+        """The text that `parse_noise` turns back into this noise."""
+        raise NoisefitError(
+            f"The noise {self.name} is Python code, and a model file never holds code. "
+            "Use a built-in noise or a named scipy.stats distribution, or pickle the fit."
+        )
+
+    def __str__(self) -> str:
+        return self._call(self.shape, ".4g")
+
+    def _call(self, arguments: Mapping[str, float | None], style: str = "") -> str:
+        stated = ", ".join(
+            f"{name}={value:{style}}" for name, value in arguments.items() if value is not None
+        )
+        return f"{self.name}({stated})" if stated else self.name
+
+    def cdf(self, z: Floats) -> Floats:
+        return np.exp(self.log_cdf(z))
+
+    def log_cdf(self, z: Floats) -> Floats:
+        return self._log_tail(floats(z), -1)
+
+    def log_sf(self, z: Floats) -> Floats:
+        """log(1 - cdf), accurate in the upper tail."""
+        return self._log_tail(floats(z), 1)
+
+    def quantile(self, p: Floats) -> Floats:
+        p = floats(p)
+        z = np.select([p == 0, p == 1], [-np.inf, np.inf], np.nan)
+        for side, chosen, mass in (-1, (p > 0) & (p <= 0.5), p), (1, (p > 0.5) & (p < 1), 1 - p):
+            if chosen.any():
+                z[chosen] = self._invert_tail(np.log(mass[chosen]), side)
+        return z
+
+    def draw(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> Floats:
+        return self.quantile(rng.uniform(np.finfo(float).tiny, 1.0, size))
+
+    def mean(self) -> float | None:
+        """E[z], or None where it does not exist."""
+        mean = math.exp(self._moments[1].total) - math.exp(self._moments[-1].total)
+        return mean if math.isfinite(mean) else None
+
+    def partial_mean(self, z: Floats) -> Floats:
+        """The integral of t * density(t) from 0 to z."""
+        z = floats(z)
+        integral = np.full(z.shape, np.nan)
+        for side, half in self._moments.items():
+            chosen = side * z >= 0
+            integral[chosen] = np.exp(half.inner(side * z[chosen]))
+        return integral
+
+    def clipped_mean(self, lower: Floats, upper: Floats) -> Floats:
+        """E[clip(z, lower, upper)]. Bounds may be infinite; so is the result if a heavy tail is left open."""
+        lower, upper = floats(lower), floats(upper)
+        below = np.where(np.isinf(lower), 0.0, lower) * self.cdf(lower)
+        above = np.where(np.isinf(upper), 0.0, upper) * np.exp(self.log_sf(upper))
+        with np.errstate(invalid="ignore"):
+            return below + above + self.partial_mean(upper) - self.partial_mean(lower)
+
+    def exponential_moment(self, s: Floats) -> Floats:
+        """E[exp(s z)], infinite where it does not exist."""
+        rates, places = np.unique(floats(s), return_inverse=True)
+        moments = np.zeros(len(rates))
+        with np.errstate(over="ignore"):
+            for z, masses in (half.nodes() for half in self._halves.values() if half.total > -np.inf):
+                for index, rate in enumerate(rates):
+                    terms = masses + rate * z
+                    total = log_sum(terms)
+                    moments[index] += np.inf if terms[-1] > total - NEGLIGIBLE / 2 else np.exp(total)
+        return moments[places].reshape(np.shape(s))
+
+    def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
+        """Of the log density, by z and by the coordinates of the `free` shape parameters."""
+        step = STEP * (1 + np.abs(z))
+        return self._differences(lambda noise, moves: noise.log_density(z + moves * step), free, {Z: step})
+
+    def tail_derivatives(self, z: Floats, side: int, free: Sequence[str] = ()) -> Derivatives:
+        """The same of `log_cdf` (side -1) or `log_sf` (side 1)."""
+        return tail_from_density(self.derivatives(z, free), self._tail_by_shape(z, side, free), -side)
+
+    def _tail_by_shape(self, z: Floats, side: int, free: Sequence[str]) -> Derivatives:
+        return self._differences(lambda noise, _: noise.log_sf(z) if side > 0 else noise.log_cdf(z), free, {})
+
+    def _differences(
+        self, function: Callable[[Noise, int], Floats], free: Sequence[str], steps: Mapping[str, Floats]
+    ) -> Derivatives:
+        shapes = {each.name: each for each in self.parameters if each.name in free}
+        here = {name: each.coordinate(self._stated(name)) for name, each in shapes.items()}
+        # Next to a floor the stencil stands a little off, and the result is carried back.
+        lift = {name: max(each.floor + STEP - here[name], 0.0) for name, each in shapes.items()}
+
+        def moved(moves: Mapping[str, int]) -> Floats:
+            shifts = {name: lift[name] + STEP * moves.get(name, 0) for name in shapes}
+            values = {
+                name: shapes[name].value(max(here[name] + shift, shapes[name].floor))
+                for name, shift in shifts.items()
+                if shift
+            }
+            return function(self.with_shape(values), moves.get(Z, 0))
+
+        value, first, second = differences(moved, {**steps, **dict.fromkeys(shapes, STEP)})
+        if any(lift.values()):
+            value = function(self, 0)
+            for (one, other), bend in second.items():
+                for name, lifted in {(one, other), (other, one)}:
+                    first[name] = first[name] - lift.get(lifted, 0.0) * bend
+        return Derivatives(value, first, second)
+
+    def _stated(self, name: str) -> float:
+        value = self.shape[name]
+        if value is None:
+            raise NoisefitError(
+                f"The {name} of {self.name} noise is not known yet. State it, or use fit.noise."
+            )
+        return value
+
+    def check_density(self) -> None:
+        """Raise unless the density integrates to 1."""
+        _ = self._halves
+
+    @cached_property
+    def _halves(self) -> dict[int, HalfLine]:
+        halves = {side: HalfLine(self.log_density, side) for side in (-1, 1)}
+        log_mass = float(np.logaddexp(halves[-1].total, halves[1].total))
+        if not abs(log_mass) < MASS_TOLERANCE:
+            advice = (
+                f"Subtract {log_mass:.12g} from log_density, or check" if math.isfinite(log_mass) else "Check"
+            )
+            raise NoisefitError(
+                f"The density of the noise {self.name} integrates to exp({log_mass:.6g}), not 1. "
+                f"{advice} that it is a log density with its bulk around 0."
+            )
+        return halves
+
+    @cached_property
+    def _moments(self) -> dict[int, HalfLine]:
+        return {side: HalfLine(self.log_density, side, power=1) for side in self._halves}
+
+    def _log_tail(self, z: Floats, side: int) -> Floats:
+        """The log of the mass beyond z, toward the infinity that has the sign of `side`."""
+        outward = side * z
+        far, near = outward >= 0, outward < 0
+        own, opposite = self._halves[side], self._halves[-side]
+        tail = np.full(z.shape, np.nan)
+        if far.any():
+            tail[far] = own.outer(outward[far])
+        if near.any():
+            tail[near] = np.logaddexp(own.total, opposite.inner(-outward[near]))
+        tail -= np.logaddexp(own.total, opposite.total)
+        return np.minimum(tail, 0.0)
+
+    def _invert_tail(self, log_mass: Floats, side: int) -> Floats:
+        from scipy.optimize.elementwise import find_root
+
+        def excess(z: Floats, target: Floats) -> Floats:
+            return np.maximum(self._log_tail(z, side) - target, -NEGLIGIBLE)
+
+        grid = side * np.concatenate([-np.exp(EDGES[::-1]), np.exp(EDGES)])
+        cell = np.searchsorted(-self._log_tail(grid, side), -log_mass).clip(1, len(grid) - 1)
+        ends = np.sort([grid[cell - 1], grid[cell]], axis=0)
+        root = find_root(excess, tuple(ends), args=(log_mass,), tolerances={"xrtol": 1e-14})
+        return np.where(root.success, root.x, side * np.inf)
+
+
+class BuiltIn(Noise):
+    """A frozen dataclass that a model file may name."""
+
+    label: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        for each in self.parameters:
+            value = getattr(self, each.name)
+            if value is not None or not each.starts:
+                object.__setattr__(self, each.name, each.checked(value))
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    def spec(self) -> str:
+        if not type(self).__module__.startswith(f"{__package__}."):  # a user's subclass may change anything
+            return super().spec()
+        return self._call(self.shape)
+
+
+class Symmetric(BuiltIn):
+    """A noise that is symmetric about zero."""
+
+    def log_sf(self, z: Floats) -> Floats:
+        return self.log_cdf(-floats(z))
+
+    def mean(self) -> float | None:
+        return 0.0

@@ -1,0 +1,38 @@
+"""Logistic noise: a loss that is squared error near zero and absolute error far out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from noisefit.noise.base import Symmetric, floats
+from noisefit.noise.derivatives import Derivatives, Z
+from noisefit.numerics import Floats
+
+
+@dataclass(frozen=True)
+class Logistic(Symmetric):
+    """The distribution function 1 / (1 + exp(-z))."""
+
+    label = "logistic"
+
+    def log_density(self, z: Floats) -> Floats:
+        distance = np.abs(floats(z))
+        return -distance - 2 * np.log1p(np.exp(-distance))
+
+    def log_cdf(self, z: Floats) -> Floats:
+        return np.minimum(z, 0.0) - np.log1p(np.exp(-np.abs(z)))
+
+    def quantile(self, p: Floats) -> Floats:
+        p = floats(p)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.log(p / (1 - p))
+
+    def exponential_moment(self, s: Floats) -> Floats:
+        return np.where(np.abs(s) >= 1, np.inf, 1 / np.sinc(s))
+
+    def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
+        value = self.log_density(z)
+        return Derivatives(value, {Z: np.tanh(-0.5 * z)}, {(Z, Z): -2 * np.exp(value)})

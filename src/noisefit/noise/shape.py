@@ -1,0 +1,96 @@
+"""Shape parameters, and the coordinates in which a solver moves them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import ClassVar
+
+from noisefit.errors import NoisefitError, quoted
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A shape parameter that may be any finite number. A fit tries each of `starts`; none: it is stated."""
+
+    name: str
+    starts: tuple[float, ...] = (0.0,)
+
+    allowed: ClassVar[str] = "a finite number"
+    floor: ClassVar[float] = -math.inf  # a coordinate at which the noise is still regular
+    reach: ClassVar[float] = 25.0  # beyond this coordinate the parameter has run away
+
+    def accepts(self, value: float) -> bool:
+        return math.isfinite(value)
+
+    def coordinate(self, value: float) -> float:
+        return math.asinh(value)
+
+    def value(self, coordinate: float) -> float:
+        return math.sinh(coordinate)
+
+    def slope(self, value: float) -> float:
+        """The derivative of the value by its coordinate."""
+        return math.hypot(1.0, value)
+
+    def checked(self, value: object) -> float:
+        if isinstance(value, bool) or not isinstance(value, Real) or not self.accepts(float(value)):
+            raise NoisefitError(f"The noise's {self.name} must be {self.allowed}, not {quoted(value)}.")
+        return float(value)
+
+
+@dataclass(frozen=True)
+class PositiveShape(Shape):
+    """A shape parameter above zero."""
+
+    starts: tuple[float, ...] = (1.0,)
+
+    allowed = "a finite number above 0"
+
+    def accepts(self, value: float) -> bool:
+        return 0 < value < math.inf
+
+    def coordinate(self, value: float) -> float:
+        return math.log(value)
+
+    def value(self, coordinate: float) -> float:
+        return math.exp(coordinate)
+
+    def slope(self, value: float) -> float:
+        return value
+
+
+class Probability(Shape):
+    allowed = "a number between 0 and 1, such as 0.9"
+
+    def accepts(self, value: float) -> bool:
+        return 0 < value < 1
+
+
+class DegreesOfFreedom(Shape):
+    """Moves as 1/df, in which the Gaussian limit is an ordinary point."""
+
+    allowed = "a number above 0"
+    floor = 0.0
+
+    def accepts(self, value: float) -> bool:
+        return value > 0
+
+    def coordinate(self, value: float) -> float:
+        return 1 / value
+
+    def value(self, coordinate: float) -> float:
+        return 1 / coordinate if coordinate else math.inf
+
+    def slope(self, value: float) -> float:
+        return -value * value
+
+
+class Slant(Shape):
+    """Azzalini's slant: at either infinity the density is cut off at zero."""
+
+    allowed = "a number"
+
+    def accepts(self, value: float) -> bool:
+        return not math.isnan(value)

@@ -1,0 +1,137 @@
+"""What skew-normal and skew-t noise share: the first is the second at df = inf."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from noisefit.noise.base import BuiltIn, floats
+from noisefit.noise.derivatives import Derivatives, Z, pairs
+from noisefit.noise.gaussian import Gaussian
+from noisefit.noise.interpolation import interpolated
+from noisefit.noise.shape import Slant
+from noisefit.noise.student_t import StudentT, log_peak
+from noisefit.numerics import Floats
+
+ALPHA = Slant("alpha", (2.0, -2.0))
+LOG_TWO = math.log(2)
+
+
+class Slanted(BuiltIn):
+    """A symmetric density times twice a distribution function, which moves mass from one side to the other."""
+
+    @property
+    @abstractmethod
+    def symmetric(self) -> StudentT:
+        """The noise at slant 0."""
+
+    @property
+    def _alpha(self) -> float:
+        return self._stated("alpha")
+
+    @property
+    def _delta(self) -> float:
+        return math.sin(math.atan(self._alpha))
+
+    @property
+    def _gate(self) -> StudentT:
+        """The noise whose distribution function does the slanting."""
+        return StudentT(self.symmetric._stated("df") + 1)
+
+    def log_density(self, z: Floats) -> Floats:
+        z, alpha, eta = floats(z), self._alpha, self.symmetric.eta
+        if math.isinf(alpha):
+            gate = np.where(self._delta * z < 0, -np.inf, 0.0)
+        else:
+            finite = np.clip(z, -1e150, 1e150)
+            gate = self._gate.log_cdf(alpha * finite * np.sqrt((1 + eta) / (1 + eta * finite * finite)))
+        return LOG_TWO + self.symmetric.log_density(z) + gate
+
+    def _log_tail(self, z: Floats, side: int) -> Floats:
+        if math.isinf(self._alpha):
+            return super()._log_tail(z, side)
+        width = 1 / math.hypot(1.0, self._alpha, self.symmetric.eta)
+        return np.minimum(interpolated(partial(super()._log_tail, side=side), z, width), 0.0)
+
+    def quantile(self, p: Floats) -> Floats:
+        if math.isinf(self._alpha):
+            return self.symmetric.quantile((floats(p) + (self._alpha > 0)) / 2)
+        return super().quantile(p)
+
+    def draw(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> Floats:
+        folded, plain = np.abs(rng.standard_normal(size)), rng.standard_normal(size)
+        z = self._delta * folded + plain / math.hypot(1.0, self._alpha)
+        eta = self.symmetric.eta
+        return z / np.sqrt(eta * rng.chisquare(1 / eta, size)) if eta else z
+
+    def mean(self) -> float | None:
+        eta = self.symmetric.eta
+        return 2 * self._delta * math.exp(log_peak(eta)[0]) / (1 - eta) if eta < 1 else None
+
+    def exponential_moment(self, s: Floats) -> Floats:
+        s = floats(s)
+        if not self.symmetric.eta:
+            with np.errstate(over="ignore"):
+                return 2 * np.exp(s * s / 2 + Gaussian().log_cdf(self._delta * s))
+        return (
+            super().exponential_moment(s) if math.isinf(self._alpha) else self.symmetric.exponential_moment(s)
+        )
+
+    def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
+        base = self.symmetric.derivatives(z, free)
+        if math.isinf(self._alpha):
+            return base._replace(value=self.log_density(z))
+        inner = self._argument(z, free)
+        eta = self.symmetric.eta
+        gate = (self._gate if eta or "df" in free else Gaussian()).tail_derivatives(inner.value, -1, free)
+        slope, bend = gate.first[Z], gate.second[Z, Z]
+        variables = [Z, *free]
+        first = {name: slope * inner.first[name] for name in variables}
+        second = {
+            (one, other): bend * inner.first[one] * inner.first[other] + slope * inner.second[one, other]
+            for one, other in pairs(variables)
+        }
+        if "df" in free:  # the gate has df + 1 degrees of freedom, so it moves with eta / (1 + eta)
+            pace = 1 / (1 + eta) ** 2
+            first["df"] += pace * gate.first["df"]
+            cross = pace * gate.second[Z, "df"]
+            for name in variables:
+                second[name, "df"] += (1 + (name == "df")) * cross * inner.first[name]
+            second["df", "df"] += pace * (pace * gate.second["df", "df"] - 2 / (1 + eta) * gate.first["df"])
+        for name, term in base.first.items():
+            first[name] += term
+        for pair, term in base.second.items():
+            second[pair] += term
+        return Derivatives(LOG_TWO + base.value + gate.value, first, second)
+
+    def _argument(self, z: Floats, free: Sequence[str]) -> Derivatives:
+        """Of the gate's argument alpha * q, with q = z sqrt((1 + eta) / (1 + eta z^2)) and alpha a sinh."""
+        alpha, eta = self._alpha, self.symmetric.eta
+        damping = 1 / (1 + eta * z * z)
+        root = np.sqrt((1 + eta) * damping)
+        q = z * root
+        first = {Z: root * damping}
+        second = {(Z, Z): -3 * eta * z * damping * first[Z]}
+        if "df" in free:
+            bounded, inverse = z * z * damping, 1 / (1 + eta)
+            rate = (inverse - bounded) / 2
+            first["df"] = q * rate
+            second[Z, "df"] = first[Z] * (rate - bounded)
+            second["df", "df"] = first["df"] * (rate - bounded - inverse)
+        argument = Derivatives(
+            alpha * q,
+            {name: alpha * term for name, term in first.items()},
+            {pair: alpha * term for pair, term in second.items()},
+        )
+        if "alpha" in free:
+            pace = ALPHA.slope(alpha)
+            argument.first["alpha"] = pace * q
+            argument.second[Z, "alpha"] = pace * first[Z]
+            argument.second["alpha", "alpha"] = argument.value
+            if "df" in free:
+                argument.second["alpha", "df"] = pace * first["df"]
+        return argument

@@ -1,0 +1,172 @@
+"""Student's t noise. Formulas are in eta = 1 / df, so that they pass smoothly into the Gaussian ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.polynomial.polynomial import polyder, polyval
+
+from noisefit.noise.base import Symmetric, floats
+from noisefit.noise.derivatives import Derivatives, Z
+from noisefit.noise.gaussian import LOG_ROOT_TWO_PI, Gaussian
+from noisefit.noise.interpolation import interpolated
+from noisefit.noise.shape import DegreesOfFreedom
+from noisefit.numerics import Floats
+
+DF = DegreesOfFreedom("df", (4.0, 30.0, 1.0))
+FAR_TAIL = 37.0  # where the distribution function can underflow, and its asymptotic series is exact
+NEARLY_GAUSSIAN = 1e-3  # below this eta, derivatives by eta cancel and need a series
+# Stirling's series for the log of the density at 0, by power of eta.
+STIRLING = {1: -1 / 4, 3: 1 / 24, 5: -1 / 20, 7: 17 / 112, 9: -31 / 36, 11: 691 / 88}
+STIRLING_FROM = 30.0
+
+
+def log_peak(eta: float) -> tuple[float, float, float]:
+    """The log density at 0, and two derivatives by eta."""
+    if eta * STIRLING_FROM <= 1:
+        terms = STIRLING.items()
+        return (
+            sum(factor * eta**power for power, factor in terms) - LOG_ROOT_TWO_PI,
+            sum(factor * power * eta ** (power - 1) for power, factor in terms),
+            sum(factor * power * (power - 1) * eta ** (power - 2) for power, factor in terms if power > 1),
+        )
+    # The gamma function's recurrence links df to df + 2 j, where the series holds.
+    start = df = 1 / eta
+    value = slope = bend = 0.0  # by df, of the log of gamma((df + 1) / 2) / gamma(df / 2) / sqrt(df)
+    while df <= STIRLING_FROM + 1:
+        value -= math.log1p(1 / df)
+        slope += 1 / df - 1 / (df + 1)
+        bend += 1 / (df + 1) ** 2 - 1 / df**2
+        df += 2
+    far, far_slope, far_bend = log_peak(1 / df)
+    value += far + math.log(df / start) / 2
+    slope += (1 / df - eta) / 2 - far_slope / df**2
+    bend += (eta**2 - 1 / df**2) / 2 + (far_bend / df + 2 * far_slope) / df**3
+    return value, -slope * start**2, (bend * start + 2 * slope) * start**3
+
+
+@dataclass(frozen=True)
+class StudentT(Symmetric):
+    """Heavy tails, the heavier the smaller `df`. Left out, `df` is estimated."""
+
+    df: float | None = None
+
+    label = "student_t"
+    parameters = (DF,)
+
+    @property
+    def quadratic(self) -> bool:
+        return self.df == math.inf
+
+    @property
+    def eta(self) -> float:
+        return 1 / self._stated("df")
+
+    def log_density(self, z: Floats) -> Floats:
+        eta = self.eta
+        if not eta:
+            return Gaussian().log_density(z)
+        size = np.abs(z) * math.sqrt(eta)
+        capped = np.minimum(size, 1e100)  # its square must not overflow
+        spread = np.log1p(capped * capped) + 2 * np.log(np.maximum(size / 1e100, 1.0))
+        return floats(log_peak(eta)[0] - (1 + eta) / (2 * eta) * spread)
+
+    def log_cdf(self, z: Floats) -> Floats:
+        return (
+            interpolated(self._log_cdf, floats(z), min(1.0, self.eta**-0.5))
+            if self.eta
+            else Gaussian().log_cdf(z)
+        )
+
+    def _log_cdf(self, z: Floats) -> Floats:
+        from scipy.special import stdtr
+
+        eta, distance = self.eta, np.abs(z)
+        with np.errstate(divide="ignore"):
+            tail = floats(np.log(stdtr(self.df, -distance)))
+        far = (distance > FAR_TAIL) & (distance < np.inf)
+        if far.any():
+            out = distance[far]
+            term = series = np.ones(len(out))
+            for k in range(1, 7):  # the hypergeometric series 2F1(1/2, 1; df/2 + 1; -df/z^2)
+                term = term * (1 - 2 * k) / (1 + 2 * k * eta) / out / out
+                series = series + term
+            tail[far] = self.log_density(out) + np.log((1 / out + eta * out) * series)
+        return np.where(z < 0, tail, np.log1p(-np.exp(tail)))
+
+    def quantile(self, p: Floats) -> Floats:
+        from scipy.special import stdtrit
+
+        if not self.eta:
+            return Gaussian().quantile(p)
+        p = floats(p)
+        return np.copysign(stdtrit(self.df, np.minimum(p, 1 - p)), p - 0.5)
+
+    def draw(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> Floats:
+        return rng.standard_t(1 / self.eta, size) if self.eta else rng.standard_normal(size)
+
+    def mean(self) -> float | None:
+        return 0.0 if self.eta < 1 else None
+
+    def partial_mean(self, z: Floats) -> Floats:
+        eta = self.eta
+        if not eta:
+            return Gaussian().partial_mean(z)
+        area = np.log1p(eta * np.square(z)) / (2 * eta)
+        return floats(
+            math.exp(log_peak(eta)[0]) * (area if eta == 1 else np.expm1((eta - 1) * area) / (eta - 1))
+        )
+
+    def exponential_moment(self, s: Floats) -> Floats:
+        return np.where(s == 0, 1.0, np.inf) if self.eta else Gaussian().exponential_moment(s)
+
+    def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
+        eta = self.eta
+        peak, peak_slope, peak_bend = log_peak(eta)
+        square = z * z
+        growth = eta * square
+        damping = 1 / (1 + growth)
+        # loss = log1p(eta z^2) / eta; the log density is peak - (1 + eta) loss / 2.
+        loss = np.log1p(growth) / eta if eta else square
+        damped = z * damping
+        half = (1 + eta) / 2
+        first = {Z: -2 * half * damped}
+        second = {(Z, Z): damping * (2 * half - 4 * half * damping)}
+        if "df" in free:
+            bounded = z * damped
+            slope, bend = _loss_by_eta(eta, square, loss, bounded)
+            first["df"] = peak_slope - 0.5 * loss - half * slope
+            second[Z, "df"] = damped * (2 * half * bounded - 1)
+            second["df", "df"] = peak_bend - slope - half * bend
+        return Derivatives(peak - half * loss, first, second)
+
+    def _tail_by_shape(self, z: Floats, side: int, free: Sequence[str]) -> Derivatives:
+        if "df" not in free:
+            return super()._tail_by_shape(z, side, free)
+        direct = super()._tail_by_shape
+
+        def curves(points: Floats) -> Floats:
+            tail = direct(points, side, free)
+            return np.stack([tail.value, tail.first["df"], tail.second["df", "df"]])
+
+        value, slope, bend = interpolated(curves, z, 1 / math.sqrt(max(self.eta, 1.0)))
+        return Derivatives(value, {"df": slope}, {("df", "df"): bend})
+
+
+def _loss_by_eta(eta: float, square: Floats, loss: Floats, bounded: Floats) -> tuple[Floats, Floats]:
+    """Two derivatives of log1p(eta z^2) / eta, given z^2, that loss, and z^2 / (1 + eta z^2)."""
+    if not eta:
+        fourth = square * square
+        return -0.5 * fourth, 2 / 3 * fourth * square
+    slope = (bounded - loss) / eta
+    bend = (bounded * bounded + 2 * slope) / -eta
+    if eta < NEARLY_GAUSSIAN:
+        small = square < NEARLY_GAUSSIAN / eta
+        near = square[small]
+        series = polyder([(-1) ** k / (k + 1) for k in range(6)])
+        slope[small] = near * near * polyval(eta * near, series)
+        bend[small] = near * near * near * polyval(eta * near, polyder(series))
+    return slope, bend
