@@ -22,7 +22,7 @@ LOG_TWO = math.log(2)
 
 
 class Slanted(BuiltIn):
-    """A symmetric density times twice a distribution function, which moves mass from one side to the other."""
+    """A symmetric density times twice a distribution function, which moves mass across zero."""
 
     @property
     @abstractmethod
