@@ -1,0 +1,176 @@
+"""The ways in which people write numbers, dates and booleans. Each style parses trimmed text to floats."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    import polars as pl
+
+MISSING = ("NA", "N/A", "#N/A", "#NA", "<NA>", "n/a", "na", "NaN", "nan", "NAN", "NaT", "NULL", "null", "\\N")
+_SPACERS = " '\u2019\u00a0\u202f\u2009"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_VALUE_START = rf"(?i)\n[^\w\n]*(?:\d|{_MONTH}\W+\d|(?:true|false|inf|infinity)[^\w\n]*\n)"
+_CLOCK = (
+    r"(?i)^(?<date>.*?)(?:(?:^|[T\s,]+)(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)"
+    r"(?::(?<second>[0-5]\d(?:\.\d+)?))?\s*(?<half>[AP]M)?"
+    r"\s*(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?)?$"
+)
+_ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f")
+_MICROSECONDS_A_DAY = 86_400e6
+
+
+def may_be_values(cells: Iterable[str]) -> bool:
+    """False only if no cell is a number, date or boolean. Plain labels thus never need polars."""
+    return re.search(_VALUE_START, "\n".join(["", *cells, ""])) is not None
+
+
+@dataclass(frozen=True)
+class NumberStyle:
+    decimal: str
+    thousands: str | None = None  # None: the other mark, a space or an apostrophe
+
+    def pattern(self) -> str:
+        """What an unsigned number looks like, in syntax that Python and polars share."""
+        point, group = re.escape(self.decimal), self._group()
+        grouped = rf"[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
+        return rf"(?:(?:\d+|{grouped})(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?"
+
+    def _group(self) -> str:
+        if self.thousands is None or self.thousands in _SPACERS:
+            other = "," if self.decimal == "." else "."
+            return f"[{_SPACERS}{other if self.thousands is None else ''}]"
+        return f"[{self.thousands}]"
+
+    def parse(self, cells: pl.Series) -> pl.Series:
+        import polars as pl
+
+        plain = cells
+        if self.decimal != ".":
+            plain = cells.str.replace(".", "?", literal=True).str.replace(self.decimal, ".", literal=True)
+        numbers = plain.cast(pl.Float64, strict=False)
+        if numbers.null_count() == cells.null_count():
+            return numbers
+        rest = (numbers.is_null() & cells.is_not_null()).arg_true()
+        return numbers.scatter(rest, self._parse_formatted(cells.gather(rest)))
+
+    def _parse_formatted(self, cells: pl.Series) -> pl.Series:
+        """With thousands separators, a currency sign, a percent sign or an accountant's brackets."""
+        import polars as pl
+
+        text = pl.first().str.replace("\u2212", "-", literal=True).str.replace(r"\s*\p{Sc}\s*", "")
+        text = text.str.replace(r"^\((.*)\)$", "-$1")
+        digits = text.str.replace_all(rf"{self._group()}|\s*%", "").str.replace(
+            self.decimal, ".", literal=True
+        )
+        number = digits.cast(pl.Float64, strict=False) / pl.when(text.str.ends_with("%")).then(100).otherwise(
+            1
+        )
+        valid = text.str.contains(rf"^[+-]?{self.pattern()}(?:\s*%)?$")
+        return cells.to_frame().select(pl.when(valid).then(number)).to_series()
+
+
+@dataclass(frozen=True)
+class CodeStyle:
+    """Numbers used as labels. One that a float would not keep apart, as 007 from 7, is not a number."""
+
+    decimal: str
+
+    def parse(self, cells: pl.Series) -> pl.Series:
+        lossy = cells.str.contains(r"^[+-]?(?:0\d|\d{16,}$|\d+[eE]\d)").fill_null(False)
+        return NumberStyle(self.decimal).parse(cells).set(lossy, None)
+
+
+@dataclass(frozen=True)
+class DateStyle:
+    """Days since 1970 in UTC. The order matters only to dates such as 01/02/03."""
+
+    order: str  # "dmy", "mdy" or "ymd"
+
+    def parse(self, cells: pl.Series) -> pl.Series:
+        import polars as pl
+
+        if cells.str.contains(r"^\d{4}-").all():
+            for form in _ISO_FORMATS:
+                if not cells.head(8).str.to_datetime(form, strict=False).is_null().all():
+                    moments = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False)
+                    if moments.null_count() == cells.null_count():
+                        return pl.Series(
+                            moments.to_physical().to_numpy() / _MICROSECONDS_A_DAY, nan_to_null=True
+                        )
+        distinct = cells.drop_nulls().unique()
+        parts = distinct.str.extract_groups(_CLOCK).struct.unnest()
+        microseconds = parts.select(
+            self._day(pl.col("date")) * _MICROSECONDS_A_DAY + _clock() * 1e6
+        ).to_series()
+        days = pl.Series(microseconds.to_numpy() / _MICROSECONDS_A_DAY, nan_to_null=True)
+        return cells.replace_strict(distinct, days, default=None, return_dtype=pl.Float64)
+
+    def _day(self, typed: pl.Expr) -> pl.Expr:
+        import polars as pl
+
+        text = typed.str.replace(r"(?i)(\d)(?:st|nd|rd|th)\b|日$", "$1").str.replace(r"(?i)\bsept\b", "Sep")
+        text = text.str.replace_all(r"[-/.,\s年月]+", "-")
+        forms = {r"\d{4}-\d\d?-\d\d?": "%Y-%m-%d"}
+        for year, digits in (("%Y", r"\d{4}"), ("%y", r"\d\d")):
+            forms[rf"\d\d?-{_MONTH}-{digits}"] = f"%d-%B-{year}"
+            forms[rf"{_MONTH}-\d\d?-{digits}"] = f"%B-%d-{year}"
+            if self.order != "ymd":
+                forms[rf"\d\d?-\d\d?-{digits}"] = f"%{self.order[0]}-%{self.order[1]}-{year}"
+        dates = [
+            pl.when(text.str.contains(f"(?i)^{shape}$")).then(text).str.to_date(form, strict=False)
+            for shape, form in forms.items()
+        ]
+        if self.order == "ymd":
+            short = pl.when(typed.str.contains(r"^\d\d-\d\d-\d\d$")).then(typed)
+            dates.append(short.str.to_date("%y-%m-%d", strict=False))
+        return pl.when(typed == "").then(0).otherwise(pl.coalesce(dates).to_physical())
+
+
+def _clock() -> pl.Expr:
+    """Seconds since midnight in UTC, from the groups of _CLOCK."""
+    import polars as pl
+
+    def part(name: str) -> pl.Expr:
+        return pl.col(name).cast(pl.Float64, strict=False).fill_null(0)
+
+    half = pl.col("half").str.to_uppercase()
+    hour = pl.when(half.is_null()).then(part("hour")).otherwise(part("hour") % 12 + 12 * (half == "PM"))
+    zone = (part("zone_hour") * 60 + part("zone_minute")) * pl.when(pl.col("sign") == "-").then(-1).otherwise(
+        1
+    )
+    return (hour * 60 + part("minute") - zone) * 60 + part("second")
+
+
+@dataclass(frozen=True)
+class FlagStyle:
+    def parse(self, cells: pl.Series) -> pl.Series:
+        return cells.str.to_lowercase().replace_strict({"false": 0.0, "true": 1.0}, default=None)
+
+
+Style: TypeAlias = NumberStyle | CodeStyle | DateStyle | FlagStyle
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What is known of how a source writes its values."""
+
+    typed: bool = False  # every cell is text, as in a CSV file, so text says nothing about a column's kind
+    decimal: str | None = None  # as the user stated it
+    thousands: str | None = None
+    dayfirst: bool | None = None
+    likely_decimal: str | None = None  # the mark that other cells show; it decides 1,234
+    plain: bool = True  # 1.234 is what it is in Python
+
+    def decimals(self) -> str:
+        return self.decimal or {",": ".", ".": ","}.get(self.thousands or "", ".,")
+
+    def numbers(self) -> list[Style]:
+        return [NumberStyle(mark, self.thousands) for mark in self.decimals()]
+
+    def dates(self) -> list[Style]:
+        orders = {None: ["dmy", "mdy", "ymd"], True: ["dmy"], False: ["mdy"]}[self.dayfirst]
+        return [DateStyle(order) for order in orders]

@@ -1,0 +1,122 @@
+"""Labels to integer codes, by the table's own library and on all cores."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from noisefit.numerics import Array, Ints
+from noisefit.numerics.threads import fold_in_threads
+from noisefit.sources.base import Factor
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_PIECE_ROWS = 1 << 19
+_SAMPLE_ROWS = 1 << 11
+
+
+def narrow(codes: Ints, levels: int) -> Ints:
+    """The codes in the smallest signed type that holds them."""
+    return codes.astype(np.min_scalar_type(-levels - 1), copy=False)
+
+
+def looked_up(table: Array, codes: Ints, missing: object) -> Array:
+    """`table[codes]`, with `missing` where the code is -1."""
+    found: Array = np.append(table, np.array(missing, table.dtype))[codes]
+    return found
+
+
+def _in_pieces(size: int, encode: Callable[[slice], Factor]) -> Factor:
+    """Encode pieces apart, which bounds the libraries' working memory, and unite their levels."""
+    if size <= _PIECE_ROWS // 8:
+        return encode(slice(None))
+    count = 2 * -(-size // (2 * _PIECE_ROWS))
+    cuts = [slice(piece * size // count, (piece + 1) * size // count) for piece in range(count)]
+    pieces = fold_in_threads(cuts, lambda cut: [encode(cut)], list.__add__)
+    known: dict[Any, int] = {}
+    parts = []
+    for piece in pieces:
+        table = np.array([known.setdefault(level, len(known)) for level in piece.levels], np.intp)
+        unmoved = np.array_equal(table, np.arange(len(table)))
+        parts.append(piece.codes if unmoved else looked_up(narrow(table, len(known)), piece.codes, -1))
+    return Factor(np.concatenate(parts), list(known))
+
+
+def encode_objects(values: Array) -> Factor:
+    """Levels in order of appearance. A missing value may be among them."""
+    return _in_pieces(len(values), lambda cut: _encode_objects(values[cut]))
+
+
+def _encode_objects(values: Array) -> Factor:
+    pandas = sys.modules.get("pandas")
+    if pandas is None or len(values) < _SAMPLE_ROWS or values.dtype != object:
+        cells = values.tolist()
+        known = {level: code for code, level in enumerate(dict.fromkeys(cells))}
+        codes = np.fromiter(map(known.__getitem__, cells), np.intp, len(cells))
+        return Factor(narrow(codes, len(known)), list(known))
+    if len(set(map(id, values[:_SAMPLE_ROWS]))) > _SAMPLE_ROWS // 2:
+        codes, levels = pandas.factorize(values)
+        return Factor(narrow(codes, len(levels)), levels.tolist())
+    # Equal labels mostly share one object, and addresses hash several times faster than text.
+    places, addresses = pandas.factorize(np.frombuffer(values.tobytes(), np.intp))
+    example = np.empty(len(addresses), np.intp)
+    example[places] = np.arange(len(values))
+    codes, levels = pandas.factorize(values[example])
+    return Factor(narrow(codes, len(levels))[places], levels.tolist())
+
+
+def encode_arrow(values: Any) -> Factor:
+    import pyarrow as pa
+
+    def encode(cut: slice) -> Factor:
+        found = values[cut].dictionary_encode()
+        found = found.combine_chunks() if isinstance(found, pa.ChunkedArray) else found
+        codes = found.indices.fill_null(-1) if found.null_count else found.indices
+        return Factor(narrow(codes.to_numpy(), len(found.dictionary)), found.dictionary.to_pylist())
+
+    return _in_pieces(len(values), encode)
+
+
+def encode_polars(values: pl.Series) -> Factor:
+    """Codes of a String, Categorical or Enum column."""
+    import polars as pl
+
+    if isinstance(values.dtype, pl.Enum):
+        return Factor(_enum_codes(values), values.dtype.categories.to_list(), declared=True)
+    if len(values) < _SAMPLE_ROWS:
+        cells = values.to_list()
+        known: dict[str, int] = {}
+        codes = [-1 if cell is None else known.setdefault(cell, len(known)) for cell in cells]
+        return Factor(narrow(np.array(codes, np.intp), len(known)), list(known))
+
+    def against(examples: pl.Series) -> Factor:
+        levels = examples.unique().drop_nulls().cast(pl.String).sort()
+        dtype, names = pl.Enum(levels), levels.to_list()
+        cuts = range(0, len(values), _PIECE_ROWS // 4)
+        parts = fold_in_threads(
+            cuts,
+            lambda begin: [_enum_codes(values.slice(begin, cuts.step).cast(dtype, strict=False))],
+            list.__add__,
+        )
+        return Factor(np.concatenate(parts), names)
+
+    # A sample usually shows every level, which saves hashing the column twice.
+    sample = values.gather(np.random.default_rng(0).integers(len(values), size=_SAMPLE_ROWS))
+    if sample.n_unique() < _SAMPLE_ROWS // 8:
+        found = against(sample)
+        if np.count_nonzero(found.codes < 0) == values.null_count():
+            return found
+    return against(values)
+
+
+def _enum_codes(values: Any) -> Ints:
+    import polars as pl
+
+    codes = values.to_physical()
+    if codes.has_nulls():
+        codes = codes.cast(pl.Int32).fill_null(-1)
+    return narrow(codes.to_numpy(), len(values.dtype.categories))

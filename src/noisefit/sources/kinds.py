@@ -1,0 +1,312 @@
+"""Decide once what each column is, so that every block of it is read the same way."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, NoReturn
+
+import numpy as np
+
+from noisefit.errors import DataError, quoted, row_label
+from noisefit.numerics import Array, Flags, Floats
+from noisefit.sources.base import Chunk, Column, Factor, Role
+from noisefit.sources.cells import (
+    MISSING,
+    CodeStyle,
+    DateStyle,
+    FlagStyle,
+    NumberStyle,
+    Spelling,
+    Style,
+    may_be_values,
+)
+from noisefit.sources.codes import encode_objects, looked_up, narrow
+from noisefit.sources.columns import FLAG_LEVELS, Deferred, Raw, Text, level_text
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_POINT = NumberStyle(".")
+
+
+@dataclass(frozen=True, slots=True)
+class RawTable:
+    """A block of rows as it was stored."""
+
+    size: int
+    columns: Mapping[str, Raw]
+    origin: str = ""  # for messages: " of 'sales.csv'"
+    fault: str = (
+        ""  # what is wrong with the row after the last; only the reader of all blocks knows its number
+    )
+
+    def check(self, start: int) -> None:
+        if self.fault:
+            raise DataError(f"Cannot read {row_label(start + self.size)}{self.origin}: {self.fault}")
+
+
+class _Cells:
+    """One block of a text column, and what each style makes of it."""
+
+    def __init__(self, text: Text) -> None:
+        self.text = text
+        self._parsed: dict[Style, pl.Series] = {}
+
+    @cached_property
+    def trimmed(self) -> pl.Series:
+        cells = self.text.series().str.strip_chars()
+        return cells.set(cells.is_in(["", *MISSING]).fill_null(False), None)
+
+    @cached_property
+    def present(self) -> Flags:
+        return self.text.by_row(self.trimmed.is_not_null().to_numpy(), False)
+
+    def _parse(self, style: Style) -> pl.Series:
+        if style not in self._parsed:
+            self._parsed[style] = style.parse(self.trimmed)
+        return self._parsed[style]
+
+    def values(self, style: Style) -> Floats:
+        return self.text.by_row(self._parse(style).to_numpy().astype(np.float64, copy=False), np.nan)
+
+    def bad(self, style: Style) -> Flags:
+        return self.present & self.text.by_row(self._parse(style).is_null().to_numpy(), False)
+
+    def fitting(self, styles: Sequence[Style], spelling: Spelling) -> list[Style]:
+        """The styles that read every cell, less those that the rest of the source speaks against."""
+        if spelling.plain and _POINT in styles and not self.bad(_POINT).any():
+            if not self.trimmed.str.contains(",", literal=True).any():
+                return [_POINT]
+        fitting = [style for style in styles if not self.bad(style).any()]
+        likely = [style for style in fitting if getattr(style, "decimal", "") == spelling.likely_decimal]
+        return likely or fitting
+
+    def disputed(self, styles: Sequence[Style]) -> int | None:
+        """The first row that the styles read differently."""
+        for other in styles[1:]:
+            rows = np.flatnonzero(np.abs(self.values(styles[0]) - self.values(other)) > 0)
+            if len(rows):
+                return int(rows[0])
+        return None
+
+    def at(self, row: int) -> str:
+        return str(self.text.cells[row if self.text.codes is None else int(self.text.codes[row])])
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How one column is read: as labels, or as values in the one of `styles` that suits a block."""
+
+    name: str
+    role: Role
+    spelling: Spelling
+    labels: bool
+    styles: Sequence[Style] = ()
+
+    @property
+    def plain_numbers(self) -> bool:
+        """Whether a parser may turn the cells straight into floats."""
+        return self.spelling.plain and _POINT in self.styles
+
+    def column(self, raw: Raw, start: int = 0, origin: str = "") -> Column | Deferred:
+        if self.labels:
+            return self._labels(raw, start)
+        if isinstance(raw, Factor):
+            if self.role is not Role.NUMBER and _has_values(raw) and list(self.styles) != [FlagStyle()]:
+                self._changes_kind("numbers", "categories", start)
+            if any(isinstance(level, str) for level in raw.levels):
+                raw = Text(raw.levels, raw.codes)
+            else:
+                raw = Deferred(raw.codes, np.array([*raw.levels, np.nan], np.float64).take)
+        if isinstance(raw, Text):
+            raw = self._values(_Cells(raw), start, origin)
+            if self.role is Role.FACTOR and not np.any(raw % 1):
+                raw = raw.astype(np.int64)
+        if self.role is not Role.NUMBER and list(self.styles) == [FlagStyle()]:
+            return Factor(np.nan_to_num(raw[:], nan=-1).astype(np.int8), FLAG_LEVELS)
+        if self.role is Role.FACTOR and isinstance(raw, Deferred):
+            return Deferred(raw, self._distinct)
+        return raw
+
+    def _distinct(self, values: Array) -> Array:
+        if values.dtype.kind == "f" and (np.abs(values) > 2.0**53).any():
+            raise DataError(
+                f"Column {quoted(self.name)} has labels above 2**53 that are not stored as plain integers, "
+                "and so cannot be told apart. Convert it to text."
+            )
+        return values
+
+    def _labels(self, raw: Raw, start: int) -> Factor:
+        if isinstance(raw, Text):
+            factor = _trimmed(raw.factor()) if self.spelling.typed else raw.factor()
+            if self.role is Role.EITHER and start and _mostly_numbers(factor, self.spelling):
+                self._changes_kind("text", "numbers", start)
+            return factor
+        if isinstance(raw, Factor):
+            return raw
+        if self.role is Role.EITHER and _has_values(raw):
+            self._changes_kind("text", "numbers", start)
+        numbers, codes = np.unique(raw[:], return_inverse=True)
+        numbers = numbers[~np.isnan(numbers)]  # NaN sorts last
+        codes[codes >= len(numbers)] = -1
+        if isinstance(raw, Deferred) and raw.dates:
+            moments = np.rint(numbers * 86_400e6).astype("datetime64[us]").tolist()
+            levels = [str(moment).removesuffix(" 00:00:00") for moment in moments]
+        else:
+            levels = [level_text(number) for number in numbers.tolist()]
+        return Factor(narrow(codes, len(levels)), levels)
+
+    def _values(self, cells: _Cells, start: int, origin: str) -> Floats:
+        def where(row: int) -> str:
+            return f"Column {quoted(self.name)}{origin} holds {quoted(cells.at(row))} in {row_label(start + row)}"
+
+        fitting = cells.fitting(self.styles, self.spelling)
+        if not fitting:
+            best = min(self.styles, key=lambda style: np.count_nonzero(cells.bad(style)))
+            kind = {DateStyle: "a date like the others", FlagStyle: "true or false"}.get(
+                type(best), "a number"
+            )
+            advice = ", or wrap the column in C() if it holds labels" if self.role is Role.EITHER else ""
+            raise DataError(
+                f"{where(int(cells.bad(best).argmax()))}, which is not {kind}. "
+                f"Correct the cell or leave it empty{advice}."
+            )
+        row = cells.disputed(fitting)
+        if row is None:
+            return cells.values(fitting[0])
+        if isinstance(fitting[0], DateStyle):
+            doubt = "no date shows whether the day or the month comes first"
+            option = (
+                "dayfirst=True or dayfirst=False to nf.read (--dayfirst or --monthfirst on the command line)"
+            )
+        else:
+            doubt = "no cell shows whether that mark starts the decimals or groups the thousands"
+            option = 'decimal="." or decimal="," to nf.read (--decimal on the command line)'
+        remedy = f"Pass {option}" if origin else "Convert the column before you pass it"
+        raise DataError(f"{where(row)}, and {doubt}. {remedy}.")
+
+    def _changes_kind(self, before: str, after: str, start: int) -> NoReturn:
+        raise DataError(
+            f"Column {quoted(self.name)} starts with {before}, but holds {after} in the block that begins at "
+            f"{row_label(start)}. Give it one type throughout, or wrap it in C() if it holds labels as text."
+        )
+
+
+def _has_values(raw: Array | Deferred | Factor) -> bool:
+    if isinstance(raw, Factor):
+        return bool(raw.codes.max(initial=-1) >= 0)
+    return any(not np.isnan(raw[begin : begin + 4096]).all() for begin in range(0, len(raw), 4096))
+
+
+def _trimmed(factor: Factor) -> Factor:
+    levels = [str(level).strip() for level in factor.levels]
+    if levels == factor.levels and all(levels):
+        return factor
+    merged = encode_objects(np.array(["", *levels], object))  # the empty label gets code 0
+    return Factor(looked_up(merged.codes[1:] - 1, factor.codes, -1), merged.levels[1:])
+
+
+def _mostly_numbers(factor: Factor, spelling: Spelling) -> bool:
+    if not may_be_values(map(str, factor.levels)):
+        return False
+    cells = _Cells(Text(factor.levels, factor.codes))
+    return any(2 * cells.bad(style).sum() < cells.present.sum() for style in spelling.numbers())
+
+
+@dataclass
+class _Survey:
+    """The evidence on one column so far. `see` returns a reading as soon as more could not change it."""
+
+    name: str
+    role: Role
+    spelling: Spelling
+    cells: int = 0
+    readable: Counter[Style] = field(default_factory=Counter)
+    disputed: bool = False
+
+    def _families(self) -> list[list[Style]]:
+        flags: list[list[Style]] = [[FlagStyle()]] if self.spelling.typed or self.role is Role.NUMBER else []
+        if self.role is Role.FACTOR:
+            return [[CodeStyle(mark) for mark in self.spelling.decimals()], *flags]
+        return [self.spelling.numbers(), self.spelling.dates(), *flags]
+
+    def _reading(self, styles: Sequence[Style] = ()) -> Reading:
+        return Reading(self.name, self.role, self.spelling, not styles, styles)
+
+    def see(self, raw: Raw) -> Reading | None:
+        if self.role is Role.TEXT:
+            return self._reading()
+        if isinstance(raw, Factor) and self.role is Role.NUMBER and str in set(map(type, raw.levels)):
+            raw = Text(raw.levels, raw.codes)
+        if isinstance(raw, Text):
+            return self._see_text(raw)
+        if not _has_values(raw):
+            return None
+        dates = isinstance(raw, Deferred) and raw.dates
+        if (isinstance(raw, Factor) and self.role is not Role.NUMBER) or (dates and self.role is Role.FACTOR):
+            return self._reading()
+        return self._reading(self.spelling.dates() if dates else self._families()[0])
+
+    def _see_text(self, text: Text) -> Reading | None:
+        if self.role is Role.FACTOR and not self.spelling.typed:
+            return self._reading() if len(text.cells) else None
+        if text.codes is not None and not self.cells and not may_be_values(text.cells):
+            if any(cell.strip() not in ("", *MISSING) for cell in text.cells):
+                return self._reading(self.spelling.numbers() if self.role is Role.NUMBER else ())
+            return None
+        cells = _Cells(text)
+        count = int(np.count_nonzero(cells.present))
+        if not count:
+            return None
+        self.cells += count
+        for family in self._families():
+            fitting = cells.fitting(family, self.spelling)
+            plain = fitting == [_POINT] and not cells.trimmed.str.contains(".", literal=True).any()
+            for style in family:
+                self.readable[style] += count if plain else count - int(np.count_nonzero(cells.bad(style)))
+            if fitting:
+                self.disputed |= cells.disputed(fitting) is not None
+                break
+        flawless = [style for style, readable in self.readable.items() if readable == self.cells]
+        if self.role is Role.FACTOR:
+            return None if flawless else self._reading()  # a single word, however late, makes all of it text
+        if not flawless:
+            doubtful = self.role is Role.EITHER and 0 < max(self.readable.values()) < 0.9 * self.cells
+            return None if doubtful else self.conclude()
+        return None if self.disputed and len(flawless) > 1 else self.conclude()
+
+    def conclude(self) -> Reading:
+        family = max(self._families(), key=lambda styles: max(self.readable[style] for style in styles))
+        most = max(self.readable[style] for style in family)
+        if self.cells and self.role is not Role.NUMBER and 2 * most <= self.cells:
+            return self._reading()
+        if family == [FlagStyle()] and self.role is Role.EITHER and most < self.cells:
+            return self._reading()
+        return self._reading([style for style in family if self.readable[style] == most])
+
+
+def settle(tables: Iterable[RawTable], roles: Mapping[str, Role], spelling: Spelling) -> dict[str, Reading]:
+    """Read blocks until the kind and spelling of every column are known. The first is usually enough."""
+    surveys = {name: _Survey(name, role, spelling) for name, role in roles.items()}
+    readings: dict[str, Reading | None] = dict.fromkeys(roles)
+    start = 0
+    for table in tables:
+        table.check(start)
+        start += table.size
+        for name, survey in surveys.items():
+            readings[name] = readings[name] or survey.see(table.columns[name])
+        if all(readings.values()):
+            break
+    return {name: readings[name] or survey.conclude() for name, survey in surveys.items()}
+
+
+def to_chunk(table: RawTable, readings: Mapping[str, Reading], start: int) -> Chunk:
+    table.check(start)
+    columns = {}
+    for name, reading in readings.items():
+        column = reading.column(table.columns[name], start, table.origin)
+        columns[name] = column[:] if isinstance(column, Deferred) else column
+    return Chunk(start, table.size, columns)

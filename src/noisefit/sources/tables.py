@@ -1,0 +1,17 @@
+"""Result tables, in the library that the data came in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def make_table(columns: Mapping[str, Any], pandas: bool, index: Any = None) -> Any:
+    """A pandas frame, with `index` if one is given, or else a polars frame. Arrays are not copied."""
+    if pandas:
+        import pandas as pd
+
+        return pd.DataFrame(dict(columns), index=index, copy=False)
+    import polars as pl
+
+    return pl.DataFrame(dict(columns), strict=False)
