@@ -1,0 +1,51 @@
+"""The coordinates that solvers work in, so that units, offsets and collinearity cannot matter to them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from noisefit.numerics import Floats, Ints
+from noisefit.numerics.matrix import Matrix
+
+
+@dataclass(frozen=True, slots=True)
+class Basis:
+    """A working row is `((x[keep] - shift) * unit) @ rotation`, and the working response `y - y_shift`.
+
+    Working columns are of order one and well conditioned. Shifts need an intercept, which is column 0
+    and stays a column of ones.
+    """
+
+    keep: Ints  # the columns that are not aliased
+    shift: Floats
+    unit: Floats  # powers of two, which scale without rounding
+    rotation: Floats | None = None  # upper triangular; only where the columns are close to collinear
+    origin: Floats | None = None  # with an intercept, the working row at which all other terms are 0
+    y_shift: float = 0.0
+    aliases: Floats | None = None  # a row a for each aliased column, with x @ a = 0 on the fitted rows
+
+    def apply(self, x: Matrix) -> Matrix:
+        x = x.select(self.keep).standardised(self.shift, self.unit)
+        return x if self.rotation is None else Matrix.of(x.times(self.rotation.T).T, x.compiled)
+
+    def mix(self, working: Floats) -> Floats:
+        """Working coefficients (or each column of them) as those of the terms, divided by `unit`."""
+        mixed = working.copy() if self.rotation is None else self.rotation @ working
+        if self.origin is not None:
+            mixed[0] = self.origin @ working
+        return mixed
+
+    def to_terms(self, working: Floats) -> Floats:
+        """The coefficients of the kept terms."""
+        coef = self.mix(working) * self.unit
+        if self.origin is not None:
+            coef[0] += self.y_shift
+        return coef
+
+    def to_working(self, coef: Floats) -> Floats:
+        working = coef / self.unit
+        if self.origin is not None:
+            working[0] += self.shift @ coef - self.y_shift
+        return working if self.rotation is None else np.linalg.solve(self.rotation, working).astype(float)

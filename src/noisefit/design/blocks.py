@@ -1,0 +1,279 @@
+"""What solvers see of the data: blocks of numbers, and folds over them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from noisefit.design.basis import Basis
+from noisefit.numerics import Array, Floats, Ints
+from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.threads import Summary
+from noisefit.sources.base import Column, Factor
+
+_ROTATED_CELLS = 1 << 20  # a rotated block is stored, so it is kept small
+
+
+@dataclass(slots=True)
+class Block:
+    """The used rows among `span` consecutive rows of the data from row `start` on. There may be none."""
+
+    x: Matrix
+    y: Floats  # the response less the offset; for a censored row, its bound less the offset
+    start: int = 0
+    span: int = 0
+    kept: Ints | None = None  # which of those rows are used, rising; None for all
+    offset: Floats | None = None
+    weights: Floats | None = None  # positive
+    counts: Floats | None = None  # positive whole numbers
+    scale_x: Matrix | None = None  # the columns of the model for log(scale)
+    censored: Array | None = None  # int8: -1 at or below the lower bound, 1 at or above the upper, else 0
+    extras: Mapping[str, Column] = field(default_factory=dict)  # clusters, classes, groups, order
+
+    @property
+    def size(self) -> int:
+        return self.x.size
+
+    def positions(self) -> Ints:
+        """Each row's place in the whole data, from 0."""
+        return self.start + (np.arange(self.size) if self.kept is None else self.kept)
+
+    def multipliers(self) -> Floats | None:
+        """Weights times counts."""
+        if self.weights is None or self.counts is None:
+            return self.counts if self.weights is None else self.weights
+        return self.weights * self.counts
+
+    def take(self, rows: Ints) -> Block:
+        return replace(
+            self,
+            x=self.x.take(rows),
+            kept=rows if self.kept is None else self.kept[rows],
+            scale_x=None if self.scale_x is None else self.scale_x.take(rows),
+            extras={name: column[rows] for name, column in self.extras.items()},
+            **{name: values[rows] for name in _VECTORS if (values := getattr(self, name)) is not None},
+        )
+
+    @staticmethod
+    def stack(blocks: Sequence[Block]) -> Block:
+        """The rows of several blocks, given in order."""
+        first = blocks[0]
+        if len(blocks) == 1:
+            return first
+        scale_xs = [block.scale_x for block in blocks if block.scale_x is not None]
+        vectors: dict[str, Any] = {
+            name: np.concatenate([getattr(block, name) for block in blocks])
+            for name in _VECTORS
+            if getattr(first, name) is not None
+        }
+        return Block(
+            x=Matrix.stack([block.x for block in blocks]),
+            span=blocks[-1].start + blocks[-1].span,
+            kept=np.concatenate([block.positions() for block in blocks]),
+            scale_x=Matrix.stack(scale_xs) if scale_xs else None,
+            extras={name: _stack_column([block.extras[name] for block in blocks]) for name in first.extras},
+            **vectors,
+        )
+
+
+_VECTORS = ("y", "offset", "weights", "counts", "censored")
+
+
+def _stack_column(pieces: list[Any]) -> Column:
+    filled = [piece for piece in pieces if len(piece)] or pieces
+    if not isinstance(filled[0], Factor):
+        return np.concatenate(filled)
+    numbering: dict[Any, int] = {}
+    codes = []
+    for piece in filled:
+        present, local = np.unique(piece.codes, return_inverse=True)
+        numbers = [numbering.setdefault(piece.levels[code], len(numbering)) for code in present]
+        codes.append(np.array(numbers, dtype=int)[local])
+    return Factor(np.concatenate(codes), list(numbering))
+
+
+class Tally(NamedTuple):
+    seen: int  # rows in the data
+    used: int  # rows in the blocks
+    nobs: int  # used rows, each as often as its count says
+    dropped: int  # rows left out for a missing value; those of zero weight or count are not among them
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """What a design's blocks hold."""
+
+    names: tuple[str, ...]
+    has_intercept: bool  # it is column 0
+    scale_names: tuple[str, ...] | None = None
+    scale_has_intercept: bool = False
+    known_scale: float | None = None
+    weighted: bool = False
+    counted: bool = False
+    censored: bool = False
+
+
+class Design(ABC):
+    """A model's view of its data. It can be folded any number of times, always over the same rows."""
+
+    layout: Layout
+    in_memory = True  # another pass costs no parsing, disk or network
+
+    @abstractmethod
+    def fold(
+        self,
+        summarise: Callable[[Block], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        *,
+        finite: Callable[[Summary], bool] | None = None,
+        block_rows: int | None = None,
+    ) -> Summary:
+        """One pass, under the rules of `Rows.fold`, with floating-point warnings off.
+
+        `finite` tells from a summary that its x and y held no NaN or infinity. It saves the search for
+        them: a block is first tried as it is, and again without its missing rows only if that fails.
+        """
+
+    @abstractmethod
+    def blocks(self) -> Iterator[Block]:
+        """Every block in order, in this process."""
+
+    @abstractmethod
+    def first(self, rows: int) -> Block:
+        """The used rows among so many leading ones, without the cost of a pass."""
+
+    @property
+    @abstractmethod
+    def tally(self) -> Tally:
+        """Known from the first pass on; before that, asking costs one."""
+
+    def expect_passes(self) -> None:  # noqa: B027
+        """A hint that more than one pass is still to come."""
+
+    def in_basis(self, basis: Basis, scale_basis: Basis | None = None) -> Design:
+        """The same rows in working coordinates. The layout still names the terms."""
+        rotated = [len(b.keep) for b in (basis, scale_basis) if b is not None and b.rotation is not None]
+
+        def convert(block: Block) -> Block:
+            scale_x = block.scale_x
+            if scale_basis is not None and scale_x is not None:
+                scale_x = scale_basis.apply(scale_x)
+            return replace(block, x=basis.apply(block.x), y=block.y - basis.y_shift, scale_x=scale_x)
+
+        return self.mapped(convert, self.layout, _ROTATED_CELLS // sum(rotated) if rotated else None)
+
+    def mapped(
+        self, convert: Callable[[Block], Block], layout: Layout, block_rows: int | None = None
+    ) -> Design:
+        """The same rows, each block passed through `convert`."""
+        return _Mapped(self, convert, layout, block_rows)
+
+    def sample(self, rows: int) -> OneBlock:
+        """About so many rows, one at random from each stretch of the data, however that is split up."""
+        seen, used = self.tally[:2]
+        stretch = max(1.0, used / rows)
+
+        def choose(block: Block) -> list[Block]:
+            if stretch == 1:
+                return [block]
+            strata = np.arange(
+                max(int(block.start / stretch) - 1, 0), (block.start + block.span) / stretch + 1
+            )
+            begin, end = np.floor(strata * stretch), np.floor((strata + 1) * stretch)
+            wanted = (begin + np.floor(uniform_hash(strata) * (end - begin))).astype(int) - block.start
+            wanted = wanted[(wanted >= 0) & (wanted < min(block.span, seen - block.start))]
+            if block.kept is not None:
+                wanted = np.intersect1d(block.kept, wanted, assume_unique=True, return_indices=True)[1]
+            return [block.take(wanted)]
+
+        return OneBlock(Block.stack(self.fold(choose, list.__add__)), self.layout)
+
+
+def uniform_hash(keys: Array) -> Floats:
+    """A repeatable draw from (0, 1) for each whole number, by SplitMix64's mixing function."""
+    bits = (keys.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)
+    return np.asarray(((bits >> np.uint64(12)).astype(float) + 0.5) * 2.0**-52)
+
+
+class OneBlock(Design):
+    """Rows that are encoded already: small data, a sample, or one group."""
+
+    def __init__(self, block: Block, layout: Layout, tally: Tally | None = None) -> None:
+        self.block = block
+        self.layout = layout
+        self._tally = tally
+
+    def fold(
+        self,
+        summarise: Callable[[Block], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        *,
+        finite: Callable[[Summary], bool] | None = None,
+        block_rows: int | None = None,
+    ) -> Summary:
+        with np.errstate(all="ignore"):
+            return summarise(self.block)
+
+    def blocks(self) -> Iterator[Block]:
+        yield self.block
+
+    def first(self, rows: int) -> Block:
+        return self.block if self.block.size <= rows else self.block.take(np.arange(rows))
+
+    @cached_property
+    def tally(self) -> Tally:
+        block = self.block
+        nobs = block.size if block.counts is None else int(block.counts.sum())
+        return self._tally or Tally(block.start + block.span, block.size, nobs, 0)
+
+    def mapped(
+        self, convert: Callable[[Block], Block], layout: Layout, block_rows: int | None = None
+    ) -> Design:
+        return OneBlock(convert(self.block), layout, self._tally)
+
+
+class _Mapped(Design):
+    def __init__(
+        self, inner: Design, convert: Callable[[Block], Block], layout: Layout, block_rows: int | None
+    ) -> None:
+        self.inner = inner
+        self.convert = convert
+        self.layout = layout
+        self.block_rows = block_rows
+        self.in_memory = inner.in_memory
+
+    def fold(
+        self,
+        summarise: Callable[[Block], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        *,
+        finite: Callable[[Summary], bool] | None = None,
+        block_rows: int | None = None,
+    ) -> Summary:
+        convert = self.convert  # the closure may travel to a cluster, and the data must not go with it
+        return self.inner.fold(
+            lambda block: summarise(convert(block)), merge, block_rows=self.block_rows or block_rows
+        )
+
+    def blocks(self) -> Iterator[Block]:
+        return map(self.convert, self.inner.blocks())
+
+    def first(self, rows: int) -> Block:
+        return self.convert(self.inner.first(rows))
+
+    @property
+    def tally(self) -> Tally:
+        return self.inner.tally
+
+    def expect_passes(self) -> None:
+        self.inner.expect_passes()
+
+    def sample(self, rows: int) -> OneBlock:
+        return OneBlock(self.convert(self.inner.sample(rows).block), self.layout)

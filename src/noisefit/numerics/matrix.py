@@ -1,0 +1,212 @@
+"""A block of a design matrix that is described, not stored: views of the user's columns, and level codes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from noisefit.numerics import Array, Floats, Ints, exact
+
+# Below this many cells in the whole data, loading the compiled kernels costs more than they save.
+COMPILED_FROM_CELLS = 200_000
+
+
+class Dense(NamedTuple):
+    """Consecutive columns from column `at` on: a 1-D or 2-D array of any real type and strides, or ones."""
+
+    at: int
+    values: Array | None
+
+    @property
+    def width(self) -> int:
+        return 1 if self.values is None or self.values.ndim == 1 else self.values.shape[1]
+
+
+class Coded(NamedTuple):
+    """Row i has `values[i]`, or 1, in column `columns[codes[i]]`; in none where that is -1."""
+
+    codes: Ints
+    columns: Ints
+    values: Floats | None = None
+
+
+class Matrix:
+    """`size` rows of `(parts - shift) * unit`. Every column belongs to one part; coded ones have no shift.
+
+    Weights, and other vectors with a value per row, are float64 and may be negative. A NaN or an infinity
+    in a cell reaches the diagonal of `gram`. Matrices and the results of `table` are never written to.
+    """
+
+    __slots__ = ("_table", "coded", "compiled", "dense", "shift", "size", "unit", "width")
+
+    def __init__(
+        self,
+        size: int,
+        width: int,
+        dense: Sequence[Dense],
+        coded: Sequence[Coded] = (),
+        compiled: bool = False,
+        shift: Floats | None = None,
+        unit: Floats | None = None,
+    ) -> None:
+        self.size = size
+        self.width = width
+        self.dense = dense
+        self.coded = coded
+        self.compiled = compiled
+        self.shift = shift
+        self.unit = unit
+        self._table: Floats | None = None
+
+    @classmethod
+    def of(cls, rows: Array, compiled: bool = False) -> Matrix:
+        return cls(*rows.shape, [Dense(0, rows)], compiled=compiled)
+
+    @classmethod
+    def stack(cls, blocks: Sequence[Matrix]) -> Matrix:
+        """The rows of several blocks of one design."""
+
+        def joined(pieces: list[Any]) -> Any:
+            return None if pieces[0] is None else np.concatenate(pieces)
+
+        first = blocks[0]
+        dense = [
+            Dense(parts[0].at, joined([part.values for part in parts]))
+            for parts in zip(*(block.dense for block in blocks), strict=True)
+        ]
+        coded = [
+            Coded(
+                joined([part.columns[part.codes] + 1 for part in parts]),
+                np.arange(-1, first.width),
+                joined([part.values for part in parts]),
+            )
+            for parts in zip(*(block.coded for block in blocks), strict=True)
+        ]
+        size = sum(block.size for block in blocks)
+        return cls(size, first.width, dense, coded, first.compiled, first.shift, first.unit)
+
+    def take(self, rows: Ints | slice) -> Matrix:
+        dense = [Dense(at, None if values is None else values[rows]) for at, values in self.dense]
+        coded = [
+            Coded(codes[rows], columns, None if values is None else values[rows])
+            for codes, columns, values in self.coded
+        ]
+        size = len(range(self.size)[rows] if isinstance(rows, slice) else rows)
+        return Matrix(size, self.width, dense, coded, self.compiled, self.shift, self.unit)
+
+    def select(self, keep: Ints) -> Matrix:
+        """The columns at these rising positions."""
+        if len(keep) == self.width:
+            return self
+        moved = np.full(self.width + 1, -1)
+        moved[keep] = np.arange(len(keep))
+        dense = []
+        for part in self.dense:
+            targets = moved[part.at : part.at + part.width]
+            if (targets >= 0).all():
+                dense.append(Dense(int(targets[0]), part.values))
+            elif part.values is not None and part.values.ndim == 2:
+                dense += [Dense(int(at), part.values[:, j]) for j, at in enumerate(targets) if at >= 0]
+        coded = [Coded(codes, moved[columns], values) for codes, columns, values in self.coded]
+        shift, unit = (None if vector is None else vector[keep] for vector in (self.shift, self.unit))
+        return Matrix(self.size, len(keep), dense, coded, self.compiled, shift, unit)
+
+    def with_column(self, values: Array | None) -> Matrix:
+        """One more column on the right; of ones, for None."""
+        shift = None if self.shift is None else np.append(self.shift, 0.0)
+        unit = None if self.unit is None else np.append(self.unit, 1.0)
+        dense = [*self.dense, Dense(self.width, values)]
+        return Matrix(self.size, self.width + 1, dense, self.coded, self.compiled, shift, unit)
+
+    def standardised(self, shift: Floats | None, unit: Floats | None) -> Matrix:
+        """The same parts with this shift and unit in place of the present ones."""
+        return Matrix(self.size, self.width, self.dense, self.coded, self.compiled, shift, unit)
+
+    def dense_columns(self) -> Ints:
+        return np.array([at for part in self.dense for at in range(part.at, part.at + part.width)], dtype=int)
+
+    def table(self) -> Floats:
+        """Every cell, as width x size. On large data this is for a few rows only."""
+        if self._table is None:
+            table = (np.zeros if self.coded else np.empty)((self.width, self.size))
+            for part in self.dense:
+                table[part.at : part.at + part.width] = 1.0 if part.values is None else part.values.T
+            for codes, columns, values in self.coded:
+                targets = columns[codes]
+                (rows,) = np.nonzero(targets >= 0)
+                table[targets[rows], rows] = 1.0 if values is None else values[rows]
+            if self.shift is not None:
+                table -= self.shift[:, None]
+            if self.unit is not None:
+                table *= self.unit[:, None]
+            self._table = table
+        return self._table
+
+    def _weighted(self, weights: Floats | None) -> Floats:
+        return self.table() if weights is None else self.table() * weights
+
+    def times(self, coef: Floats) -> Floats:
+        """X b for each row b of `coef`: (width,) gives (size,), and (k, width) gives (k, size)."""
+        return self._run("times", coef) if self.compiled else coef @ self.table()
+
+    def t_times(self, vectors: Floats) -> Floats:
+        """X'v for each row v of `vectors`: (size,) gives (width,), and (k, size) gives (k, width)."""
+        return self._run("t_times", vectors) if self.compiled else vectors @ self.table().T
+
+    def gram(self, weights: Floats | None = None) -> Floats:
+        """X'WX."""
+        return self._run("gram", weights) if self.compiled else self._weighted(weights) @ self.table().T
+
+    def cross(self, other: Matrix, weights: Floats | None = None) -> Floats:
+        """X'WZ, for a Z with the same rows."""
+        if self.compiled:
+            return self._run("cross", other, weights)
+        return self._weighted(weights) @ other.table().T
+
+    def exact_gram(self, weights: Floats | None = None) -> exact.Pair:
+        """X'WX in double-double, for weights that are not negative."""
+        if self.compiled:
+            high, low = self._run("exact_gram", weights)
+            return high, low
+        return exact.gram(self.table(), weights)
+
+    def quadratic(self, middle: Floats) -> Floats:
+        """x'Mx for each row x, for a symmetric M."""
+        if self.compiled:
+            return self._run("quadratic", middle)
+        return np.asarray(np.einsum("ji,ji->i", middle @ self.table(), self.table()))
+
+    def group_sums(self, codes: Ints, groups: int, weights: Floats | None = None) -> Floats:
+        """The weighted sum of the rows of each group, as groups x width."""
+        if self.compiled:
+            return self._run("group_sums", codes, groups, weights)
+        sums = [np.bincount(codes, column, groups) for column in self._weighted(weights)]
+        return np.array(sums, dtype=float).reshape(self.width, groups).T
+
+    def group_grams(self, codes: Ints, groups: int, weights: Floats | None = None) -> Floats:
+        """X'WX of each group, as groups x width x width."""
+        if self.compiled:
+            return self._run("group_grams", codes, groups, weights)
+        grams = np.empty((groups, self.width, self.width))
+        for at, column in enumerate(self._weighted(weights)):
+            grams[:, at] = self.group_sums(codes, groups, column)
+        return grams
+
+    def largest(self) -> Floats:
+        """The largest absolute value in each column."""
+        if self.compiled:
+            return self._run("largest")
+        return np.asarray(np.abs(self.table()).max(axis=1, initial=0.0))
+
+    def _run(self, operation: str, *arguments: object) -> Floats:
+        result: Floats = getattr(_kernels(), operation)(self, *arguments)
+        return result
+
+
+def _kernels() -> ModuleType:
+    from noisefit.numerics import compiled
+
+    return compiled
