@@ -24,7 +24,7 @@ class Basis:
     rotation: Floats | None = None  # upper triangular; only where the columns are close to collinear
     origin: Floats | None = None  # with an intercept, the working row at which all other terms are 0
     y_shift: float = 0.0
-    aliases: Floats | None = None  # a row a for each aliased column, with x @ a = 0 on the fitted rows
+    aliases: Floats | None = None  # a row a per aliased column; |x @ a| <= 1 where x keeps that dependence
 
     def apply(self, x: Matrix) -> Matrix:
         x = x.select(self.keep).standardised(self.shift, self.unit)

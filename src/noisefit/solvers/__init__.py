@@ -1,0 +1,48 @@
+"""Maximum likelihood for a design. The solver follows from what the noise declares about itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from noisefit.design.blocks import Design, Layout
+from noisefit.errors import DataError
+from noisefit.noise import Noise
+from noisefit.numerics import Floats
+from noisefit.solvers import least_squares
+from noisefit.solvers.covariance import Covariance
+from noisefit.solvers.estimate import Estimate
+from noisefit.solvers.gaussian import fit_gaussian
+from noisefit.solvers.normal_equations import LeastSquares
+
+
+def is_least_squares(noise: Noise, layout: Layout) -> bool:
+    return noise.quadratic and layout.scale_names is None and not layout.censored
+
+
+def starting_point(design: Design, rounding: Floats | None = None) -> LeastSquares:
+    """Least squares, which also settles the rank and the working coordinates for every noise."""
+    start = least_squares.solve(design, rounding)
+    nobs, rank = design.tally.nobs, len(start.location)
+    if nobs <= rank:
+        dropped = design.tally.dropped
+        missing = f" ({dropped:,} more have a missing value)" if dropped else ""
+        raise DataError(
+            f"No residual degrees of freedom: {nobs:,} rows{missing} cannot show the noise around "
+            f"{len(design.layout.names):,} coefficients. Use more rows or fewer terms."
+        )
+    return start
+
+
+def maximise(
+    design: Design, noise: Noise, covariance: Covariance, start: LeastSquares, warm: Sequence[Estimate] = ()
+) -> Estimate:
+    """`warm` holds fits of other noises to the same rows and terms, which may serve as starts."""
+    if is_least_squares(noise, design.layout):
+        return fit_gaussian(design, noise, covariance, start)
+    if noise.pinball is not None:
+        from noisefit.solvers.quantile import fit_quantile
+
+        return fit_quantile(design, noise, covariance, start)
+    from noisefit.solvers.newton import fit_smooth
+
+    return fit_smooth(design, noise, covariance, start, warm)

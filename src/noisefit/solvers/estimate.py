@@ -11,6 +11,8 @@ from noisefit.design.blocks import Block
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
 
+EXACT_FIT = "The fit passes through every row, so the scale and the standard errors are 0."
+
 
 @dataclass(frozen=True, slots=True)
 class Variation:
@@ -43,7 +45,7 @@ class Estimate:
     at_boundary: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     variation: Variation | None = None  # least squares only
-    blind: Floats | None = None  # c'(location) has no standard error where c' blind c exceeds rounding
+    blind: Floats | None = None  # c'(location) has no standard error where c' blind c / c'c is not 0
 
     @property
     def parameter_count(self) -> int:

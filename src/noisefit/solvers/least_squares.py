@@ -1,0 +1,166 @@
+"""Least squares by folds, in as much precision as the data needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from noisefit.design.basis import Basis
+from noisefit.design.blocks import Block, Design, Layout
+from noisefit.errors import DataError
+from noisefit.numerics import Floats, exact
+from noisefit.numerics.threads import add
+from noisefit.solvers.estimate import Variation
+from noisefit.solvers.normal_equations import (
+    LeastSquares,
+    Losses,
+    in_range,
+    power_of_two,
+    solve_exact,
+    solve_rounded,
+)
+
+_PILOT_ROWS = 1024
+# Double-double costs a few plain passes up to this width. Beyond it, refinement is tried first.
+_NARROW = 24
+# The losses accepted in float64: they leave 13 digits on small data, where care is cheap, and 12 on large.
+_SMALL_DATA = Losses(inverse=300, coef=300, residual=1e3)
+_LARGE_DATA = Losses(inverse=1e3, coef=1e4, residual=1e4)
+_REFINABLE = Losses(inverse=1e6, coef=math.inf, residual=1e10)
+
+_Sums = tuple[Any, float, float]  # a Gram matrix of [X y], the total weight, and the sum of log weights
+
+
+def solve(design: Design, rounding: Floats | None = None) -> LeastSquares:
+    """`rounding` is the relative error of each column as it was given, where that is more than float64's."""
+    with np.errstate(all="ignore"):
+        pilot = design.first(_PILOT_ROWS)
+        solution = _solve_rounded(design, pilot, rounding) or _solve_exact(design, pilot, rounding)
+    if not np.isfinite(solution.coef).all():
+        raise DataError("A coefficient is too large for a float64. Express the columns in other units.")
+    return solution
+
+
+def scale_basis(design: Design) -> Basis:
+    """Working coordinates for the columns of the scale formula."""
+    layout = design.layout
+
+    def scale_columns(block: Block) -> Block:
+        assert block.scale_x is not None
+        return Block(block.scale_x, block.y, block.start, block.span, block.kept, counts=block.counts)
+
+    columns = design.mapped(scale_columns, Layout(layout.scale_names or (), layout.scale_has_intercept))
+    return replace(solve(columns).basis, y_shift=0.0)
+
+
+def _solve_rounded(design: Design, pilot: Block, rounding: Floats | None) -> LeastSquares | None:
+    has_intercept = design.layout.has_intercept
+    shift = _provisional_shift(pilot) if has_intercept else np.zeros(pilot.x.width + 1)
+    accepted = _LARGE_DATA if pilot.x.compiled else _SMALL_DATA
+    tolerated = accepted if pilot.x.width <= _NARROW else _REFINABLE
+
+    def summarise(block: Block) -> _Sums:
+        return _sums(block, block.x.with_column(block.y).standardised(shift, None).gram)
+
+    def attempt(sums: _Sums) -> tuple[LeastSquares, Losses] | None:
+        solved = solve_rounded(sums[0], sums[1], shift, has_intercept, rounding)
+        return solved if solved is not None and _within(solved[1], tolerated) else None
+
+    # Where the first rows already show the need for double-double, a pass is saved.
+    telling = pilot.x.compiled and not pilot.x.coded and pilot.size > 10 * pilot.x.width
+    if telling and _varies(sums := summarise(pilot)) and attempt(sums) is None:
+        return None
+    sums = design.fold(summarise, add, finite=lambda sums: math.isfinite(sums[0].trace()))
+    solved = attempt(sums)
+    if solved is None:
+        return None
+    solution, losses = solved
+    solution.log_weights = sums[2]
+    return solution if _within(losses, accepted) else _refine(design, solution)
+
+
+def _solve_exact(design: Design, pilot: Block, rounding: Floats | None) -> LeastSquares:
+    def accumulate(prescale: Floats | None, weight_unit: float) -> _Sums:
+        def summarise(block: Block) -> _Sums:
+            columns = block.x.with_column(block.y).standardised(None, prescale)
+            return _sums(block, lambda w: columns.exact_gram(None if w is None else w * weight_unit))
+
+        return design.fold(
+            summarise,
+            lambda a, b: (exact.plus(a[0], b[0]), a[1] + b[1], a[2] + b[2]),
+            finite=lambda sums: math.isfinite(sums[0][0].trace()),
+        )
+
+    prescale, weight_unit = np.ones(pilot.x.width + 1), 1.0
+    gram, total_weight, log_weights = accumulate(None, weight_unit)
+    if not design.tally.used:
+        raise DataError("No row is left to fit: each has a missing value, or a weight or count of zero.")
+    if not in_range(gram[0].diagonal()):
+        largest = design.fold(lambda block: block.x.with_column(block.y).largest(), np.maximum)
+        if not in_range(np.where(largest > 0, gram[0].diagonal(), 1.0)):
+            prescale = power_of_two(1 / np.where(largest > 0, np.maximum(largest, 1e-300), 1.0))
+            if design.layout.weighted:
+                weight_unit = 4.0 ** -round(math.log(total_weight, 4))
+            gram = accumulate(prescale, weight_unit)[0]
+    shiftable = pilot.x.with_column(pilot.y).dense_columns()
+    has_intercept = design.layout.has_intercept
+    solution = solve_exact(gram, total_weight * weight_unit, prescale, shiftable, has_intercept, rounding)
+    root, variation = math.sqrt(weight_unit), solution.variation
+    solution.inverse *= weight_unit
+    solution.variation = Variation(variation.explained / root, variation.residual / root)
+    solution.log_weights = log_weights
+    return solution
+
+
+def _refine(design: Design, solution: LeastSquares) -> LeastSquares:
+    """One Newton step from the residuals themselves, which wins back what the Gram matrix lost."""
+    basis, location = solution.basis, solution.location
+
+    def summarise(block: Block) -> tuple[Floats, float]:
+        residuals = block.y - block.x.times(location)
+        multipliers = block.multipliers()
+        weighted = residuals if multipliers is None else residuals * multipliers
+        return block.x.t_times(weighted), float(weighted @ residuals)
+
+    gradient, squares = design.in_basis(basis).fold(summarise, add)
+    step = solution.inverse @ gradient
+    variation = Variation(solution.variation.explained, math.sqrt(max(squares - step @ gradient, 0.0)))
+    return replace(
+        solution, location=location + step, coef=basis.to_terms(location + step), variation=variation
+    )
+
+
+def _provisional_shift(pilot: Block) -> Floats:
+    """The means of the first rows of [X y], but zero for the intercept and for coded columns."""
+    shift = np.zeros(pilot.x.width + 1)
+    if pilot.size:
+        shares = np.full(pilot.size, 1 / pilot.size)
+        dense = pilot.x.dense_columns()[1:] if pilot.x.coded else slice(1, pilot.x.width)
+        shift[dense] = pilot.x.t_times(shares)[dense]
+        shift[-1] = pilot.y @ shares
+    return shift
+
+
+def _sums(block: Block, gram: Callable[[Floats | None], Any]) -> _Sums:
+    multipliers = block.multipliers()
+    if multipliers is None:
+        return gram(None), block.size, 0.0
+    logs = 0.0 if block.weights is None else np.log(block.weights)
+    log_weights = np.sum(logs if block.counts is None else logs * block.counts)
+    return gram(multipliers), float(multipliers.sum()), float(log_weights)
+
+
+def _varies(sums: _Sums) -> bool:
+    """Sorted data and rare indicators are constant at first, which says nothing of the whole."""
+    squares = sums[0].diagonal()
+    return bool(np.all(squares[1:] * squares[0] > 2 * sums[0][0, 1:] ** 2))
+
+
+def _within(losses: Losses, limits: Losses) -> bool:
+    return (
+        losses.inverse <= limits.inverse and losses.coef <= limits.coef and losses.residual <= limits.residual
+    )

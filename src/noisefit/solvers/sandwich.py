@@ -1,0 +1,125 @@
+"""Covariances that stay valid when the noise is not as stated, from any likelihood's row scores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from noisefit.design.blocks import Block, Design
+from noisefit.errors import DataError, quoted
+from noisefit.numerics import Floats
+from noisefit.numerics.matrix import Dense, Matrix
+from noisefit.numerics.threads import add
+from noisefit.solvers.clusters import ClusterSums, number_clusters
+from noisefit.solvers.covariance import Covariance
+
+# The score of one observation of a row: that row of each matrix times its multiplier, side by side.
+Scores: TypeAlias = Sequence[tuple[Matrix, Floats]]
+
+_CLUSTER_BLOCK_ROWS = 1 << 18  # a block's summary has a row per cluster, so few blocks are cheaper
+_HAC_CELLS = 1 << 18
+
+
+class Sandwich(NamedTuple):
+    matrix: Floats
+    df: float  # one fewer than the smallest number of clusters; infinite without clusters
+
+
+def ones(block: Block) -> Matrix:
+    """The matrix of a parameter that all rows share, such as a shape."""
+    return Matrix(block.size, 1, [Dense(0, None)], compiled=block.x.compiled)
+
+
+def sandwich(
+    design: Design, bread: Floats, scores: Callable[[Block], Scores], covariance: Covariance, fitted: int
+) -> Sandwich:
+    """`bread @ meat @ bread` in one pass. Small-sample factors count `fitted` coefficients."""
+    nobs, df = design.tally.nobs, math.inf
+    if covariance.kind == "cluster":
+        meat, df = _cluster_meat(design, scores, covariance.clusters)
+        meat *= (nobs - 1) / (nobs - fitted)
+    elif covariance.kind == "hac":
+        meat = _hac_meat(design, scores, covariance.lags, len(bread))
+    else:
+        meat = design.fold(lambda block: outer_products(scores(block), block.counts), add)
+        if covariance.kind == "HC1":
+            meat *= nobs / (nobs - fitted)
+    matrix = bread @ meat @ bread
+    return Sandwich((matrix + matrix.T) / 2, df)
+
+
+def outer_products(scores: Scores, counts: Floats | None) -> Floats:
+    """The sum of the outer products of the rows' scores."""
+    edges = np.cumsum([0, *(x.width for x, _ in scores)])
+    total = np.empty((edges[-1], edges[-1]))
+    for i, (x, multipliers) in enumerate(scores):
+        counted = multipliers if counts is None else multipliers * counts
+        own = slice(edges[i], edges[i + 1])
+        total[own, own] = x.gram(counted * multipliers)
+        for j, (earlier, others) in enumerate(scores[:i]):
+            beside = slice(edges[j], edges[j + 1])
+            total[beside, own] = earlier.cross(x, counted * others)
+            total[own, beside] = total[beside, own].T
+    return total
+
+
+def _cluster_meat(
+    design: Design, scores: Callable[[Block], Scores], names: tuple[str, ...]
+) -> tuple[Floats, float]:
+    def summarise(block: Block) -> tuple[ClusterSums, ...]:
+        parts = [(x, m if block.counts is None else m * block.counts) for x, m in scores(block)]
+        return tuple(
+            ClusterSums.of(keys, np.hstack([x.group_sums(codes, len(keys), m) for x, m in parts]), block.x)
+            for codes, keys in number_clusters([block.extras[name] for name in names])
+        )
+
+    ways = [way.totals() for way in design.fold(summarise, add, block_rows=_CLUSTER_BLOCK_ROWS)]
+    for name, sums in zip(names, ways, strict=False):
+        if len(sums) < 2:
+            raise DataError(
+                f"Column {quoted(name)} holds a single cluster, and clustered errors need at least two. "
+                "Cluster by another column, or choose another cov."
+            )
+    meats = [sums.T @ sums * (len(sums) / (len(sums) - 1)) for sums in ways]
+    # With two ways, rows that share both clusters were counted twice (Cameron, Gelbach and Miller, 2011).
+    return meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2], min(map(len, ways)) - 1
+
+
+def _hac_meat(design: Design, scores: Callable[[Block], Scores], lags: int, width: int) -> Floats:
+    """A summary is the meat of its own rows, with the first and the last `lags` scores as columns."""
+
+    def ends(meat: Floats, head: Floats, tail: Floats) -> tuple[Floats, Floats, Floats]:
+        return meat, head[:, :lags].copy(), tail[:, max(tail.shape[1] - lags, 0) :].copy()
+
+    def summarise(block: Block) -> tuple[Floats, Floats, Floats]:
+        series = np.concatenate([x.table() * multipliers for x, multipliers in scores(block)])
+        if block.counts is None:
+            return ends(_bartlett(series, lags), series, series)
+        # Each repeat of a row beyond the window's length adds one more window full of that row.
+        repeats = np.minimum(block.counts, lags + 1)
+        beyond = (series * ((block.counts - repeats) * (lags + 1))) @ series.T
+        series = np.repeat(series, repeats.astype(int), axis=1)
+        return ends(_bartlett(series, lags) + beyond, series, series)
+
+    def merge(left: Sequence[Floats], right: Sequence[Floats]) -> tuple[Floats, Floats, Floats]:
+        across = _bartlett(np.hstack([left[2], right[1]]), lags)
+        across -= _bartlett(left[2], lags) + _bartlett(right[1], lags)
+        return ends(
+            left[0] + right[0] + across, np.hstack([left[1], right[1]]), np.hstack([left[2], right[2]])
+        )
+
+    rows = _HAC_CELLS // (width * (lags + 1)) if design.layout.counted else max(_HAC_CELLS // width, 4 * lags)
+    return design.fold(summarise, merge, block_rows=max(rows, width, 16))[0]
+
+
+def _bartlett(series: Floats, lags: int) -> Floats:
+    """Products weighted by 1 - lag / (lags + 1): the share of the moving windows that hold both rows."""
+    width, size = series.shape
+    windows = np.empty((width, size + lags))
+    np.cumsum(series, axis=1, out=windows[:, :size])
+    windows[:, size:] = windows[:, size - 1 : size] if size else 0.0
+    windows[:, lags + 1 :] -= windows[:, : max(size - 1, 0)]
+    return np.asarray(windows @ windows.T / (lags + 1))
