@@ -147,7 +147,7 @@ class Noise(ABC):
         self, function: Callable[[Noise, int], Floats], free: Sequence[str], steps: Mapping[str, Floats]
     ) -> Derivatives:
         shapes = {each.name: each for each in self.parameters if each.name in free}
-        here = {name: each.coordinate(self._stated(name)) for name, each in shapes.items()}
+        here = {name: each.coordinate(self.stated(name)) for name, each in shapes.items()}
         # Next to a floor the stencil stands a little off, and the result is carried back.
         lift = {name: max(each.floor + STEP - here[name], 0.0) for name, each in shapes.items()}
 
@@ -168,13 +168,25 @@ class Noise(ABC):
                     first[name] = first[name] - lift.get(lifted, 0.0) * bend
         return Derivatives(value, first, second)
 
-    def _stated(self, name: str) -> float:
+    def stated(self, name: str) -> float:
         value = self.shape[name]
         if value is None:
             raise NoisefitError(
                 f"The {name} of {self.name} noise is not known yet. State it, or use fit.noise."
             )
         return value
+
+    def corner(self) -> float | None:
+        """A point at which the log density has no derivative, found by zooming in on its sharpest bend."""
+        centre, kinks = 0.0, []
+        for step in 1e-2, 1e-4, 1e-6:
+            z = centre + step * np.arange(-600, 601)
+            with np.errstate(all="ignore"):
+                values = self.log_density(z)
+                bends = np.nan_to_num(np.abs(np.diff(values, 2)) / step * np.exp(values[1:-1]))
+            centre = float(z[1 + bends.argmax()])
+            kinks.append(bends.max())
+        return round(centre, 5) + 0.0 if kinks[2] > max(kinks[1] / 4, 1e-4) else None
 
     def check_density(self) -> None:
         """Raise unless the density integrates to 1."""
@@ -238,6 +250,9 @@ class BuiltIn(Noise):
     @property
     def name(self) -> str:
         return self.label
+
+    def corner(self) -> float | None:
+        return None
 
     def spec(self) -> str:
         if not type(self).__module__.startswith(f"{__package__}."):  # a user's subclass may change anything

@@ -32,6 +32,8 @@ _KINDS: tuple[type[BuiltIn], ...] = (
     SkewT,
 )
 NOISES: Mapping[str, type[BuiltIn]] = {kind.label: kind for kind in _KINDS}
+# Distributions of scipy.stats with a corner or a limit that only our own form of them can handle.
+TWINS: Mapping[str, type[BuiltIn]] = {"laplace": Laplace, "t": StudentT}
 CALL = re.compile(r"([\w.]+)\s*(?:\(([^()]*)\))?")
 
 
@@ -132,5 +134,6 @@ def _from_scipy(value: Any) -> Noise:
 
 def _from_family(family: Any, stated: Mapping[str, object]) -> Noise:
     noise = from_family(family, stated)
-    # Its corner defeats Newton's method, and it is a noise that we solve exactly.
-    return Laplace() if is_named(family, "laplace") and not noise.arguments else noise
+    if family.name in TWINS and is_named(family, family.name) and not PLACEMENT.keys() & noise.arguments:
+        return TWINS[family.name](**noise.arguments)
+    return noise

@@ -74,7 +74,7 @@ class ScipyNoise(Noise):
 
     @property
     def _known(self) -> dict[str, float | None]:
-        return self.arguments | {name: self._stated(name) for name in self.shape}
+        return self.arguments | {name: self.stated(name) for name in self.shape}
 
     def _evaluate(self, method: Any, values: Floats) -> Floats:
         with np.errstate(all="ignore"):

@@ -19,7 +19,9 @@ class Shape:
 
     allowed: ClassVar[str] = "a finite number"
     floor: ClassVar[float] = -math.inf  # a coordinate at which the noise is still regular
-    reach: ClassVar[float] = 25.0  # beyond this coordinate the parameter has run away
+    reach: ClassVar[float] = 9.0  # beyond this coordinate the parameter has run away
+    stride: ClassVar[float] = 1.0  # the longest step of the coordinate
+    neutral: ClassVar[float | None] = None  # the value at which the noise is a simpler one
 
     def accepts(self, value: float) -> bool:
         return math.isfinite(value)
@@ -73,6 +75,9 @@ class DegreesOfFreedom(Shape):
 
     allowed = "a number above 0"
     floor = 0.0
+    reach = 20.0
+    stride = 0.5
+    neutral = math.inf
 
     def accepts(self, value: float) -> bool:
         return value > 0
@@ -91,6 +96,7 @@ class Slant(Shape):
     """Azzalini's slant: at either infinity the density is cut off at zero."""
 
     allowed = "a number"
+    neutral = 0.0
 
     def accepts(self, value: float) -> bool:
         return not math.isnan(value)

@@ -20,4 +20,4 @@ class SkewT(Slanted):
 
     @property
     def symmetric(self) -> StudentT:
-        return StudentT(self._stated("df"))
+        return StudentT(self.stated("df"))

@@ -31,7 +31,7 @@ class Slanted(BuiltIn):
 
     @property
     def _alpha(self) -> float:
-        return self._stated("alpha")
+        return self.stated("alpha")
 
     @property
     def _delta(self) -> float:
@@ -40,7 +40,7 @@ class Slanted(BuiltIn):
     @property
     def _gate(self) -> StudentT:
         """The noise whose distribution function does the slanting."""
-        return StudentT(self.symmetric._stated("df") + 1)
+        return StudentT(self.symmetric.stated("df") + 1)
 
     def log_density(self, z: Floats) -> Floats:
         z, alpha, eta = floats(z), self._alpha, self.symmetric.eta

@@ -63,7 +63,7 @@ class StudentT(Symmetric):
 
     @property
     def eta(self) -> float:
-        return 1 / self._stated("df")
+        return 1 / self.stated("df")
 
     def log_density(self, z: Floats) -> Floats:
         eta = self.eta

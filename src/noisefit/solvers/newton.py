@@ -1,0 +1,210 @@
+"""Safeguarded Newton ascent within bounds, from one start or as a race between several."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from noisefit.likelihood import Local
+from noisefit.numerics import Flags, Floats
+
+MAX_STEPS = 250
+MAX_TRIALS = 30
+FLAT = 1e-11  # an eigenvalue of the Hessian, scaled to a unit diagonal, that rounding can explain
+SETTLED = 1e-7  # a decrement that is accepted once rounding stops further progress
+OPTIMISM = 4.0  # a concave climb is taken to gain at most this many decrements
+SAME_SUMMIT = 0.05  # squared distance, in standard errors
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A function to maximise. A coordinate whose bounds are equal is held."""
+
+    evaluate: Callable[[Floats], Local]
+    lower: Floats
+    upper: Floats
+    stride: Floats  # the longest step in each coordinate
+    relief: Floats  # a direction that leads out of overflow
+    tolerance: float  # on the decrement
+
+    def bounded(self, at: int, lower: float, upper: float) -> Problem:
+        lowers, uppers = self.lower.copy(), self.upper.copy()
+        lowers[at], uppers[at] = lower, upper
+        return replace(self, lower=lowers, upper=uppers)
+
+
+class Status(Enum):
+    CLIMBING = auto()
+    SUMMIT = auto()
+    COLLAPSED = auto()
+    STUCK = auto()
+
+
+class Point(NamedTuple):
+    theta: Floats
+    local: Local
+    step: Floats
+    decrement: float  # twice the gain that Newton's step promises: free of units
+    concave: bool
+    status: Status
+
+    @property
+    def value(self) -> float:
+        return self.local.value
+
+    @property
+    def hope(self) -> float:
+        """A generous guess at the value where this climb ends."""
+        return self.value + OPTIMISM * self.decrement if self.concave else np.inf
+
+
+def climb(problem: Problem, start: Floats) -> Iterator[Point]:
+    """Every point on the way up. The last one, and no other, has a status that says how it ended."""
+    theta = np.clip(start, problem.lower, problem.upper)
+    local = problem.evaluate(theta)
+    for _ in range(MAX_TRIALS):
+        if _finite(local):
+            break
+        theta = theta + problem.relief
+        local = problem.evaluate(theta)
+    else:
+        yield Point(theta, local._replace(value=-np.inf), theta, np.inf, False, Status.STUCK)
+        return
+    previous = np.inf
+    for _ in range(MAX_STEPS):
+        step, concave = _direction(problem, theta, local)
+        decrement = float(step @ local.gradient)
+        point = Point(theta, local, step, decrement, concave, Status.CLIMBING)
+        if local.collapsed:
+            yield point._replace(status=Status.COLLAPSED)
+            return
+        if concave and (decrement <= problem.tolerance or 0.9 * previous < decrement < SETTLED):
+            yield point._replace(status=Status.SUMMIT)
+            return
+        yield point
+        moved = _line_search(problem, point)
+        if moved is None:
+            yield point._replace(status=Status.SUMMIT if decrement < SETTLED else Status.STUCK)
+            return
+        (theta, local), previous = moved, decrement
+    yield point._replace(status=Status.STUCK)
+
+
+def race(
+    problem: Problem, starts: Iterable[Floats], margin: float = np.inf, bar: float = -np.inf
+) -> list[Point]:
+    """The ends of the climbs, highest first.
+
+    The highest climber moves next. One that heads for a known summit is dropped, and so is one without
+    hope of coming within `margin` of the best summit, or of `bar`.
+    """
+    climbs = [climb(problem, start) for start in starts]
+    running = [(next(each), each) for each in climbs]
+    ends: list[Point] = []
+    while running:
+        point, steps = running.pop(max(range(len(running)), key=lambda at: running[at][0].value))
+        known = summits(ends)
+        if any(_heads_for(point, summit) for summit in known):
+            continue
+        if point.status is not Status.CLIMBING:
+            ends.append(point)
+        elif point.hope + margin >= max([bar, *(summit.value for summit in known)]):
+            running.append((next(steps), steps))
+    return sorted(ends, key=lambda end: -end.value)
+
+
+def summits(ends: Iterable[Point]) -> list[Point]:
+    return sorted((end for end in ends if end.status is Status.SUMMIT), key=lambda end: -end.value)
+
+
+def _heads_for(point: Point, summit: Point) -> bool:
+    if not point.concave or point.value > summit.value + SETTLED or point.decrement > 1:
+        return False
+    gap = point.theta + point.step - summit.theta
+    return bool(abs(gap @ summit.local.hessian @ gap) < SAME_SUMMIT)
+
+
+def _finite(local: Local) -> bool:
+    return bool(
+        np.isfinite(local.value) and np.isfinite(local.gradient).all() and np.isfinite(local.hessian).all()
+    )
+
+
+def spectrum(information: Floats) -> tuple[Floats, Floats]:
+    """Eigenvalues at a unit diagonal, and their directions as columns, in the original coordinates."""
+    unit = np.sqrt(np.abs(information.diagonal()))
+    unit[unit == 0] = 1.0
+    values, vectors = np.linalg.eigh(information / unit / unit[:, None])
+    return values, vectors / unit[:, None]
+
+
+def solve(information: Floats, vector: Floats) -> Floats:
+    """The inverse times the vector, leaving out flat directions."""
+    values, directions = spectrum(information)
+    firm = values > FLAT
+    return directions[:, firm] @ (vector @ directions[:, firm] / values[firm])
+
+
+def _direction(problem: Problem, theta: Floats, local: Local) -> tuple[Floats, bool]:
+    """Newton's step in the coordinates that no bound holds, and whether the function is concave in them."""
+    at_lower, at_upper = theta <= problem.lower, theta >= problem.upper
+    held: Flags = (at_lower & (local.gradient <= 0)) | (at_upper & (local.gradient >= 0))
+    concave = True
+    while True:
+        moving = ~held
+        step = np.zeros(len(theta))
+        if not moving.any():
+            return step, concave
+        values, directions = spectrum(-(local.hessian[moving][:, moving] if held.any() else local.hessian))
+        slopes = local.gradient[moving] @ directions
+        lengths = slopes / np.maximum(np.abs(values), FLAT)
+        if values[0] < -FLAT:
+            # Where the function curves upward, go at least a standard error, so that a saddle cannot hold us.
+            concave, upward = False, values < -FLAT
+            lengths[upward] = np.copysign(np.maximum(np.abs(lengths[upward]), 1.0), slopes[upward])
+        step[moving] = directions @ lengths
+        blocked = (at_lower & (step < 0)) | (at_upper & (step > 0))
+        if not blocked.any():
+            return step, concave
+        held |= blocked
+
+
+def _line_search(problem: Problem, point: Point) -> tuple[Floats, Local] | None:
+    theta, step, slope = point.theta, point.step, point.decrement
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        wall = np.where(step < 0, problem.lower, problem.upper)
+        to_wall = np.where(step == 0, np.inf, (wall - theta) / step)
+        longest = min(to_wall.min(), (problem.stride / np.abs(step)).min())
+
+    def trial(length: float) -> tuple[Floats, Local]:
+        moved = np.where(length >= to_wall, wall, theta + length * step)
+        return moved, problem.evaluate(moved)
+
+    # So close to the top, a gain is lost in the rounding of the value, and the step is trusted.
+    slack = SETTLED if point.concave and slope < SETTLED else 0.0
+    rounding = 1e-14 * abs(point.value)
+    length = min(1.0, longest)
+    for attempt in range(MAX_TRIALS):
+        moved, local = trial(length)
+        gain = local.value - point.value if _finite(local) else -np.inf
+        if gain > 1e-4 * length * slope - (slack + rounding if point.concave and not attempt else 0.0):
+            break
+        if length * slope < rounding and point.concave:
+            return None
+        length *= min(max(length * slope / (2 * (length * slope - gain) or 1.0), 0.1), 0.5)
+    else:
+        return None
+    # Against an exponential wall Newton's steps are far too short.
+    while not attempt and slope > 1 and length < longest and step @ local.gradient > 0.35 * slope / length**3:
+        length = min(2 * length, longest)
+        further, beyond = trial(length)
+        if not (_finite(beyond) and beyond.value > local.value):
+            break
+        moved, local = further, beyond
+        if local.collapsed or step @ local.gradient * length < 1e-3 * min(slope, abs(local.value)):
+            break
+    return moved, local

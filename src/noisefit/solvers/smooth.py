@@ -1,0 +1,214 @@
+"""The fit of any smooth noise: the best regular maximum with its covariance, or the reason there is none."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from noisefit.design.basis import Basis
+from noisefit.design.blocks import Block, Design
+from noisefit.errors import FitError, quoted
+from noisefit.likelihood import log_likelihood
+from noisefit.noise import Noise
+from noisefit.noise.parse import starting_shapes
+from noisefit.numerics import Floats
+from noisefit.numerics.threads import add
+from noisefit.solvers import least_squares
+from noisefit.solvers.covariance import Covariance
+from noisefit.solvers.estimate import Estimate
+from noisefit.solvers.landscape import Landscape
+from noisefit.solvers.newton import FLAT, Point, Status, spectrum, summits
+from noisefit.solvers.normal_equations import LeastSquares
+from noisefit.solvers.sandwich import Scores, ones, sandwich
+
+DRIFT = 1e-7  # information per row along which a censored fit is taken to have no maximum
+SINGULAR = 100 * FLAT
+BOUNDARY_NOTES = {
+    "df": "The tails are no heavier than Gaussian ones, so df is at its limit, inf, and has no standard error.",
+    "alpha": (
+        "The slant alpha is at its limit: the noise is cut off at zero and the line runs along the edge of the "
+        "data. Standard errors of the coefficients are undefined there (NaN). Use profile_interval, or state a "
+        "finite alpha."
+    ),
+}
+FLAT_NOTE = (
+    "The likelihood is flat in some direction at its maximum, so the standard errors of the parameters "
+    "that move along it are undefined (NaN). profile_interval still works."
+)
+
+
+def fit_smooth(
+    design: Design, noise: Noise, covariance: Covariance, start: LeastSquares, warm: Sequence[Estimate] = ()
+) -> Estimate:
+    """`warm` holds fits to the same rows and terms. The result is never below one that it contains."""
+    layout = design.layout
+    _require_smooth(noise.with_shape(starting_shapes(noise)[0]))
+    if layout.censored and not design.fold(_observed_rows, add):
+        raise FitError(
+            "Every row is censored, so the likelihood has no maximum. Check the bounds in `censor`."
+        )
+    scale_basis = None if layout.scale_names is None else least_squares.scale_basis(design)
+    landscape = Landscape.of(design, noise, start.basis, scale_basis)
+    ends = landscape.search(_rebased(start.location, start.basis, landscape.basis))
+    height = max((end.value for end in summits(ends)), default=-np.inf)
+    higher = [
+        theta for other in warm if other.loglik > height and (theta := _nested(landscape, other)) is not None
+    ]
+    if higher:
+        ends += landscape.refine(higher)
+    if not summits(ends):
+        raise _failure(landscape, ends)
+    best = summits(ends)[0]
+    _require_finite(landscape, best)
+    return _estimate(landscape, best, covariance)
+
+
+def _observed_rows(block: Block) -> int:
+    return block.size - int(np.count_nonzero(block.censored))
+
+
+def _rebased(location: Floats, source: Basis, target: Basis) -> Floats:
+    moved = location.copy()
+    moved[:1] += source.y_shift - target.y_shift
+    return moved
+
+
+def _nested(landscape: Landscape, other: Estimate) -> Floats | None:
+    """The point at which this model is the other fit, if there is one."""
+    likelihood, log_scale = landscape.likelihood, other.log_scale
+    stated = {each.name: other.noise.shape.get(each.name, each.neutral) for each in likelihood.shapes}
+    if None in stated.values() or len(other.location) != likelihood.width:
+        return None
+    if other.scale and landscape.design.layout.scale_has_intercept:
+        log_scale = np.eye(1, likelihood.scale_width)[0] * math.log(other.scale)
+    noise, probes = likelihood.noise.with_shape(stated), np.array([-2.0, 0.5, 3.0])
+    same_density = np.allclose(noise.log_density(probes), other.noise.log_density(probes))
+    if not same_density or len(log_scale) != likelihood.scale_width or other.scale == 0:
+        return None
+    return likelihood.pack(_rebased(other.location, other.basis, landscape.basis), log_scale, noise)
+
+
+def _require_smooth(noise: Noise) -> None:
+    if (corner := noise.corner()) is not None:
+        raise FitError(
+            f"The log density of {noise} has a corner or a jump at z = {corner:.3g}, where it has no "
+            "derivative. Round it off, or use 'laplace' or 'quantile(tau)', which are solved exactly."
+        )
+
+
+def _failure(landscape: Landscape, ends: Sequence[Point]) -> FitError:
+    likelihood = landscape.likelihood
+    if any(end.status is Status.COLLAPSED for end in ends):
+        if landscape.scale_basis is not None:
+            advice = "Use a scale formula with fewer terms, or merge its smallest groups"
+        elif "df" in likelihood.free:
+            advice = "State a larger df, or use 'laplace' noise"
+        else:
+            advice = "State the scale, or use 'gaussian' or 'laplace' noise"
+        return FitError(
+            f"The likelihood of {likelihood.noise} noise is unbounded: some rows can be fitted exactly, and "
+            f"the scale collapses onto them. There is no regular maximum. {advice}."
+        )
+    for end in ends:
+        if np.isfinite(end.value):
+            _require_finite(landscape, end)
+    return FitError(
+        f"The fit of {likelihood.noise} noise did not converge. The likelihood may have no maximum on these "
+        "data. State the noise's shape parameters, use fewer terms, or try another noise."
+    )
+
+
+def _require_finite(landscape: Landscape, point: Point) -> None:
+    """Raise if the point is only on its way to infinity."""
+    likelihood, layout = landscape.likelihood, landscape.design.layout
+    for at, each in enumerate(likelihood.shapes, likelihood.shape_at):
+        if at != landscape.slant_at and abs(point.theta[at]) >= each.reach:
+            raise FitError(
+                f"The likelihood of {likelihood.noise} noise keeps rising as {each.name} runs on past "
+                f"{each.value(point.theta[at]):.3g}. State {each.name}, or try another noise."
+            )
+    if not layout.censored:
+        return
+    blocks = (
+        ("coefficient", slice(likelihood.width), layout.names, landscape.basis),
+        (
+            "scale coefficient",
+            slice(likelihood.width, likelihood.shape_at),
+            layout.scale_names,
+            landscape.scale_basis,
+        ),
+    )
+    yardsticks = likelihood.yardsticks(landscape.design, point.theta)
+    for (kind, part, names, basis), yardstick in zip(blocks, yardsticks, strict=True):
+        if basis is None or names is None or not len(basis.keep):
+            continue
+        sizes, directions = spectrum(yardstick)
+        whitening = directions / np.sqrt(np.maximum(sizes, FLAT))
+        information, vectors = np.linalg.eigh(whitening.T @ -point.local.hessian[part, part] @ whitening)
+        if abs(information[weakest := np.argmin(np.abs(information))]) < DRIFT:
+            drift = np.abs(basis.mix(whitening @ vectors[:, weakest]))
+            term = names[basis.keep[np.flatnonzero(drift > drift.max() / 100)[-1]]]
+            raise FitError(
+                f"The {kind} of {quoted(term)} has no finite estimate: the rows that would settle it are all "
+                "censored. Drop the term, or merge its level with another."
+            )
+
+
+def _estimate(landscape: Landscape, best: Point, covariance: Covariance) -> Estimate:
+    likelihood, theta, design = landscape.likelihood, best.theta, landscape.design
+    width, shape_at = likelihood.width, likelihood.shape_at
+    noise = likelihood.noise_at(theta)
+    _require_smooth(noise)
+    location, log_scale = theta[:width] * likelihood.spread, theta[width:shape_at]
+    scale = None if landscape.scale_basis is not None else likelihood.known_scale or math.exp(log_scale[0])
+    at_boundary = tuple(name for name in likelihood.free if math.isinf(noise.stated(name)))
+    at_wall = landscape.slant_at is not None and math.isinf(theta[landscape.slant_at])
+    loglik = best.value
+    if at_wall:
+        loglik = log_likelihood(design, noise, location, log_scale if scale is None else math.log(scale))
+        if not loglik > -np.inf:
+            raise _failure(landscape, [])
+
+    regular = np.array([True] * shape_at + [name not in at_boundary for name in likelihood.free], dtype=bool)
+    values, directions = spectrum(-best.local.hessian[regular][:, regular])
+    firm = values > (0.0 if at_wall else SINGULAR)
+    axes = np.zeros((likelihood.size, len(values)))
+    axes[regular] = directions
+    matrix, df = (axes[:, firm] / values[firm]) @ axes[:, firm].T, math.inf
+    if covariance.kind != "model":
+
+        def scores(block: Block) -> Scores:
+            parts = likelihood.scores(block, theta)
+            return [(ones(block) if columns is None else columns, factor) for columns, factor in parts]
+
+        matrix, df = sandwich(design, matrix, scores, covariance, width)
+    notes = [BOUNDARY_NOTES[name] for name in at_boundary]
+    blind = np.eye(width) / width if at_wall and width else None
+    if not at_wall and not firm.all():
+        flat = axes[:, ~firm] / np.linalg.norm(axes[:, ~firm], axis=0)
+        flat[np.abs(flat) < 1e-4] = 0.0
+        regular[width:] &= ~flat[width:].any(axis=1)
+        blind = flat[:width] @ flat[:width].T
+        notes.append(FLAT_NOTE)
+    slopes = np.ones(likelihood.size)
+    slopes[shape_at:] = [each.slope(noise.stated(each.name)) for each in likelihood.shapes]
+    slopes[~regular] = np.nan
+    return Estimate(
+        noise=noise,
+        basis=landscape.basis,
+        location=location,
+        coef=landscape.basis.to_terms(location),
+        scale=scale,
+        log_scale=log_scale,
+        spread=likelihood.spread,
+        covariance=matrix * slopes * slopes[:, None],
+        loglik=loglik,
+        scale_basis=landscape.scale_basis,
+        free_shape=likelihood.free,
+        df=df,
+        at_boundary=at_boundary,
+        notes=tuple(notes),
+        blind=blind,
+    )
