@@ -109,7 +109,7 @@ class Landscape:
         )
 
     def search(self, location: Floats) -> list[Point]:
-        """The ends of all climbs, highest first, given the least-squares coefficients."""
+        """The ends of all climbs, given the least-squares coefficients."""
         starts = self._starts(location)
         if self.design is not self.sample:
             ends = self.refine(self._from_sample(starts))

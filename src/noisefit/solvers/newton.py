@@ -61,6 +61,10 @@ class Point(NamedTuple):
         """A generous guess at the value where this climb ends."""
         return self.value + OPTIMISM * self.decrement if self.concave else np.inf
 
+    def profile_slope(self, at: int) -> float:
+        """Of the maximum over the other coordinates, by the held coordinate `at`."""
+        return float(self.local.gradient[at] + self.local.hessian[at] @ self.step)
+
 
 def climb(problem: Problem, start: Floats) -> Iterator[Point]:
     """Every point on the way up. The last one, and no other, has a status that says how it ended."""
@@ -97,7 +101,7 @@ def climb(problem: Problem, start: Floats) -> Iterator[Point]:
 def race(
     problem: Problem, starts: Iterable[Floats], margin: float = np.inf, bar: float = -np.inf
 ) -> list[Point]:
-    """The ends of the climbs, highest first.
+    """The ends of the climbs.
 
     The highest climber moves next. One that heads for a known summit is dropped, and so is one without
     hope of coming within `margin` of the best summit, or of `bar`.
@@ -112,13 +116,19 @@ def race(
             continue
         if point.status is not Status.CLIMBING:
             ends.append(point)
-        elif point.hope + margin >= max([bar, *(summit.value for summit in known)]):
+        elif point.hope + margin >= max(bar, height(known)):
             running.append((next(steps), steps))
-    return sorted(ends, key=lambda end: -end.value)
+    return ends
 
 
 def summits(ends: Iterable[Point]) -> list[Point]:
+    """Highest first."""
     return sorted((end for end in ends if end.status is Status.SUMMIT), key=lambda end: -end.value)
+
+
+def height(ends: Iterable[Point]) -> float:
+    """Of the best summit."""
+    return max((end.value for end in summits(ends)), default=-np.inf)
 
 
 def _heads_for(point: Point, summit: Point) -> bool:
@@ -142,11 +152,16 @@ def spectrum(information: Floats) -> tuple[Floats, Floats]:
     return values, vectors / unit[:, None]
 
 
-def solve(information: Floats, vector: Floats) -> Floats:
-    """The inverse times the vector, leaving out flat directions."""
-    values, directions = spectrum(information)
+def tangent(problem: Problem, summit: Point, at: int) -> Floats:
+    """How a summit moves per unit of the held coordinate `at`."""
+    theta, hessian = summit.theta, summit.local.hessian
+    moving = (problem.lower < theta) & (theta < problem.upper)
+    moving[at] = False
+    values, directions = spectrum(-hessian[moving][:, moving])
     firm = values > FLAT
-    return directions[:, firm] @ (vector @ directions[:, firm] / values[firm])
+    pace = np.zeros(len(theta))
+    pace[moving] = directions[:, firm] @ (hessian[moving, at] @ directions[:, firm] / values[firm])
+    return pace
 
 
 def _direction(problem: Problem, theta: Floats, local: Local) -> tuple[Floats, bool]:

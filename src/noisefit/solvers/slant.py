@@ -14,14 +14,16 @@ import numpy as np
 
 from noisefit.likelihood import Local
 from noisefit.numerics import Floats
-from noisefit.solvers.newton import Point, Problem, Status, race, solve, summits
+from noisefit.solvers.newton import Point, Problem, Status, height, race, summits, tangent
 
 MODERATE = math.asinh(30.0)  # the slant moves as its asinh
 STRONG = math.asinh(5.0)
 WEAK = math.asinh(1.5)
+DECIDED = math.asinh(1e3)  # from here on the path holds no more surprises
 LIMIT = math.asinh(1e14)
 STAGE = math.log(8.0)
 LIMIT_GAP = 1e-10  # per row: the likelihood still to be gained when the path is taken to have ended
+STALLED = 1e3  # times that gap is accepted, if rounding ends the path first
 ROWS_PER_PARAMETER = 40  # with fewer, the limit can be a summit of its own, away from the regular one
 HALF_NORMAL_MEAN = math.sqrt(2 / math.pi)
 
@@ -98,84 +100,72 @@ class SlantSearch:
     at: int
     nobs: int
     centring: Centring | None = None
+    gap: float = LIMIT_GAP
 
     def moderate(self, starts: Iterable[Floats], margin: float) -> list[Point]:
         """The ends of climbs that are kept away from the limits."""
         inner = self.problem.bounded(self.at, -MODERATE, MODERATE)
         return self.centring.race(inner, starts, margin) if self.centring else race(inner, starts, margin)
 
-    def everywhere(self, starts: Iterable[Floats], margin: float) -> list[Point]:
-        ends = self.moderate(starts, margin)
-        regular = [
-            end for end in ends if end.status is not Status.SUMMIT or abs(end.theta[self.at]) < MODERATE
-        ]
-        few_rows = self.nobs < ROWS_PER_PARAMETER * len(self.problem.lower)
+    def everywhere(self, starts: Iterable[Floats], margin: float, thorough: bool = True) -> list[Point]:
+        """Unless `thorough`, a limit is tried only if a climb heads for it."""
+        at, ends = self.at, self.moderate(starts, margin)
         found = summits(ends)
-        for sign in sorted((1, -1), key=lambda sign: -sign * found[0].theta[self.at]) if found else ():
-            own = [end.theta for end in found if sign * end.theta[self.at] > 0]
-            if few_rows or (own and abs(own[0][self.at]) > STRONG):
-                bar = max((end.value for end in summits(regular)), default=-np.inf)
-                regular += self.outward(self.with_slant((own or [found[0].theta])[0], sign * MODERATE), bar)
-        return sorted(regular, key=lambda end: -end.value)
-
-    def outward(self, theta: Floats, bar: float, stop: float = LIMIT) -> list[Point]:
-        """Follow the maxima at ever larger slants, as an interior-point method follows its central path.
-
-        Gives the summits passed on the way and the one at the end, unless none can be above `bar`.
-        """
-        at, sign = self.at, math.copysign(1.0, theta[self.at])
-        ends: list[Point] = []
-        last: Point | None = None
-        while True:
-            slant = theta[at]
-            # The limit is higher than any slant's maximum by at most what the rows near the wall pay.
-            allowance = len(theta) + self.nobs / math.sinh(abs(slant))
-            rough = replace(self.problem.bounded(at, slant, slant), tolerance=self._stage_tolerance(last))
-            stage = race(rough, [theta], allowance, bar)
-            if not summits(stage):
-                stalled = (
-                    last is not None and 0 < sign * last.local.gradient[at] < 1e3 * LIMIT_GAP * self.nobs
-                )
-                return [*ends, self._ended(last, sign)] if last is not None and stalled else ends + stage
-            point = stage[0]
-            rise = sign * self._profile_slope(point)
-            if last is not None and sign * self._profile_slope(last) > 0 >= rise:
-                between = self.problem.bounded(at, *sorted((last.theta[at], slant)))
-                ends += race(between, [max(last, point, key=lambda end: end.value).theta])
-                bar = max([bar, *(end.value for end in summits(ends))])
-            if point.value + allowance < bar or (
-                abs(rise) < 0.01 and point.value + 10 * abs(rise) + 0.1 < bar and abs(slant) > 8
-            ):
-                return ends
-            if abs(rise) < LIMIT_GAP * self.nobs or abs(slant) >= stop:
-                return [*ends, self._ended(point, sign)]
-            theta, last = self._predict(point, sign * min(abs(slant) + STAGE, stop)), point
-
-    def _stage_tolerance(self, last: Point | None) -> float:
-        return max(self.problem.tolerance, 1e-3 * min(1.0, abs(self._profile_slope(last))) if last else 1e-3)
-
-    def _profile_slope(self, point: Point) -> float:
-        """Of the maximum over the other coordinates, by the slant."""
-        return float(point.local.gradient[self.at] + point.local.hessian[self.at] @ point.step)
-
-    def _ended(self, point: Point, sign: float) -> Point:
-        theta = point.theta.copy()
-        theta[self.at] = sign * np.inf
-        return point._replace(theta=theta)
-
-    def _predict(self, point: Point, slant: float) -> Floats:
-        """The next stage's start, along the path's tangent: the path is nearly straight in 1 / alpha."""
-        theta, hessian = point.theta, point.local.hessian
-        moving = (self.problem.lower < theta) & (theta < self.problem.upper)
-        moving[self.at] = False
-        tangent = np.zeros(len(theta))
-        tangent[moving] = solve(-hessian[moving][:, moving], hessian[moving, self.at])
-        change = slant - theta[self.at]
-        start = theta + point.step + tangent * math.copysign(math.expm1(-abs(change)), change)
-        start[self.at] = slant
-        return start
+        if not found:
+            return ends
+        ends = [end for end in ends if end.status is not Status.SUMMIT or abs(end.theta[at]) < MODERATE]
+        few_rows = self.nobs < ROWS_PER_PARAMETER * len(self.problem.lower)
+        for sign in (1, -1) if found[0].theta[at] > 0 else (-1, 1):
+            own = [end.theta for end in found if sign * end.theta[at] > 0]
+            slant = max((abs(theta[at]) for theta in own), default=0.0)
+            if slant >= MODERATE or (thorough and (few_rows or slant > STRONG)):
+                start = self.with_slant(own[0] if own else found[0].theta, sign * MODERATE)
+                ends += self._outward(start, sign, height(ends), rising=slant >= MODERATE)
+        return ends
 
     def with_slant(self, theta: Floats, slant: float) -> Floats:
         point = self.centring.centred(theta) if self.centring else theta.copy()
         point[self.at] = slant
         return self.centring.direct(point) if self.centring else point
+
+    def _outward(self, theta: Floats, sign: int, bar: float, rising: bool) -> list[Point]:
+        """Follow the maxima at ever larger slants, as an interior-point method follows its central path.
+
+        Gives the summits passed on the way and the one at the limit, unless none can be above `bar`.
+        """
+        at, problem = self.at, self.problem
+        ends: list[Point] = []
+        last: Point | None = None
+        rise = 1.0  # of the maximum per unit of the slant; far out, that is also all it has left to gain
+        while True:
+            slant = theta[at]
+            # The limit is higher than any slant's maximum by at most what the rows near the wall pay.
+            allowance = len(theta) + self.nobs / math.sinh(abs(slant))
+            tolerance = max(problem.tolerance, 1e-3 * min(1.0, abs(rise)))
+            stage = race(
+                replace(problem.bounded(at, slant, slant), tolerance=tolerance), [theta], allowance, bar
+            )
+            if not summits(stage):
+                if last is not None and 0 < rise < STALLED * self.gap * self.nobs:
+                    break
+                return ends + stage
+            point = stage[0]
+            rise = sign * point.profile_slope(at)
+            if rising and rise <= 0:
+                since = 0.0 if last is None else last.theta[at]
+                higher = point if last is None or point.value > last.value else last
+                ends += race(problem.bounded(at, *sorted((since, slant))), [higher.theta])
+                bar = max(bar, height(ends))
+            last, rising = point, rise > 0
+            if abs(slant) > DECIDED:
+                allowance = min(allowance, 0.1 + 10 * abs(rise))
+            if point.value + allowance < bar:
+                return ends
+            if abs(rise) < self.gap * self.nobs or abs(slant) >= LIMIT:
+                break
+            # The path is nearly straight in 1 / alpha.
+            theta = point.theta + point.step - sign * math.expm1(-STAGE) * tangent(problem, point, at)
+            theta[at] = slant + sign * STAGE
+        theta = last.theta.copy()
+        theta[at] = sign * np.inf
+        return [*ends, last._replace(theta=theta)]

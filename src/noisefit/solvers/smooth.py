@@ -19,7 +19,7 @@ from noisefit.solvers import least_squares
 from noisefit.solvers.covariance import Covariance
 from noisefit.solvers.estimate import Estimate
 from noisefit.solvers.landscape import Landscape
-from noisefit.solvers.newton import FLAT, Point, Status, spectrum, summits
+from noisefit.solvers.newton import FLAT, Point, Status, height, spectrum, summits
 from noisefit.solvers.normal_equations import LeastSquares
 from noisefit.solvers.sandwich import Scores, ones, sandwich
 
@@ -52,9 +52,9 @@ def fit_smooth(
     scale_basis = None if layout.scale_names is None else least_squares.scale_basis(design)
     landscape = Landscape.of(design, noise, start.basis, scale_basis)
     ends = landscape.search(_rebased(start.location, start.basis, landscape.basis))
-    height = max((end.value for end in summits(ends)), default=-np.inf)
+    reached = height(ends)
     higher = [
-        theta for other in warm if other.loglik > height and (theta := _nested(landscape, other)) is not None
+        theta for other in warm if other.loglik > reached and (theta := _nested(landscape, other)) is not None
     ]
     if higher:
         ends += landscape.refine(higher)

@@ -1,0 +1,189 @@
+"""Likelihood-ratio intervals: the values of a parameter at which the best fit is not significantly worse."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from noisefit.design.basis import Basis
+from noisefit.design.blocks import Block, Design, Layout
+from noisefit.errors import FitError, NoisefitError, quoted, unknown
+from noisefit.noise.shape import Shape, Slant
+from noisefit.numerics import Floats
+from noisefit.solvers import maximise, starting_point
+from noisefit.solvers.covariance import Covariance
+from noisefit.solvers.estimate import Estimate
+from noisefit.solvers.landscape import Landscape
+from noisefit.solvers.profile_curve import ProfileCurve
+
+STRONG_SLANT = 7.0  # standard errors from zero, on the asinh scale
+CONFOUNDED = 0.5  # a correlation with the slant at which a coefficient shares its trouble
+LIMIT_ROWS = 5000  # at the slant's limit every coefficient needs a profile, of some hundred passes
+
+
+class _Parameter(NamedTuple):
+    """The parameter is `value(weights @ theta)`."""
+
+    weights: Floats
+    value: Callable[[float], float]
+
+
+def profile_interval(design: Design, estimate: Estimate, name: str, level: float) -> tuple[float, float]:
+    """Of a term, "scale", "scale:" and a term of the scale formula, or an estimated shape parameter."""
+    parameters = _parameters(design.layout, estimate)
+    if name not in parameters:
+        raise NoisefitError(unknown("estimated parameter", name, parameters))
+    if estimate.noise.working:
+        raise NoisefitError(
+            f"{estimate.noise} noise is a working likelihood, so its likelihood ratios give no intervals. "
+            "Use the intervals of table()."
+        )
+    if estimate.scale == 0:
+        raise FitError("The fit passes through every row, so the likelihood has no profile.")
+    if estimate.noise.pinball is not None:
+        return _pinball_interval(design, estimate, name, _root_drop(level))
+    ends = _intervals(design, estimate, {name: parameters[name]}, level)[name]
+    if np.isnan(ends).any():
+        raise FitError(
+            f"The likelihood has no regular maximum for some values of {quoted(name)} inside its interval. "
+            "Use a lower level, or state the noise's shape parameters."
+        )
+    return ends
+
+
+def weak_intervals(design: Design, estimate: Estimate, level: float) -> dict[str, tuple[float, float]]:
+    """The intervals that must replace Wald's, which are far too narrow when a slant is weak or at its limit."""
+    slants = [each for each in _free_shapes(estimate) if isinstance(each, Slant)]
+    if not slants:
+        return {}
+    slant, nobs, covariance = slants[0], design.tally.nobs, estimate.covariance
+    at = len(covariance) - len(estimate.free_shape) + estimate.free_shape.index(slant.name)
+    alpha, width = estimate.noise.stated(slant.name), len(estimate.location)
+    error = math.sqrt(covariance[at, at]) / slant.slope(alpha)
+    if math.isinf(alpha) and nobs > LIMIT_ROWS:
+        return {}
+    # Heavy tails make the likelihood regular at zero slant, and then the error falls as the root of nobs.
+    if abs(slant.coordinate(alpha)) > STRONG_SLANT * error or error < min(0.05, 15 / math.sqrt(nobs)):
+        return {}
+
+    def affected(weights: Floats) -> bool:
+        if weights[at] or (math.isinf(alpha) and weights[:width].any()):
+            return True
+        if design.layout.has_intercept:
+            return bool(weights[0] or weights[width])
+        own = weights[:width]
+        shared = (own @ covariance[:width, at]) ** 2
+        return bool(own.any()) and not shared < CONFOUNDED**2 * covariance[at, at] * (
+            own @ covariance[:width, :width] @ own
+        )
+
+    every = _parameters(design.layout, estimate)
+    return _intervals(
+        design, estimate, {name: each for name, each in every.items() if affected(each.weights)}, level
+    )
+
+
+def _root_drop(level: float) -> float:
+    if not 0 < level < 1:
+        raise NoisefitError(f"level must be between 0 and 1, such as 0.95, not {quoted(level)}.")
+    return -NormalDist().inv_cdf((1 - level) / 2)
+
+
+def _free_shapes(estimate: Estimate) -> list[Shape]:
+    return [each for each in estimate.noise.parameters if each.name in estimate.free_shape]
+
+
+def _parameters(layout: Layout, estimate: Estimate) -> dict[str, _Parameter]:
+    """By name. A term keeps its name; a parameter of the noise that has the same one gets "noise:" in front."""
+    identity, width = np.eye(estimate.parameter_count), len(estimate.location)
+    shape_at = width + len(estimate.log_scale)
+
+    def terms(names: tuple[str, ...], basis: Basis, rows: Floats, spread: float) -> dict[str, _Parameter]:
+        def linear(factor: float, shift: float) -> Callable[[float], float]:
+            return lambda total: total * factor + shift
+
+        shifts = basis.to_terms(np.zeros(len(rows)))
+        columns = zip(basis.keep, basis.mix(rows), basis.unit, shifts, strict=True)
+        return {names[at]: _Parameter(row, linear(unit * spread, shift)) for at, row, unit, shift in columns}
+
+    def of_shape(shape: Shape) -> Callable[[float], float]:
+        return lambda coordinate: shape.value(max(coordinate, shape.floor))
+
+    others = {}
+    if estimate.scale_basis is not None:
+        names = tuple(f"scale:{name}" for name in layout.scale_names or ())
+        others = terms(names, estimate.scale_basis, identity[width:shape_at], 1.0)
+    elif shape_at > width:
+        others["scale"] = _Parameter(identity[width], math.exp)
+    for at, shape in enumerate(_free_shapes(estimate), shape_at):
+        others[shape.name] = _Parameter(identity[at], of_shape(shape))
+    own = terms(layout.names, estimate.basis, identity[:width], estimate.spread)
+    return own | {f"noise:{name}" if name in own else name: each for name, each in others.items()}
+
+
+def _intervals(
+    design: Design, estimate: Estimate, parameters: dict[str, _Parameter], level: float
+) -> dict[str, tuple[float, float]]:
+    root_drop = _root_drop(level)
+    noise = estimate.noise.with_shape(dict.fromkeys(estimate.free_shape))
+    landscape = Landscape.of(design, noise, estimate.basis, estimate.scale_basis, estimate.spread)
+    theta = landscape.likelihood.pack(estimate.location, estimate.log_scale, estimate.noise)
+    intervals = {}
+    for name, (weights, value) in parameters.items():
+        lower, upper = ProfileCurve(landscape, theta, estimate.loglik, weights).interval(root_drop)
+        ends = float(value(lower)), float(value(upper))
+        intervals[name] = ends[::-1] if ends[0] > ends[1] else ends
+    return intervals
+
+
+def _pinball_interval(design: Design, estimate: Estimate, name: str, root_drop: float) -> tuple[float, float]:
+    """The likelihood has corners, so each point of the profile is an exact fit without the term."""
+    from scipy.optimize import brentq
+
+    layout, keep, nobs = design.layout, estimate.basis.keep, design.tally.nobs
+    parameter = _parameters(layout, estimate)[name]
+    width = len(keep)
+    if not parameter.weights[:width].any():
+        centre, step = float(estimate.log_scale[0]), 1 / math.sqrt(nobs)
+        value: Callable[[float], float] = math.exp
+
+        def fall(move: float) -> float:
+            return nobs * (move + math.expm1(-move))
+    else:
+        column = layout.names.index(name)
+        others = keep[keep != column]
+        rest = replace(
+            layout,
+            names=tuple(layout.names[at] for at in others),
+            has_intercept=layout.has_intercept and column > 0,
+        )
+        centre, value = float(estimate.coef[keep == column][0]), float
+        unit = estimate.basis.unit[keep == column][0]
+        step = float(np.linalg.norm(parameter.weights) * unit * estimate.spread / math.sqrt(nobs))
+
+        def fall(move: float) -> float:
+            coef = np.eye(1, len(layout.names), column)[0] * (centre + move)
+
+            def without(block: Block) -> Block:
+                return replace(block, x=block.x.select(others), y=block.y - block.x.times(coef))
+
+            held = design.mapped(without, rest)
+            return (
+                estimate.loglik
+                - maximise(held, estimate.noise, Covariance("HC0"), starting_point(held)).loglik
+            )
+
+    def excess(steps: float) -> float:
+        return math.sqrt(2 * max(fall(steps * step), 0.0)) - root_drop if steps else -root_drop
+
+    ends = []
+    for far in -2 * root_drop, 2 * root_drop:
+        while excess(far) < 0:
+            far *= 4
+        ends.append(value(centre + step * brentq(excess, 0.0, far, xtol=1e-9 * abs(far))))
+    return ends[0], ends[1]
