@@ -2,26 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, overload
 
+import numpy as np
+
+from noisefit.errors import DataError
 from noisefit.sources.base import Source
+from noisefit.sources.columns import is_instance
+from noisefit.sources.files import Files, FileSource, is_file, read
+from noisefit.sources.iterables import Lazy, OneShot, Replayed
 from noisefit.sources.memory import MemoryRows, open_table
 
-__all__ = ["MemoryRows", "open_source"]
+__all__ = ["Files", "MemoryRows", "open_source", "read"]
 
 
+@overload
+def open_source(data: Files, needed: Sequence[str] = ()) -> FileSource: ...
+@overload
+def open_source(data: Any, needed: Sequence[str] = ()) -> Source: ...
 def open_source(data: Any, needed: Sequence[str] = ()) -> Source:
     """`needed` are column names that the caller expects. They show where a file's header is."""
-    if isinstance(data, Source):
-        return data
     table = open_table(data)
     if table is not None:
         return table
-    import polars as pl
+    if isinstance(data, Source):
+        return data
+    if is_instance(data, "polars", "LazyFrame"):
+        return Lazy(data)
+    if is_instance(data, "dask.dataframe", "DataFrame"):
+        from noisefit.sources.cluster import FrameOnCluster
 
-    return open_source(
-        pl.read_parquet(data)
-        if str(data).endswith(".parquet")
-        else pl.read_csv(data, infer_schema_length=None)
+        return FrameOnCluster(data)
+    listed = isinstance(data, list | tuple) and len(data) > 0
+    if (listed and all(map(is_file, data))) or is_file(data):
+        data = read(data)
+    if isinstance(data, Files):
+        if not data.on_cluster:
+            return FileSource(data, needed)
+        from noisefit.sources.cluster import FilesOnCluster
+
+        return FilesOnCluster(data, needed)
+    if listed and all(isinstance(row, dict) and all(map(_is_cell, row.values())) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return open_source({name: [row.get(name) for row in data] for name in names})
+    if isinstance(data, Iterator) or is_instance(data, "pyarrow", "RecordBatchReader"):
+        return OneShot(iter(data))
+    if isinstance(data, Iterable) and not hasattr(data, "__array__") and not isinstance(data, bytes):
+        return Replayed(data)
+    hint = " For a matrix without column names, use nf.fit_arrays." if isinstance(data, np.ndarray) else ""
+    raise DataError(
+        f"Cannot use a {type(data).__name__} as data. Pass a pandas, polars, Arrow or Dask table, "
+        f"a dict of columns, a path, or an iterable of tables.{hint}"
     )
+
+
+def _is_cell(value: object) -> bool:
+    return isinstance(value, str) or not hasattr(value, "__len__")

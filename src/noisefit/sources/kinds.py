@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn
@@ -39,9 +39,8 @@ class RawTable:
     size: int
     columns: Mapping[str, Raw]
     origin: str = ""  # for messages: " of 'sales.csv'"
-    fault: str = (
-        ""  # what is wrong with the row after the last; only the reader of all blocks knows its number
-    )
+    fault: str = ""  # what is wrong with the next row, whose number the block's parser does not know
+    frame: pl.DataFrame | None = None  # every column as it was written, where that was asked for
 
     def check(self, start: int) -> None:
         if self.fault:
@@ -109,7 +108,7 @@ class Reading:
     @property
     def plain_numbers(self) -> bool:
         """Whether a parser may turn the cells straight into floats."""
-        return self.spelling.plain and _POINT in self.styles
+        return any(isinstance(style, NumberStyle) and style.decimal == "." for style in self.styles)
 
     def column(self, raw: Raw, start: int = 0, origin: str = "") -> Column | Deferred:
         if self.labels:
@@ -217,7 +216,7 @@ def _mostly_numbers(factor: Factor, spelling: Spelling) -> bool:
 
 
 @dataclass
-class _Survey:
+class _Evidence:
     """The evidence on one column so far. `see` returns a reading as soon as more could not change it."""
 
     name: str
@@ -264,9 +263,11 @@ class _Survey:
         self.cells += count
         for family in self._families():
             fitting = cells.fitting(family, self.spelling)
-            plain = fitting == [_POINT] and not cells.trimmed.str.contains(".", literal=True).any()
             for style in family:
-                self.readable[style] += count if plain else count - int(np.count_nonzero(cells.bad(style)))
+                if fitting != [_POINT]:
+                    self.readable[style] += count - int(np.count_nonzero(cells.bad(style)))
+                elif style == _POINT or not cells.trimmed.str.contains("[.,]").any():
+                    self.readable[style] += count
             if fitting:
                 self.disputed |= cells.disputed(fitting) is not None
                 break
@@ -276,7 +277,8 @@ class _Survey:
         if not flawless:
             doubtful = self.role is Role.EITHER and 0 < max(self.readable.values()) < 0.9 * self.cells
             return None if doubtful else self.conclude()
-        return None if self.disputed and len(flawless) > 1 else self.conclude()
+        undecided = len(flawless) > 1 and (self.disputed or flawless == self.spelling.dates()[:2])
+        return None if undecided else self.conclude()
 
     def conclude(self) -> Reading:
         family = max(self._families(), key=lambda styles: max(self.readable[style] for style in styles))
@@ -288,19 +290,32 @@ class _Survey:
         return self._reading([style for style in family if self.readable[style] == most])
 
 
-def settle(tables: Iterable[RawTable], roles: Mapping[str, Role], spelling: Spelling) -> dict[str, Reading]:
-    """Read blocks until the kind and spelling of every column are known. The first is usually enough."""
-    surveys = {name: _Survey(name, role, spelling) for name, role in roles.items()}
-    readings: dict[str, Reading | None] = dict.fromkeys(roles)
-    start = 0
-    for table in tables:
-        table.check(start)
-        start += table.size
-        for name, survey in surveys.items():
-            readings[name] = readings[name] or survey.see(table.columns[name])
-        if all(readings.values()):
-            break
-    return {name: readings[name] or survey.conclude() for name, survey in surveys.items()}
+class Survey:
+    """Looks at blocks until the kind and spelling of every column are known. The first is usually enough."""
+
+    def __init__(self, roles: Mapping[str, Role], spelling: Spelling) -> None:
+        self._evidence = {name: _Evidence(name, role, spelling) for name, role in roles.items()}
+        self._known: dict[str, Reading] = {}
+        self._rows = 0
+
+    @property
+    def open(self) -> list[str]:
+        """The columns on which more is to be learnt."""
+        return [name for name in self._evidence if name not in self._known]
+
+    def see(self, tables: Iterable[RawTable]) -> Survey:
+        for table in tables:
+            table.check(self._rows)
+            self._rows += table.size
+            for name in self.open:
+                if reading := self._evidence[name].see(table.columns[name]):
+                    self._known[name] = reading
+            if not self.open:
+                break
+        return self
+
+    def readings(self) -> dict[str, Reading]:
+        return {name: self._known.get(name) or seen.conclude() for name, seen in self._evidence.items()}
 
 
 def to_chunk(table: RawTable, readings: Mapping[str, Reading], start: int) -> Chunk:
@@ -310,3 +325,14 @@ def to_chunk(table: RawTable, readings: Mapping[str, Reading], start: int) -> Ch
         column = reading.column(table.columns[name], start, table.origin)
         columns[name] = column[:] if isinstance(column, Deferred) else column
     return Chunk(start, table.size, columns)
+
+
+def to_chunks(tables: Iterable[RawTable], readings: Mapping[str, Reading], start: int = 0) -> Iterator[Chunk]:
+    for table in tables:
+        if table.size or table.fault:
+            yield to_chunk(table, readings, start)
+            start += table.size
+
+
+def empty_chunk(readings: Mapping[str, Reading]) -> Chunk:
+    return to_chunk(RawTable(0, dict.fromkeys(readings, np.empty(0))), readings, 0)

@@ -13,7 +13,7 @@ from noisefit.numerics.threads import Summary
 from noisefit.sources.base import Chunk, Column, Role, Rows, Source
 from noisefit.sources.cells import Spelling
 from noisefit.sources.columns import Deferred, Raw, is_instance, raw_column
-from noisefit.sources.kinds import RawTable, settle
+from noisefit.sources.kinds import RawTable, Survey
 
 _CONVERTED_CELLS = 1 << 20  # 8 MB
 _STORED = Spelling()
@@ -71,7 +71,8 @@ def position_of(name: str, names: Sequence[str], origin: str = "") -> int:
     """Where the one column of that name stands."""
     count = names.count(name)
     if count == 0:
-        raise DataError(unknown(f"column{origin}:" if origin else "column", name, names))
+        lead = f"The columns{origin} differ from the first ones. " if origin else ""
+        raise DataError(lead + unknown("column", name, names))
     if count > 1:
         raise DataError(f"There are {count} columns{origin} named {quoted(name)}. Rename all but one.")
     return names.index(name)
@@ -95,6 +96,9 @@ class TableSource(Source):
             name, self._fetch(self._positions[name] if unique else position_of(name, self.names))
         )
 
+    def raw_table(self, names: Sequence[str], origin: str = "") -> RawTable:
+        return RawTable(self.size, {name: self.raw(name) for name in names}, origin)
+
     def select(self, roles: Mapping[str, Role]) -> Rows:
         columns: dict[str, Any] = {}
         deferred = []
@@ -102,7 +106,7 @@ class TableSource(Source):
             column = self.raw(name)
             if type(column) is not np.ndarray or role is Role.TEXT:
                 table = RawTable(self.size, {name: column})
-                column = settle([table], {name: role}, _STORED)[name].column(column)
+                column = Survey({name: role}, _STORED).see([table]).readings()[name].column(column)
                 if isinstance(column, Deferred):
                     deferred.append(name)
             columns[name] = column

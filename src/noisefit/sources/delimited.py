@@ -1,0 +1,295 @@
+"""CSV and its relatives: cut into blocks at row ends, which polars parses when they are regular."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from noisefit.errors import DataError, quoted
+from noisefit.sources.formats import Format, Options, Request, Span, check_width
+from noisefit.sources.kinds import RawTable
+from noisefit.sources.layout import find_layout, is_blank, lines_of, rows_of, spelling_of
+from noisefit.sources.storage import Stored, check_expansion
+from noisefit.sources.stream import BLOCK_CELLS
+
+if TYPE_CHECKING:
+    import polars as pl
+
+ROW_BYTES = 4 << 20
+CELL_CHARACTERS = 131_072  # the csv module's own limit
+_HEAD_BYTES = 1 << 16
+_FIRST_BLOCK_BYTES = 1 << 19  # it is parsed again for the survey and for a look at the leading rows
+_BLOCK_BYTES = 8 << 20
+_PART_BYTES = 64 << 20
+_QUOTE, _NEWLINE, _RETURN = b'"\n\r'
+
+
+def _undecodable(name: str, encoding: str | None) -> DataError:
+    tried = f"valid {encoding}" if encoding else "text in UTF-8, UTF-16 or Windows-1252"
+    return DataError(
+        f"Cannot read {name}: it is not {tried}. If it is a table in text, name its encoding, "
+        'as in nf.read(path, encoding="gb18030") (--encoding on the command line).'
+    )
+
+
+def _encoding_of(sample: bytes, name: str) -> str:
+    wide = b"\0" in sample[:1000]
+    if not wide:
+        with suppress(UnicodeDecodeError):
+            codecs.utf_8_decode(sample, "strict", False)
+            return "utf-8"
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(
+        sample, cp_isolation=["utf_16", "utf_16_le", "utf_16_be"] if wide else ["cp1252"]
+    ).best()
+    if match is None:
+        raise _undecodable(name, None)
+    return match.encoding
+
+
+class Delimited(Format):
+    sep: str
+
+    def __init__(self, stored: Stored, options: Options, needed: Collection[str]) -> None:
+        super().__init__(stored)
+        with stored.open() as stream:
+            head = stream.read(_HEAD_BYTES)
+            if max(head.count(b"\n"), head.count(b"\r")) < 20:
+                head += stream.read(ROW_BYTES)
+            complete = not stream.read(1)
+        self._encoding = codecs.lookup(options.encoding or _encoding_of(head, stored.name)).name
+        self._undecided = options.encoding is None and head.isascii()
+        try:
+            text = codecs.getincrementaldecoder(self._encoding)().decode(head, complete)
+        except UnicodeError:
+            raise _undecodable(stored.name, self._encoding) from None
+        mark = "\ufeff" if text.startswith("\ufeff") else ""
+        text = text[len(mark) : None if complete else max(text.rfind("\n"), text.rfind("\r")) + 1]
+        layout = find_layout(text, options.sep, needed)
+        if layout is None:
+            raise DataError(
+                f"No header row was found in {stored.name}. It needs one, of at most {ROW_BYTES >> 20} MB, "
+                f"with closed quotes and no cell over {CELL_CHARACTERS:,} characters."
+            )
+        check_width(len(layout.header), stored.name)
+        self.sep, self.header = layout.sep, layout.header
+        self.spelling = spelling_of(layout.sample, layout.sep, options.spelling)
+        self.small = complete or (stored.size <= _FIRST_BLOCK_BYTES and not stored.compressed)
+        self._begin = len((mark + layout.lead).encode())
+        self._returns_only = layout.lead.endswith("\r")
+        self._missing_mark = layout.missing_mark()
+        self._plain = (
+            layout.plain_columns() if self.spelling.plain and "." in self.spelling.decimals() else set()
+        )
+        self._direct = self._encoding == "utf-8" and not (
+            stored.compressed or self._returns_only or stored.path is None
+        )
+        self._splittable = self._direct and not any("\n" in cell for row in layout.sample for cell in row)
+        row_bytes = len(head) / (max(text.count("\n"), text.count("\r")) + 1)
+        self._block_bytes = int(min(_BLOCK_BYTES, row_bytes * BLOCK_CELLS / len(self.header)))
+        self.expected_rows = None if stored.compressed else int(stored.size / row_bytes)
+
+    def spans(self) -> Sequence[Span]:
+        if not self._splittable:
+            return [None]
+        with self.stored.open() as stream:
+            cuts = [
+                _line_end(stream, at)
+                for at in range(self._begin + _PART_BYTES, self.stored.size, _PART_BYTES)
+            ]
+        return list(pairwise([self._begin, *cuts, self.stored.size]))
+
+    def jobs(self, request: Request, span: Span = None) -> Iterator[Callable[[], RawTable]]:
+        for block in _whole_rows(self._pieces(span)):
+            yield partial(self._parse, block, request)
+
+    def _pieces(self, span: Span) -> Iterator[bytes]:
+        """The bytes below the header, in UTF-8."""
+        size = _FIRST_BLOCK_BYTES
+        with self.stored.open() as stream:
+            if self._direct:  # pieces that end with a line need not be copied again
+                begin, end = span or (self._begin, self.stored.size)
+                while begin < end:
+                    cut = min(end, _line_end(stream, begin + size))
+                    stream.seek(begin)
+                    yield stream.read(cut - begin)
+                    begin, size = cut, self._block_bytes
+                return
+            decode = codecs.getincrementaldecoder(self._encoding)().decode
+            skip = self._begin
+            try:
+                while piece := stream.read(size):
+                    check_expansion(self.stored.name, self.stored.size, stream.tell())
+                    piece = piece if self._encoding == "utf-8" else decode(piece).encode()
+                    if self._returns_only:
+                        piece = piece.replace(b"\r", b"\n")
+                    yield piece[skip:]
+                    skip, size = max(0, skip - len(piece)), self._block_bytes
+                decode(b"", True)
+            except UnicodeError:
+                raise _undecodable(self.stored.name, self._encoding) from None
+
+    def _parse(self, block: bytes, request: Request) -> RawTable:
+        positions = self.positions(request)
+        everything = range(len(self.header))
+        wanted = everything if request.whole_rows else sorted({*positions.values(), everything[-1]})
+        frame = self._parse_regular(
+            block, wanted, {positions[name] for name in request.numbers} & self._plain
+        )
+        if frame is None:
+            text = self._decode(block)
+            if len(self.header) > 1 and '"' not in text:
+                text = re.sub(rf"\n[{re.escape(self.sep)}\s]*\n", "\n", f"\n{text}\n")[1:]
+            frame = self._parse_regular(text.encode(), wanted, ())
+        if frame is not None:
+            return self.table(frame, request)
+        frame, fault = self._parse_irregular(text, wanted)
+        return replace(self.table(frame, request), fault=fault)
+
+    def _decode(self, block: bytes) -> str:
+        try:
+            return block.decode()
+        except UnicodeDecodeError as error:
+            if not self._undecided:
+                raise _undecodable(self.stored.name, self._encoding) from None
+            around = block[max(0, error.start - 200) : error.start + _HEAD_BYTES] + b"\n"
+        try:
+            return block.decode(_encoding_of(around, self.stored.name))
+        except UnicodeDecodeError:
+            raise _undecodable(self.stored.name, None) from None
+
+    def _parse_regular(
+        self, block: bytes, wanted: Sequence[int], numbers: Collection[int]
+    ) -> pl.DataFrame | None:
+        """None unless every line is one well-formed row. polars alone lets short and long rows through."""
+        import polars as pl
+
+        width, has_quotes = len(self.header), b'"' in block
+        if self.sep == " " or ((has_quotes or width == 1) and not _is_regular(block, self.sep, width)):
+            return None
+        try:
+            frame = pl.read_csv(
+                block,
+                has_header=False,
+                separator=self.sep,
+                quote_char='"' if has_quotes else None,
+                schema={str(at): pl.Float64 if at in numbers else pl.String for at in range(width)},
+                columns=list(wanted) if len(wanted) < width else None,
+                null_values=dict.fromkeys(map(str, numbers), self._missing_mark)
+                if self._missing_mark and numbers
+                else None,
+            )
+        except (pl.exceptions.PolarsError, OSError):  # OSError: a block that starts as compressed data does
+            return None
+        texts = [column for column in frame if column.dtype == pl.String]
+        if any(column.str.len_bytes().gt(CELL_CHARACTERS).any() for column in texts):
+            return None
+        if has_quotes or width == 1:
+            return frame
+        if frame[str(width - 1)].has_nulls():
+            return frame if _is_regular(block, self.sep, width) else None
+        # Every row reaches the last column, so none is short.
+        if len(wanted) == width or _count(block, ord(self.sep)) == frame.height * (width - 1):
+            return frame
+        return None
+
+    def _parse_irregular(self, text: str, wanted: Sequence[int]) -> tuple[pl.DataFrame, str]:
+        """The rows before the first fault, and that fault."""
+        import polars as pl
+
+        width, rows, fault = len(self.header), [], ""
+        named = max((at for at, name in enumerate(self.header) if name), default=0) + 1
+        lines = lines_of(text) if self.sep != " " else map(str.strip, lines_of(text))
+        try:
+            for row in rows_of(lines, self.sep):
+                if width > 1 and is_blank(row):
+                    continue
+                if not named <= max(len(row), 1) <= width:
+                    fault = (
+                        f"it has {len(row)} cells, but the header has {width}: {quoted(self.sep.join(row))}. "
+                        "Mend or remove the row. Text that holds the separator needs quotes, and a short "
+                        "last row may mean that the file is cut off."
+                    )
+                    break
+                rows.append(row + [""] * (width - len(row)))
+        except csv.Error as error:
+            fault = (
+                f"{error}. Check for a quote that is never closed, a file that is cut off, "
+                f"or a cell over the limit of {CELL_CHARACTERS:,} characters."
+            )
+        columns = [pl.Series(str(at), [row[at] or None for row in rows], pl.String) for at in wanted]
+        return pl.DataFrame(columns), fault
+
+
+def _line_end(stream: Any, position: int) -> int:
+    stream.seek(position)
+    return position + len(stream.readline(ROW_BYTES))
+
+
+def _count(block: bytes, byte: int) -> int:
+    """Several times faster than `bytes.count`, and other threads can run meanwhile."""
+    view = np.frombuffer(block, np.uint8)
+    return sum(
+        int(np.count_nonzero(view[at : at + (1 << 19)] == byte)) for at in range(0, len(view), 1 << 19)
+    )
+
+
+def _whole_rows(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Cut the bytes again, at line ends outside quotes. There is always a last block."""
+    rest = b""
+    piece = next(pieces, b"")
+    for following in pieces:
+        block, piece = rest + piece, following
+        cut = _last_row_end(block)
+        if not cut and len(block) > ROW_BYTES:
+            cut = len(block)  # no row is this long, and the parser will say what is wrong with it
+        rest = block[cut:]
+        if cut:
+            yield block[:cut]
+    block = rest + piece
+    yield block.rstrip(b"\r\n\x1a") + b"\n" if block[-3:].endswith((b"\n\n", b"\n\r\n", b"\x1a")) else block
+
+
+def _last_row_end(block: bytes) -> int:
+    last = cut = block.rfind(b"\n") + 1
+    if b'"' not in block:
+        return last
+    inside = (_count(block, _QUOTE) - block.count(b'"', cut)) % 2
+    while inside and cut and last - cut <= 4 * CELL_CHARACTERS:
+        earlier = block.rfind(b"\n", 0, cut - 1) + 1
+        inside ^= block.count(b'"', earlier, cut) % 2
+        cut = earlier
+    return last if inside else cut  # no cell is that long, so the odd quote is a stray one, as in 5" nail
+
+
+def _is_regular(block: bytes, sep: str, width: int) -> bool:
+    """Whether quotes enclose whole cells only, and every row has `width` cells, not all of them empty."""
+    view = np.frombuffer(block if block.endswith(b"\n") else block + b"\n", np.uint8)
+    marks = np.flatnonzero((view == ord(sep)) | (view == _NEWLINE) | (view == _QUOTE))
+    kinds = view[marks]
+    is_quote = kinds == _QUOTE
+    if is_quote.any():
+        quotes = marks[is_quote]
+        beside = np.zeros(256, bool)
+        beside[[ord(sep), _NEWLINE, _RETURN, _QUOTE]] = True
+        if len(quotes) % 2 or not (
+            beside[view[quotes[::2] - 1]].all() and beside[view[quotes[1::2] + 1]].all()
+        ):
+            return False
+        outside = ~(np.logical_xor.accumulate(is_quote) | is_quote)
+        marks, kinds = marks[outside], kinds[outside]
+    ends = marks[width - 1 :: width]
+    if len(marks) != width * np.count_nonzero(kinds == _NEWLINE) or (view[ends] != _NEWLINE).any():
+        return False
+    lengths = np.diff(ends, prepend=-1) - (view[ends - 1] == _RETURN)
+    return bool((lengths > width).all())

@@ -1,0 +1,137 @@
+"""Where the table is in a text file or sheet, and how its numbers are written."""
+
+from __future__ import annotations
+
+import csv
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from noisefit.sources.cells import MISSING, NumberStyle, Spelling
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+SAMPLE_ROWS = 200
+_SAMPLE_CELLS = 4000
+_SEPARATORS = ",\t;| "
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """With their endings. `str.splitlines` would also break at characters that a cell may hold."""
+    return (line.group() for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
+
+
+def rows_of(lines: Iterable[str], sep: str) -> Reader:
+    """Strict, so that an unclosed quote cannot swallow rows. Padding around quotes is allowed."""
+    padding = re.compile(rf'(?<=") +(?={re.escape(sep)}|\r|$)')
+    unpadded = (padding.sub("", line) if '" ' in line else line for line in lines)
+    return csv.reader(unpadded, delimiter=sep, skipinitialspace=True, strict=True)
+
+
+def is_blank(row: Sequence[str]) -> bool:
+    return not "".join(row).strip()
+
+
+def names_in(row: Sequence[str], needed: Collection[str]) -> list[str]:
+    """Header cells as names. One that looks just like a needed name is taken for it."""
+    typed = {_look(name): name for name in needed if name not in row}
+    names = [cell if cell in needed else cell.strip().strip("\ufeff\u200b") for cell in row]
+    return [name if name in needed else typed.get(_look(name), name) for name in names] if typed else names
+
+
+def _look(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def find_header(rows: Sequence[Sequence[str]], needed: Collection[str]) -> tuple[int, int]:
+    """The header's position, and how many needed names it has: the first full row with most of them."""
+    filled = [sum(1 for cell in row if cell.strip()) for row in rows]
+    middle = len(rows) // 2
+    body = sorted(count for count in filled[middle:] if count) or [0]
+    usual = body[(len(body) - 1) // 2]
+    wanted = set(map(_look, needed))
+    scores = [
+        (
+            len(wanted.intersection(map(_look, row))),
+            len(row) >= usual and count >= max(usual - 1, usual // 2 + 1),  # an index column has no name
+        )
+        for row, count in zip(rows, filled, strict=True)
+    ]
+    best = max(scores)
+    return scores.index(best), best[0]
+
+
+@dataclass(frozen=True)
+class Layout:
+    sep: str
+    header: list[str]
+    lead: str  # the text up to the end of the header
+    sample: list[list[str]]
+    score: tuple[int, bool, bool, int, int]
+
+    def missing_mark(self) -> str | None:
+        cells = {cell for row in self.sample for cell in row}
+        return next((mark for mark in MISSING if mark in cells), None)
+
+    def plain_columns(self) -> set[int]:
+        """Where every sampled cell is missing, or a number as Python writes it."""
+        plain = re.compile(
+            rf"(?:[-+]?\d*\.?\d*(?:[eE][-+]?\d+)?)|{re.escape(self.missing_mark() or '')}"
+        ).fullmatch
+        rows = [row for row in self.sample if len(row) == len(self.header)]
+        return {at for at in range(len(self.header)) if all(plain(row[at]) for row in rows)}
+
+
+def find_layout(head: str, sep: str | None, needed: Collection[str]) -> Layout | None:
+    """Try each separator on the start of a file. None if it has no row at all."""
+    stated = re.match(r'"?sep=(.)"?[,;\t]*(?:\r\n?|\n)', head, re.IGNORECASE)
+    skipped = stated.group() if stated else ""
+    lines = list(islice(lines_of(head[len(skipped) :]), SAMPLE_ROWS))
+    candidates = sep or (
+        stated[1] if stated else [mark for mark in _SEPARATORS if mark in ",;" or mark in head]
+    )
+    layouts = filter(None, (_layout(skipped, lines, candidate, needed) for candidate in candidates))
+    return max(layouts, key=lambda layout: layout.score, default=None)
+
+
+def _layout(skipped: str, lines: list[str], sep: str, needed: Collection[str]) -> Layout | None:
+    rows, ends = [], []
+    reader = rows_of(lines, sep)
+    cells = 0
+    while reader.line_num < len(lines) and (cells < 25 * _SAMPLE_CELLS or len(rows) < 10):
+        with suppress(csv.Error):  # a title may hold any quotes, and a fault in the table is reported later
+            if not is_blank(row := next(reader)):
+                rows.append(row)
+                ends.append(reader.line_num)
+                cells += len(row)
+    if not rows:
+        return None
+    at, hits = find_header(rows, needed)
+    header, sample = names_in(rows[at], needed), rows[at + 1 :]
+    width = Counter(map(len, sample or [header])).most_common(1)[0][0]
+    if len(header) > 1 and all(is_blank(row[len(header) :]) for row in sample):
+        header += [""] * (width - len(header))  # only the rows end with a separator
+    if is_blank(header[width:]):
+        header = header[:width]  # only the header does
+    regular = sum(len(row) == len(header) for row in sample)
+    score = (hits, sep != " ", len(header) > 1, regular, -at)
+    return Layout(sep, header, skipped + "".join(lines[: ends[at]]), sample, score)
+
+
+def spelling_of(sample: Sequence[Sequence[str]], sep: str, stated: Spelling) -> Spelling:
+    """Cells such as 2.5 and 0,125 can be read in one way only, and so tell how 1,234 is meant."""
+    if len(stated.decimals()) == 1:
+        return replace(stated, typed=True)
+    cells = [cell.strip() for cell in islice((cell for row in sample for cell in row), _SAMPLE_CELLS)]
+    point, comma = (
+        set(filter(re.compile(f"[+-]?{NumberStyle(mark).pattern()}").fullmatch, cells)) for mark in ".,"
+    )
+    likely = {(True, False): ".", (False, True): ","}.get((bool(point - comma), bool(comma - point)))
+    plain = sep == "," or likely == "." or (sep != ";" and not comma - point)
+    return replace(stated, typed=True, likely_decimal=likely, plain=plain)

@@ -1,0 +1,35 @@
+"""A progress bar on standard error, for a pass that turns out long while a person is watching."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+_PATIENCE_SECONDS = 0.7
+
+
+@contextmanager
+def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with the number of rows done."""
+    due = time.monotonic() + _PATIENCE_SECONDS
+    watched = sys.stderr is not None and sys.stderr.isatty()
+    bars = []
+
+    def show(rows: int) -> None:
+        if not watched or time.monotonic() < due:
+            return
+        if not bars:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TimeRemainingColumn
+
+            columns = (label, BarColumn(), "{task.completed:,} rows", TimeRemainingColumn())
+            bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+            bars.append((bar, bar.add_task(label, total=total, completed=rows)))
+            stack.enter_context(bar)
+        bar, task = bars[0]
+        bar.update(task, completed=rows)
+
+    with ExitStack() as stack:
+        yield show
