@@ -1,0 +1,1 @@
+"""Errors, tests, intervals and predictions that follow from an estimate."""

@@ -1,0 +1,64 @@
+"""Reference distributions for tests and intervals. Infinite degrees of freedom give their limits."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from noisefit.errors import NoisefitError, quoted
+from noisefit.numerics import Floats
+
+
+@dataclass(frozen=True, slots=True)
+class TestResult:
+    """`df` is a pair for an F statistic, a number for a chi-squared one, and None where there is none."""
+
+    __test__ = False  # not a test case, whatever pytest makes of the name
+
+    name: str
+    statistic: float
+    df: tuple[int, int] | int | None
+    p_value: float
+
+    def __repr__(self) -> str:
+        degrees = " and ".join(map(str, self.df)) if isinstance(self.df, tuple) else self.df
+        on = "" if degrees is None else f" on {degrees} degrees of freedom"
+        return f"{self.name} = {self.statistic:.5g}{on}, p = {self.p_value:.4g}"
+
+
+def chi_squared_test(statistic: float, df: int, name: str = "chi-squared") -> TestResult:
+    from scipy.special import chdtrc
+
+    return TestResult(name, float(statistic), df, float(chdtrc(df, statistic)))
+
+
+def wald_test(chi_squared: float, restrictions: int, df: float) -> TestResult:
+    """An F test where the variance is estimated on `df` degrees of freedom, else a chi-squared test."""
+    from scipy.special import fdtrc
+
+    if math.isinf(df):
+        return chi_squared_test(chi_squared, restrictions)
+    statistic = float(chi_squared) / restrictions
+    return TestResult("F", statistic, (restrictions, int(df)), float(fdtrc(restrictions, df, statistic)))
+
+
+def two_sided_p(statistics: Floats, df: float | Floats) -> Floats:
+    from scipy.special import stdtr
+
+    return np.asarray(2 * stdtr(df, -np.abs(statistics)))
+
+
+def critical_value(level: float, df: float) -> float:
+    """How many standard errors an interval reaches to either side."""
+    from scipy.special import stdtrit
+
+    return -float(stdtrit(df, (1 - checked_level(level)) / 2))
+
+
+def checked_level(level: object) -> float:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise NoisefitError(f"level must lie between 0 and 1, such as 0.95; it is {quoted(level)}.")
+    return float(level)

@@ -1,0 +1,1 @@
+"""Text, HTML and plots. These draw records and compute no statistics."""
