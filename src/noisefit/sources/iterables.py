@@ -90,7 +90,7 @@ def _fingerprint(column: Raw) -> int:
         column = column.factor()
     if isinstance(column, Factor):
         return hash(tuple(column.levels[code] for code in column.codes[rows].tolist() if code >= 0))
-    return zlib.crc32(np.ascontiguousarray(column[rows]))
+    return zlib.crc32(column[rows].tobytes())
 
 
 class OneShot(StreamSource):

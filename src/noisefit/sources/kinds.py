@@ -74,11 +74,13 @@ class _Cells:
     def bad(self, style: Style) -> Flags:
         return self.present & self.text.by_row(self._parse(style).is_null().to_numpy(), False)
 
+    def contain(self, pattern: str) -> bool:
+        return bool(self.trimmed.str.contains(pattern).any())
+
     def fitting(self, styles: Sequence[Style], spelling: Spelling) -> list[Style]:
         """The styles that read every cell, less those that the rest of the source speaks against."""
-        if spelling.plain and _POINT in styles and not self.bad(_POINT).any():
-            if not self.trimmed.str.contains(",", literal=True).any():
-                return [_POINT]
+        if spelling.plain and _POINT in styles and not (self.bad(_POINT).any() or self.contain(",")):
+            return [_POINT]
         fitting = [style for style in styles if not self.bad(style).any()]
         likely = [style for style in fitting if getattr(style, "decimal", "") == spelling.likely_decimal]
         return likely or fitting
@@ -160,7 +162,8 @@ class Reading:
 
     def _values(self, cells: _Cells, start: int, origin: str) -> Floats:
         def where(row: int) -> str:
-            return f"Column {quoted(self.name)}{origin} holds {quoted(cells.at(row))} in {row_label(start + row)}"
+            cell = quoted(cells.at(row))
+            return f"Column {quoted(self.name)}{origin} holds {cell} in {row_label(start + row)}"
 
         fitting = cells.fitting(self.styles, self.spelling)
         if not fitting:
@@ -266,7 +269,7 @@ class _Evidence:
             for style in family:
                 if fitting != [_POINT]:
                     self.readable[style] += count - int(np.count_nonzero(cells.bad(style)))
-                elif style == _POINT or not cells.trimmed.str.contains("[.,]").any():
+                elif style == _POINT or not cells.contain("[.,]"):
                     self.readable[style] += count
             if fitting:
                 self.disputed |= cells.disputed(fitting) is not None

@@ -22,6 +22,11 @@ _SAMPLE_CELLS = 4000
 _SEPARATORS = ",\t;| "
 
 
+def _median(counts: Iterable[int]) -> int:
+    ordered = sorted(counts)
+    return ordered[(len(ordered) - 1) // 2]
+
+
 def lines_of(text: str) -> Iterator[str]:
     """With their endings. `str.splitlines` would also break at characters that a cell may hold."""
     return (line.group() for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
@@ -53,13 +58,14 @@ def find_header(rows: Sequence[Sequence[str]], needed: Collection[str]) -> tuple
     """The header's position, and how many needed names it has: the first full row with most of them."""
     filled = [sum(1 for cell in row if cell.strip()) for row in rows]
     middle = len(rows) // 2
-    body = sorted(count for count in filled[middle:] if count) or [0]
-    usual = body[(len(body) - 1) // 2]
+    body = [count for count in filled[middle:] if count] or [0]
+    usual = _median(body)
+    width = min(_median(map(len, rows[middle:])), max(body))
     wanted = set(map(_look, needed))
     scores = [
         (
             len(wanted.intersection(map(_look, row))),
-            len(row) >= usual and count >= max(usual - 1, usual // 2 + 1),  # an index column has no name
+            len(row) >= width and count >= max(usual - 1, usual // 2 + 1),  # an index column has no name
         )
         for row, count in zip(rows, filled, strict=True)
     ]
@@ -101,7 +107,8 @@ def find_layout(head: str, sep: str | None, needed: Collection[str]) -> Layout |
 
 
 def _layout(skipped: str, lines: list[str], sep: str, needed: Collection[str]) -> Layout | None:
-    rows, ends = [], []
+    rows: list[list[str]] = []
+    ends = []
     reader = rows_of(lines, sep)
     cells = 0
     while reader.line_num < len(lines) and (cells < 25 * _SAMPLE_CELLS or len(rows) < 10):

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 _PATIENCE_SECONDS = 0.7
 
@@ -15,7 +16,7 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Gives a function to call with the number of rows done."""
     due = time.monotonic() + _PATIENCE_SECONDS
     watched = sys.stderr is not None and sys.stderr.isatty()
-    bars = []
+    bars: list[tuple[Any, Any]] = []
 
     def show(rows: int) -> None:
         if not watched or time.monotonic() < due:

@@ -24,7 +24,7 @@ _LOOKAHEAD = 2
 
 
 def ahead(jobs: Iterator[Callable[[], Result]]) -> Iterator[Result]:
-    """The results in order. After the first, which is often all that is wanted, the next ones are under way."""
+    """The results in order. After the first, often all that is wanted, the next ones are under way."""
     for job in islice(jobs, 1):
         yield job()
     upcoming = list(islice(jobs, _LOOKAHEAD))

@@ -120,7 +120,7 @@ class Workbook(Format):
 
 
 def _combined(cells: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
-    """The rows that are not blank, as text. The reader rounds numbers in text, so their digits are restored."""
+    """The rows that are not blank, as text, with the digits that the reader rounds away in text."""
     import polars as pl
 
     def exact(position: int) -> pl.Series:
