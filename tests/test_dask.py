@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from itertools import pairwise
 
 import dask.dataframe as dd
 import numpy as np
@@ -48,7 +49,7 @@ def frame():
 
 
 def blocks_of(frame):
-    return [frame[begin:end] for begin, end in zip(CUTS, CUTS[1:], strict=False)]
+    return [frame[begin:end] for begin, end in pairwise(CUTS)]
 
 
 def partitioned(frame):

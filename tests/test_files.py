@@ -4,6 +4,7 @@ import csv
 import datetime
 import gzip
 import io
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -78,9 +79,12 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(stream, "_HELD_BYTES", 3000)
 
 
+@pytest.mark.parametrize("tiny", [True, False])
 @pytest.mark.parametrize("needed", [(), ("y",), ("y", "x", "g")])
 @pytest.mark.parametrize("spelling", SPELLINGS)
-def test_spellings_of_one_table(saved, spelling, needed):
+def test_spellings_of_one_table(saved, monkeypatch, spelling, needed, tiny):
+    if not tiny:
+        monkeypatch.setattr(delimited, "_HEAD_BYTES", 8)
     if spelling == "excel titles" and not needed:
         needed = ("x",)  # a row with one cell empty could be a header
     assert values_of(open_source(saved(SPELLINGS[spelling]), needed)) == CLEAN
@@ -310,12 +314,22 @@ def test_standard_input_and_few_imports():
     script = (
         "import sys; from noisefit.sources import open_source; from noisefit.sources.base import Role\n"
         "print(open_source('-').select({'y': Role.EITHER}).first().columns['y'].sum())\n"
-        "print(*{'pandas', 'pyarrow', 'charset_normalizer', 'rich', 'fastexcel'} & set(sys.modules))"
+        "print(*{'pandas', 'polars', 'pyarrow', 'charset_normalizer', 'rich'} & set(sys.modules))"
     )
     done = subprocess.run(
         [sys.executable, "-c", script], input=TEXT.encode(), capture_output=True, check=True
     )
     assert done.stdout.split() == [b"2252.75"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_reads_or_explains(saved, tmp_path):
+    pl.DataFrame(CLEAN).write_parquet(tmp_path / "data.parquet")
+    assert values_of(tmp_path / "data.parquet") == CLEAN
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(values_of, [saved(TEXT)]).get(10) == CLEAN
+        with pytest.raises(DataError, match="spawn"):
+            pool.apply_async(values_of, [tmp_path / "data.parquet"]).get(10)
 
 
 def far_cell():

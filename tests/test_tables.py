@@ -80,6 +80,9 @@ def test_libraries_agree(library):
         ([2**60, 2**60 + 1], Role.FACTOR, [2**60, 2**60 + 1]),
         ([DAY], Role.FACTOR, ["1970-01-03"]),
         (np.array([6.0, np.nan, 0.5]), Role.TEXT, ["6", None, "0.5"]),
+        (["18-25", "65+", "2b"], Role.EITHER, ["18-25", "65+", "2b"]),
+        (["12:00", "6:00 PM"], Role.EITHER, [0.5, 0.75]),
+        (["12,5 €", "-1,5e2"], Role.EITHER, [12.5, -150]),
         (range(2), Role.NUMBER, [0, 1]),
     ],
 )

@@ -13,7 +13,13 @@ if TYPE_CHECKING:
 MISSING = ("NA", "N/A", "#N/A", "#NA", "<NA>", "n/a", "na", "NaN", "nan", "NAN", "NaT", "NULL", "null", "\\N")
 _SPACERS = " '\u2019\u00a0\u202f\u2009"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_VALUE_START = rf"(?i)\n[^\w\n]*(?:\d|{_MONTH}\W+\d|(?:true|false|inf|infinity)[^\w\n]*\n)"
+_ORNAMENT = r"[^\w\n<>]*"
+_ROUGH_VALUE = (
+    rf"(?i)\n{_ORNAMENT}(?:"
+    rf"\d[\d.,_{_SPACERS}]*(?:e[+-]?\d+)?[^\w\n+]*\n"  # a number
+    rf"|\d+(?::\d\d|[-/.年 ]+\d+[-/.月 ]+\d|[a-z]*[-/. ]+{_MONTH})|{_MONTH}[-/. ]+\d"  # a time or date
+    rf"|(?:true|false|inf|infinity){_ORNAMENT}\n)"
+)
 _CLOCK = (
     r"(?i)^(?<date>.*?)(?:(?:^|[T\s,]+)(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)"
     r"(?::(?<second>[0-5]\d(?:\.\d+)?))?\s*(?<half>[AP]M)?"
@@ -25,7 +31,7 @@ _MICROSECONDS_A_DAY = 86_400e6
 
 def may_be_values(cells: Iterable[str]) -> bool:
     """False only if no cell is a number, date or boolean. Plain labels thus never need polars."""
-    return re.search(_VALUE_START, "\n".join(["", *cells, ""])) is not None
+    return re.search(_ROUGH_VALUE, "\n".join(["", *cells, ""])) is not None
 
 
 @dataclass(frozen=True)
@@ -167,6 +173,12 @@ class Spelling:
 
     def decimals(self) -> str:
         return self.decimal or {",": ".", ".": ","}.get(self.thousands or "", ".,")
+
+    def sure_decimal(self) -> str | None:
+        """The mark that starts the decimals of a number with no other mark, unless that is in doubt."""
+        if len(self.decimals()) == 1:
+            return self.decimals()
+        return "." if self.plain else self.likely_decimal
 
     def numbers(self) -> list[Style]:
         return [NumberStyle(mark, self.thousands) for mark in self.decimals()]

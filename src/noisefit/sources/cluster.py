@@ -174,8 +174,9 @@ class _Fold(Generic[Summary]):
         return reduce(self.merge, map(copy.deepcopy, summaries))
 
 
-def _surveyed(survey: Survey, read: Reader, part: Any) -> Survey:
-    return copy.deepcopy(survey).see(read(part, Request(survey.open)))
+def _surveyed(read: Reader, roles: Mapping[str, Role], spelling: Spelling, part: Any) -> Survey:
+    tables = read(part, Request(list(roles)))
+    return Survey(roles, spelling).see(replace(table, fault="") for table in tables)  # a fold will report it
 
 
 class _ClusterRows(Rows):
@@ -188,9 +189,11 @@ class _ClusterRows(Rows):
 
         self.from_text = spelling.typed
         survey = Survey(roles, spelling)
-        for part in parts:
-            if survey.open:
-                survey = _task(partial(_surveyed, survey, read), part).compute()
+        for wave in (parts[:1], parts[1:]):
+            if unsure := {name: roles[name] for name in survey.open}:
+                look = partial(_surveyed, read, unsure, spelling)
+                for found in dask.compute(*(_task(look, part) for part in wave)):
+                    survey.join(found)
         self._readings = survey.readings()
         self._loader = _constant(_Loader(read, self._readings))
         sizes = dask.compute(*(_task(_Loader.count, self._loader, part) for part in parts))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from noisefit.numerics import Array, Ints
-from noisefit.numerics.threads import fold_in_threads
+from noisefit.numerics.threads import add, fold_in_threads
 from noisefit.sources.base import Factor
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def _in_pieces(size: int, encode: Callable[[slice], Factor]) -> Factor:
         return encode(slice(None))
     count = 2 * -(-size // (2 * _PIECE_ROWS))
     cuts = [slice(piece * size // count, (piece + 1) * size // count) for piece in range(count)]
-    pieces = fold_in_threads(cuts, lambda cut: [encode(cut)], list.__add__)
+    pieces = fold_in_threads(cuts, lambda cut: [encode(cut)], add)
     known: dict[Any, int] = {}
     parts = []
     for piece in pieces:
@@ -93,24 +93,19 @@ def encode_polars(values: pl.Series) -> Factor:
         codes = [-1 if cell is None else known.setdefault(cell, len(known)) for cell in cells]
         return Factor(narrow(np.array(codes, np.intp), len(known)), list(known))
 
-    def against(examples: pl.Series) -> Factor:
-        levels = examples.unique().drop_nulls().cast(pl.String).sort()
-        dtype, names = pl.Enum(levels), levels.to_list()
-        cuts = range(0, len(values), _PIECE_ROWS // 4)
-        parts = fold_in_threads(
-            cuts,
-            lambda begin: [_enum_codes(values.slice(begin, cuts.step).cast(dtype, strict=False))],
-            list.__add__,
-        )
-        return Factor(np.concatenate(parts), names)
-
-    # A sample usually shows every level, which saves hashing the column twice.
-    sample = values.gather(np.random.default_rng(0).integers(len(values), size=_SAMPLE_ROWS))
-    if sample.n_unique() < _SAMPLE_ROWS // 8:
-        found = against(sample)
-        if np.count_nonzero(found.codes < 0) == values.null_count():
-            return found
-    return against(values)
+    cuts = [slice(begin, begin + _PIECE_ROWS // 4) for begin in range(0, len(values), _PIECE_ROWS // 4)]
+    # A sample usually shows every level, and a fixed set of levels can be looked up on all cores.
+    examples = values.gather(np.random.default_rng(0).integers(len(values), size=_SAMPLE_ROWS)).unique()
+    if len(examples) < _SAMPLE_ROWS // 8:
+        levels = examples.drop_nulls().cast(pl.String).sort()
+        fixed = pl.Enum(levels)
+        parts = fold_in_threads(cuts, lambda cut: [_enum_codes(values[cut].cast(fixed, strict=False))], add)
+        if sum(np.count_nonzero(part < 0) for part in parts) == values.null_count():
+            return Factor(np.concatenate(parts), levels.to_list())
+    categories = pl.Categories.random()
+    coded = pl.concat(values[cut].cast(pl.String).cast(pl.Categorical(categories)) for cut in cuts)
+    found = categories.to_series().to_list()
+    return Factor(narrow(coded.to_physical().cast(pl.Int32).fill_null(-1).to_numpy(), len(found)), found)
 
 
 def _enum_codes(values: Any) -> Ints:

@@ -6,8 +6,7 @@ import datetime
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
-from numbers import Real
+from numbers import Number
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -161,19 +160,19 @@ def _from_objects(values: Array) -> Raw:
     present = np.array([not _is_missing(level) for level in levels], bool)
     levels = [level for level, kept in zip(levels, present, strict=True) if kept]
     codes = looked_up(narrow(np.where(present, present.cumsum() - 1, -1), len(levels)), found.codes, -1)
+    if any(isinstance(level, complex | np.complexfloating | tuple) for level in levels):
+        raise _UnusableError("complex numbers or tuples")
     if levels and all(isinstance(level, bool) for level in levels):
         return Factor(looked_up(np.array(levels, np.int8), codes, -1), FLAG_LEVELS)
     if all(isinstance(level, _NUMERIC) for level in levels):
         numbers = np.array([_number(level) for level in levels], np.float64)
         dates = any(isinstance(level, datetime.date | np.datetime64) for level in levels)
         return Deferred(codes, np.append(numbers, np.nan).take, dates)
-    if any(isinstance(level, complex | tuple) for level in levels):
-        raise _UnusableError("complex numbers or tuples")
     merged = encode_objects(np.array([level_text(level) for level in levels], object))
     return Text(merged.levels, looked_up(merged.codes, codes, -1))
 
 
-_NUMERIC = (Real, Decimal, datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+_NUMERIC = (Number, datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
 def _is_missing(value: Any) -> bool:

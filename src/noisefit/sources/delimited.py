@@ -15,6 +15,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from noisefit.errors import DataError, quoted
+from noisefit.sources.codes import encode_objects
+from noisefit.sources.columns import Raw, Text
+from noisefit.sources.engine import claim_engine
 from noisefit.sources.formats import Format, Options, Request, Span, check_width
 from noisefit.sources.kinds import RawTable
 from noisefit.sources.layout import find_layout, is_blank, lines_of, rows_of, spelling_of
@@ -85,12 +88,15 @@ class Delimited(Format):
         self.sep, self.header = layout.sep, layout.header
         self.spelling = spelling_of(layout.sample, layout.sep, options.spelling)
         self.small = complete or (stored.size <= _FIRST_BLOCK_BYTES and not stored.compressed)
+        self._tiny = complete and len(head) <= _HEAD_BYTES
         self._begin = len((mark + layout.lead).encode())
         self._returns_only = layout.lead.endswith("\r")
         self._missing_mark = layout.missing_mark()
-        self._plain = (
-            layout.plain_columns() if self.spelling.plain and "." in self.spelling.decimals() else set()
-        )
+        decimal = self.spelling.sure_decimal()
+        self._decimal_comma = decimal == ","
+        number = rf"[-+]?(?:[0-9]+(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+        self._is_plain = re.compile(f"{number}|{re.escape(self._missing_mark or '')}|").fullmatch
+        self._plain = layout.columns_where(self._is_plain) if decimal else set()
         self._direct = self._encoding == "utf-8" and not (
             stored.compressed or self._returns_only or stored.path is None
         )
@@ -141,11 +147,19 @@ class Delimited(Format):
 
     def _parse(self, block: bytes, request: Request) -> RawTable:
         positions = self.positions(request)
+        numbers = {positions[name] for name in request.numbers} & self._plain
+        if self._tiny and not request.whole_rows:  # done long before polars would be loaded
+            rows, fault = self._split(self._decode(block))
+            columns = {
+                name: self._column([row[at] for row in rows], at in numbers) for name, at in positions.items()
+            }
+            return RawTable(len(rows), columns, self.origin, fault)
+        import polars as pl
+
+        claim_engine()
         everything = range(len(self.header))
         wanted = everything if request.whole_rows else sorted({*positions.values(), everything[-1]})
-        frame = self._parse_regular(
-            block, wanted, {positions[name] for name in request.numbers} & self._plain
-        )
+        frame = self._parse_regular(block, wanted, numbers)
         if frame is None:
             text = self._decode(block)
             if len(self.header) > 1 and '"' not in text:
@@ -153,8 +167,18 @@ class Delimited(Format):
             frame = self._parse_regular(text.encode(), wanted, ())
         if frame is not None:
             return self.table(frame, request)
-        frame, fault = self._parse_irregular(text, wanted)
+        rows, fault = self._split(text)
+        frame = pl.DataFrame(
+            [pl.Series(str(at), [row[at] or None for row in rows], pl.String) for at in wanted]
+        )
         return replace(self.table(frame, request), fault=fault)
+
+    def _column(self, cells: list[str], numeric: bool) -> Raw:
+        if numeric and all(map(self._is_plain, cells)):
+            missing = ("", self._missing_mark)
+            return np.array([np.nan if cell in missing else float(cell.replace(",", ".")) for cell in cells])
+        found = encode_objects(np.array(cells, object))
+        return Text(found.levels, found.codes)
 
     def _decode(self, block: bytes) -> str:
         try:
@@ -177,11 +201,14 @@ class Delimited(Format):
         width, has_quotes = len(self.header), b'"' in block
         if self.sep == " " or ((has_quotes or width == 1) and not _is_regular(block, self.sep, width)):
             return None
+        if self._decimal_comma and (self.sep == "," or b"." in block):  # polars would take either mark
+            numbers = ()
         try:
             frame = pl.read_csv(
                 block,
                 has_header=False,
                 separator=self.sep,
+                decimal_comma=self._decimal_comma and bool(numbers),
                 quote_char='"' if has_quotes else None,
                 schema={str(at): pl.Float64 if at in numbers else pl.String for at in range(width)},
                 columns=list(wanted) if len(wanted) < width else None,
@@ -203,10 +230,8 @@ class Delimited(Format):
             return frame
         return None
 
-    def _parse_irregular(self, text: str, wanted: Sequence[int]) -> tuple[pl.DataFrame, str]:
+    def _split(self, text: str) -> tuple[list[list[str]], str]:
         """The rows before the first fault, and that fault."""
-        import polars as pl
-
         width, rows, fault = len(self.header), [], ""
         named = max((at for at, name in enumerate(self.header) if name), default=0) + 1
         lines = lines_of(text) if self.sep != " " else map(str.strip, lines_of(text))
@@ -227,8 +252,7 @@ class Delimited(Format):
                 f"{error}. Check for a quote that is never closed, a file that is cut off, "
                 f"or a cell over the limit of {CELL_CHARACTERS:,} characters."
             )
-        columns = [pl.Series(str(at), [row[at] or None for row in rows], pl.String) for at in wanted]
-        return pl.DataFrame(columns), fault
+        return rows, fault
 
 
 def _line_end(stream: Any, position: int) -> int:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from noisefit.errors import DataError
 from noisefit.sources.cells import Spelling
 from noisefit.sources.columns import raw_column
-from noisefit.sources.iterables import polars_errors
+from noisefit.sources.engine import engine_errors
 from noisefit.sources.kinds import RawTable
 from noisefit.sources.memory import position_of
 from noisefit.sources.storage import Stored
@@ -115,7 +115,7 @@ class Columnar(Format):
         self.small = self._rows * (len(self.header) + 1) <= BLOCK_CELLS
 
     def _explained(self) -> Any:
-        return polars_errors(self.stored.name, "It may be cut short or damaged: copy or save it again.")
+        return engine_errors(self.stored.name, "It may be cut short or damaged: copy or save it again.")
 
     def spans(self) -> Sequence[Span]:
         return [(begin, min(begin + _PART_ROWS, self._rows)) for begin in range(0, self._rows, _PART_ROWS)]

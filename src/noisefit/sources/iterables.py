@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ import numpy as np
 from noisefit.errors import DataError
 from noisefit.sources.base import Factor
 from noisefit.sources.columns import Deferred, Raw, Text
+from noisefit.sources.engine import engine_errors
 from noisefit.sources.kinds import RawTable
 from noisefit.sources.memory import TableSource, open_table, position_of
 from noisefit.sources.spool import Spool
@@ -144,30 +144,19 @@ def _kept(table: TableSource, name: str) -> Raw | DataError:
     return Deferred(column[:], np.asarray, column.dates) if isinstance(column, Deferred) else column
 
 
-@contextmanager
-def polars_errors(what: str, advice: str) -> Iterator[None]:
-    import polars as pl
-
-    try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        reason = str(error).partition("\n")[0]
-        raise DataError(f"Cannot read {what}: {reason!r}. {advice}") from error
-
-
 class Lazy(StreamSource):
     """A polars query, run by the streaming engine for the used columns only."""
 
     def __init__(self, query: pl.LazyFrame) -> None:
         self._query = query
-        with polars_errors("the LazyFrame", "Mend the query."):
+        with engine_errors("the LazyFrame", "Mend the query."):
             self.names = query.collect_schema().names()
 
     def tables(self, names: Sequence[str], numbers: Collection[str] = ()) -> Iterator[RawTable]:
         import polars as pl
 
         query = self._query.select(pl.nth([position_of(name, self.names) for name in names] or [0]))
-        with polars_errors("the LazyFrame", "Mend the query."):
+        with engine_errors("the LazyFrame", "Mend the query."):
             for frame in query.collect_batches(
                 chunk_size=BLOCK_CELLS // (len(names) + 1), engine="streaming"
             ):

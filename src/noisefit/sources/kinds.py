@@ -110,7 +110,10 @@ class Reading:
     @property
     def plain_numbers(self) -> bool:
         """Whether a parser may turn the cells straight into floats."""
-        return any(isinstance(style, NumberStyle) and style.decimal == "." for style in self.styles)
+        return any(
+            isinstance(style, NumberStyle) and style.decimal == self.spelling.sure_decimal()
+            for style in self.styles
+        )
 
     def column(self, raw: Raw, start: int = 0, origin: str = "") -> Column | Deferred:
         if self.labels:
@@ -205,6 +208,7 @@ def _has_values(raw: Array | Deferred | Factor) -> bool:
 
 def _trimmed(factor: Factor) -> Factor:
     levels = [str(level).strip() for level in factor.levels]
+    levels = ["" if level == "#N/A" else level for level in levels]  # unlike NA, it is nobody's label
     if levels == factor.levels and all(levels):
         return factor
     merged = encode_objects(np.array(["", *levels], object))  # the empty label gets code 0
@@ -316,6 +320,14 @@ class Survey:
             if not self.open:
                 break
         return self
+
+    def join(self, later: Survey) -> None:
+        """Add what a survey of the open columns found in later rows, on another machine."""
+        for name in self.open:
+            if name in later._known:
+                self._known[name] = later._known[name]
+            self._evidence[name].cells += later._evidence[name].cells
+            self._evidence[name].readable += later._evidence[name].readable
 
     def readings(self) -> dict[str, Reading]:
         return {name: self._known.get(name) or seen.conclude() for name, seen in self._evidence.items()}

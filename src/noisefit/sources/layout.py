@@ -6,7 +6,7 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -85,13 +85,9 @@ class Layout:
         cells = {cell for row in self.sample for cell in row}
         return next((mark for mark in MISSING if mark in cells), None)
 
-    def plain_columns(self) -> set[int]:
-        """Where every sampled cell is missing, or a number as Python writes it."""
-        plain = re.compile(
-            rf"(?:[-+]?\d*\.?\d*(?:[eE][-+]?\d+)?)|{re.escape(self.missing_mark() or '')}"
-        ).fullmatch
+    def columns_where(self, holds: Callable[[str], object]) -> set[int]:
         rows = [row for row in self.sample if len(row) == len(self.header)]
-        return {at for at in range(len(self.header)) if all(plain(row[at]) for row in rows)}
+        return {at for at in range(len(self.header)) if all(holds(row[at]) for row in rows)}
 
 
 def find_layout(head: str, sep: str | None, needed: Collection[str]) -> Layout | None:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from noisefit.errors import DataError, listed, unknown
+from noisefit.sources.engine import claim_engine
 from noisefit.sources.formats import Format, Options, Request, Span
 from noisefit.sources.kinds import RawTable
 from noisefit.sources.layout import SAMPLE_ROWS, find_header, names_in
@@ -27,6 +28,7 @@ class Workbook(Format):
 
     def __init__(self, stored: Stored, options: Options, needed: Collection[str]) -> None:
         super().__init__(stored)
+        claim_engine()
         with self._explained():
             self._check_size()
             book = self._open()
