@@ -86,7 +86,7 @@ class Likelihood:
 
     def scores(self, block: Block, theta: Floats) -> list[tuple[Matrix | None, Floats]]:
         """The gradient of one observation of each row, as columns (None for ones) with a factor per row."""
-        z, _, pull = self._standardise(block, theta)
+        z, _, pull = self.standardise(block, theta)
         first = _row_derivatives(block, self.noise_at(theta), z, self.free).first
         parts: list[tuple[Matrix | None, Floats]] = [(block.x, -first[Z] * pull)]
         if self.scale_width:
@@ -98,7 +98,7 @@ class Likelihood:
 
         def summarise(block: Block) -> tuple[Floats, Floats]:
             counts = np.ones(block.size) if block.counts is None else block.counts
-            pull = self._standardise(block, theta)[2]
+            pull = self.standardise(block, theta)[2]
             scale = counts.sum().reshape(1, 1) if block.scale_x is None else block.scale_x.gram(counts)
             return block.x.gram(counts * pull * pull), scale
 
@@ -108,7 +108,8 @@ class Likelihood:
     def _above(self) -> np.ndarray:
         return np.tri(self.size, dtype=bool).T
 
-    def _standardise(self, block: Block, theta: Floats) -> tuple[Floats, Floats | float, Floats | float]:
+    def standardise(self, block: Block, theta: Floats) -> tuple[Floats, Floats | float, Floats | float]:
+        """Each row's z, its log scale, and `spread` over its scale."""
         log_scale: Floats | float = theta[self.width : self.shape_at]
         if block.scale_x is None:
             log_scale = np.log(self.known_scale) if self.known_scale else theta[self.width]
@@ -119,7 +120,7 @@ class Likelihood:
         gradient, upper = np.zeros(self.size), np.zeros((self.size, self.size))
         if not block.size:
             return 0.0, gradient, upper, 0
-        z, log_scales, pull = self._standardise(block, theta)
+        z, log_scales, pull = self.standardise(block, theta)
         value, first, second = _row_derivatives(block, noise, z, self.free)
         if block.counts is not None:
             first = {name: term * block.counts for name, term in first.items()}
@@ -175,7 +176,6 @@ class Likelihood:
 def _standardise(
     block: Block, noise: Noise, location: Floats, log_scale: Floats | float, spread: float = 1.0
 ) -> tuple[Floats, Floats | float, Floats | float]:
-    """Each row's z, its log scale, and `spread` over its scale."""
     if isinstance(log_scale, np.ndarray):
         assert block.scale_x is not None
         log_scale = block.scale_x.times(log_scale)

@@ -75,7 +75,7 @@ class DegreesOfFreedom(Shape):
 
     allowed = "a number above 0"
     floor = 0.0
-    reach = 20.0
+    reach = 10.0
     stride = 0.5
     neutral = math.inf
 
@@ -96,6 +96,7 @@ class Slant(Shape):
     """Azzalini's slant: at either infinity the density is cut off at zero."""
 
     allowed = "a number"
+    reach = math.asinh(1e15)
     neutral = 0.0
 
     def accepts(self, value: float) -> bool:

@@ -43,6 +43,6 @@ def maximise(
         from noisefit.solvers.quantile import fit_quantile
 
         return fit_quantile(design, noise, covariance, start)
-    from noisefit.solvers.newton import fit_smooth
+    from noisefit.solvers.smooth import fit_smooth
 
     return fit_smooth(design, noise, covariance, start, warm)

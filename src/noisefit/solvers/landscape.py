@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from noisefit.design.basis import Basis
-from noisefit.design.blocks import Block, Design, OneBlock
+from noisefit.design.blocks import Design, OneBlock
 from noisefit.likelihood import Likelihood
 from noisefit.noise import Noise
 from noisefit.noise.parse import starting_shapes
-from noisefit.noise.shape import Slant
+from noisefit.noise.shape import Shape, Slant
 from noisefit.numerics import Floats
-from noisefit.solvers.newton import Point, Problem, race, summits
-from noisefit.solvers.slant import WEAK, Centring, SlantSearch
+from noisefit.solvers.newton import Point, Problem, Status, race, summits
+from noisefit.solvers.slant import BOTH_SIGNS, WEAK, Centring, SlantSearch
+from noisefit.solvers.starts import outline, quartiles, residuals, trimmed_location, typical_size
 
 SAMPLE_ROWS = 2000
 SAMPLE_ROWS_PER_TERM = 25
@@ -26,7 +27,6 @@ SMALL_MARGIN = 5.0  # on few rows a quadratic says little of where a climb ends
 RESOLUTION = 2.0**-46  # a few dozen roundings of the response
 # Decrements per row. Parameters and standard errors are good to about their square roots.
 TIGHT, ROUGH, SAMPLED = 1e-18, 1e-12, 1e-5
-_GRID = np.sinh(np.linspace(-5.0, 5.0, 201))
 
 
 @dataclass(frozen=True)
@@ -56,11 +56,11 @@ class Landscape:
         small = design.tally.used <= 2 * rows
         sample = design.sample(2 * rows if small else rows)
         y, weights = sample.block.y, sample.block.weights
-        centre = _quartiles(y)[1]
+        centre = quartiles(y)[1]
         if spread is None and basis.origin is not None:
             basis = replace(basis, y_shift=centre)  # a mean that an outlier has moved would round y away
-        log_weight = 0.0 if weights is None else math.log(_quartiles(weights)[1]) / 2
-        variation = _typical_size(y - centre)
+        log_weight = 0.0 if weights is None else math.log(quartiles(weights)[1]) / 2
+        variation = typical_size(y - centre)
         resolution = RESOLUTION * (abs(centre) + variation) or np.finfo(float).tiny
         likelihood = Likelihood(
             noise,
@@ -112,75 +112,65 @@ class Landscape:
         """The ends of all climbs, given the least-squares coefficients."""
         starts = self._starts(location)
         if self.design is not self.sample:
-            ends = self.refine(self._from_sample(starts))
+            ends = self.refine(*self._from_sample(starts))
             if summits(ends):
                 return ends
-        return self.refine(starts)
+        return self.refine(starts, BOTH_SIGNS)
 
-    def refine(self, starts: Sequence[Floats]) -> list[Point]:
-        """Climb on all rows."""
+    def refine(self, starts: Sequence[Floats], signs: Container[int] = ()) -> list[Point]:
+        """Climb on all rows. `signs` are those of the slant's limits to try in any case."""
         small = self.design is self.sample
         # Under censoring, a rough end could not be told from a coefficient that drifts to infinity.
         problem = self.problem(self.design, TIGHT if small or self.design.layout.censored else ROUGH)
         margin = SMALL_MARGIN if small else 0.0
         if self.slant_at is None:
-            return race(problem, starts, margin)
-        return SlantSearch(problem, self.slant_at, self.design.tally.nobs, self.centring).everywhere(
-            starts, margin
-        )
-
-    def _from_sample(self, starts: Sequence[Floats]) -> list[Floats]:
-        problem, at = self.problem(self.sample, SAMPLED), self.slant_at
-        if at is None:
-            found = summits(race(problem, starts, RIVAL))
+            ends = race(problem, starts, margin)
         else:
-            found = summits(
-                SlantSearch(problem, at, self.sample.tally.nobs, self.centring).moderate(starts, RIVAL)
-            )
+            search = SlantSearch(problem, self.slant_at, self.design.tally.nobs, self.centring)
+            ends = search.everywhere(starts, margin, signs)
+        return [
+            end._replace(status=Status.STUCK) if end.status is Status.SUMMIT and self.runaway(end) else end
+            for end in ends
+        ]
+
+    def runaway(self, point: Point) -> Shape | None:
+        """A shape parameter that only the end of its range has stopped."""
+        shapes = enumerate(self.likelihood.shapes, self.likelihood.shape_at)
+        return next((each for at, each in shapes if abs(point.theta[at]) == each.reach), None)
+
+    def _from_sample(self, starts: Sequence[Floats]) -> tuple[list[Floats], list[int]]:
+        """The starts for all rows, and the signs of the slant's limits that are worth a try."""
+        problem, at = self.problem(self.sample, SAMPLED), self.slant_at
+        search = None if at is None else SlantSearch(problem, at, self.sample.tally.nobs, self.centring)
+        found = summits(search.moderate(starts, RIVAL) if search else race(problem, starts, RIVAL))
         rivals = [end.theta for end in found if end.value > found[0].value - RIVAL]
-        if at is not None and rivals and abs(rivals[0][at]) < WEAK:
+        if search and found and abs(slant := rivals[0][search.at]) < WEAK:
             # The sample cannot tell the sign of a weak slant, and Newton's method cannot cross zero.
-            slant = max(
-                abs(rivals[0][at]) * (self.sample.tally.used / self.design.tally.used) ** (1 / 6), 0.1
-            )
-            search = SlantSearch(problem, at, self.sample.tally.nobs, self.centring)
-            rivals = [search.with_slant(rivals[0], sign * slant) for sign in (1, -1)]
+            # By chance alone, the slant is of the order of the sixth root of 1 / rows.
+            slant = max(abs(slant) * (self.sample.tally.used / self.design.tally.used) ** (1 / 6), 0.1)
+            rivals = [search.with_slant(rivals[0], sign * slant) for sign in BOTH_SIGNS]
         # Rows outside the sample may be outliers, which a noise at the light end of its range cannot bear.
-        return [np.where(theta == problem.lower, theta + 0.01, theta) for theta in rivals]
+        rivals = [np.where(theta == problem.lower, theta + 0.01, theta) for theta in rivals]
+        return rivals, search.promising_signs(found[0]) if search and found else []
 
     def _starts(self, location: Floats) -> list[Floats]:
         """For each starting shape, the location and scale that match the quartiles of the residuals."""
         likelihood, block = self.likelihood, self.sample.block
-        residuals = _weighted(block, block.y - block.x.times(location))
-        low, middle, high = _quartiles(residuals)
-        width = high - low or _typical_size(residuals) or likelihood.spread
+        noises = map(likelihood.noise.with_shape, starting_shapes(likelihood.noise))
+        outlines = [(noise, *found) for noise in noises if (found := outline(noise))]
+        forgiving = [each for each in outlines if each[2]]
+        trimmed = trimmed_location(block, location) if forgiving else None
         starts = []
-        for shape in starting_shapes(likelihood.noise):
-            noise = likelihood.noise.with_shape(shape)
-            with np.errstate(all="ignore"):
-                density = np.nan_to_num(np.exp(noise.log_density(_GRID)))
-            mass = np.cumsum((density[1:] + density[:-1]) * np.diff(_GRID))
-            if not mass[-1] > 0:
+        for centre, shapes in (location, outlines), (trimmed, forgiving):
+            if centre is None:
                 continue
-            first, second, third = np.interp(mass[-1] * np.array([0.25, 0.5, 0.75]), mass, _GRID[1:])
-            scale = likelihood.known_scale or width / (third - first)
-            moved = location.copy()
-            if self.basis.origin is not None:
-                moved[0] += (middle - second * scale) * math.exp(-self.log_weight)
-            starts.append(likelihood.pack(moved, self._widening * math.log(scale), noise))
+            errors = residuals(block, centre)
+            low, middle, high = quartiles(errors)
+            width = high - low or typical_size(errors) or likelihood.spread
+            for noise, (first, second, third), _ in shapes:
+                scale = likelihood.known_scale or width / (third - first)
+                moved = centre.copy()
+                if self.basis.origin is not None:
+                    moved[0] += (middle - second * scale) * math.exp(-self.log_weight)
+                starts.append(likelihood.pack(moved, self._widening * math.log(scale), noise))
         return starts
-
-
-def _weighted(block: Block, residuals: Floats) -> Floats:
-    return residuals if block.weights is None else residuals * np.sqrt(block.weights)
-
-
-def _quartiles(values: Floats) -> list[float]:
-    ordered, last = np.sort(values), len(values) - 1
-    return [float(ordered[at]) for at in (last // 4, last // 2, last - last // 4)]
-
-
-def _typical_size(values: Floats) -> float:
-    """The median size of the values that are not zero."""
-    sizes = np.abs(values[values != 0])
-    return _quartiles(sizes)[1] if len(sizes) else 0.0

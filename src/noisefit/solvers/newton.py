@@ -12,7 +12,6 @@ import numpy as np
 from noisefit.likelihood import Local
 from noisefit.numerics import Flags, Floats
 
-MAX_STEPS = 250
 MAX_TRIALS = 30
 FLAT = 1e-11  # an eigenvalue of the Hessian, scaled to a unit diagonal, that rounding can explain
 SETTLED = 1e-7  # a decrement that is accepted once rounding stops further progress
@@ -30,6 +29,7 @@ class Problem:
     stride: Floats  # the longest step in each coordinate
     relief: Floats  # a direction that leads out of overflow
     tolerance: float  # on the decrement
+    max_steps: int = 300
 
     def bounded(self, at: int, lower: float, upper: float) -> Problem:
         lowers, uppers = self.lower.copy(), self.upper.copy()
@@ -79,7 +79,7 @@ def climb(problem: Problem, start: Floats) -> Iterator[Point]:
         yield Point(theta, local._replace(value=-np.inf), theta, np.inf, False, Status.STUCK)
         return
     previous = np.inf
-    for _ in range(MAX_STEPS):
+    for _ in range(problem.max_steps):
         step, concave = _direction(problem, theta, local)
         decrement = float(step @ local.gradient)
         point = Point(theta, local, step, decrement, concave, Status.CLIMBING)

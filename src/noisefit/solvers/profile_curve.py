@@ -11,7 +11,7 @@ from noisefit.likelihood import Local
 from noisefit.numerics import Floats
 from noisefit.solvers.landscape import Landscape
 from noisefit.solvers.newton import Point, race, summits, tangent
-from noisefit.solvers.slant import MODERATE, WEAK, SlantSearch
+from noisefit.solvers.slant import BOTH_SIGNS, MODERATE, WEAK, SlantSearch
 
 MAX_POINTS = 80
 CLOSE = 1e-5  # in standard errors; one more Newton step follows
@@ -122,6 +122,6 @@ class ProfileCurve:
             search = SlantSearch(problem, slant_at, self.nobs, gap=CLOSE / 10 / self.nobs)
             starts = [start]
             if thorough and abs(start[slant_at]) < WEAK:
-                starts += [search.with_slant(start, sign * WEAK / 2) for sign in (1, -1)]
-            ends = search.everywhere(starts, 1.0, thorough or self.at_wall)
+                starts += [search.with_slant(start, sign * WEAK / 2) for sign in BOTH_SIGNS]
+            ends = search.everywhere(starts, 1.0, BOTH_SIGNS if thorough else ())
         return next(iter(summits(ends)), None)

@@ -7,7 +7,7 @@ narrow curved ridge. At infinity, the density is cut off and the likelihood has 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,14 +17,14 @@ from noisefit.numerics import Floats
 from noisefit.solvers.newton import Point, Problem, Status, height, race, summits, tangent
 
 MODERATE = math.asinh(30.0)  # the slant moves as its asinh
-STRONG = math.asinh(5.0)
 WEAK = math.asinh(1.5)
 DECIDED = math.asinh(1e3)  # from here on the path holds no more surprises
 LIMIT = math.asinh(1e14)
 STAGE = math.log(8.0)
 LIMIT_GAP = 1e-10  # per row: the likelihood still to be gained when the path is taken to have ended
 STALLED = 1e3  # times that gap is accepted, if rounding ends the path first
-ROWS_PER_PARAMETER = 40  # with fewer, the limit can be a summit of its own, away from the regular one
+CENTRED_STEPS = 40
+BOTH_SIGNS = (1, -1)
 HALF_NORMAL_MEAN = math.sqrt(2 / math.pi)
 
 
@@ -105,23 +105,46 @@ class SlantSearch:
     def moderate(self, starts: Iterable[Floats], margin: float) -> list[Point]:
         """The ends of climbs that are kept away from the limits."""
         inner = self.problem.bounded(self.at, -MODERATE, MODERATE)
-        return self.centring.race(inner, starts, margin) if self.centring else race(inner, starts, margin)
+        if self.centring is None:
+            return race(inner, starts, margin)
+        # Where the scale varies widely between rows, centring bends the way instead of straightening it.
+        ends = self.centring.race(replace(inner, max_steps=CENTRED_STEPS), starts, margin)
+        slow = [end.theta for end in ends if end.status is Status.STUCK]
+        return ends + race(inner, slow, margin, height(ends))
 
-    def everywhere(self, starts: Iterable[Floats], margin: float, thorough: bool = True) -> list[Point]:
-        """Unless `thorough`, a limit is tried only if a climb heads for it."""
+    def everywhere(self, starts: Iterable[Floats], margin: float, signs: Container[int]) -> list[Point]:
+        """A limit can be a summit of its own. It is tried if its sign is in `signs`, or a climb heads for it."""
         at, ends = self.at, self.moderate(starts, margin)
         found = summits(ends)
         if not found:
             return ends
         ends = [end for end in ends if end.status is not Status.SUMMIT or abs(end.theta[at]) < MODERATE]
-        few_rows = self.nobs < ROWS_PER_PARAMETER * len(self.problem.lower)
         for sign in (1, -1) if found[0].theta[at] > 0 else (-1, 1):
             own = [end.theta for end in found if sign * end.theta[at] > 0]
-            slant = max((abs(theta[at]) for theta in own), default=0.0)
-            if slant >= MODERATE or (thorough and (few_rows or slant > STRONG)):
-                start = self.with_slant(own[0] if own else found[0].theta, sign * MODERATE)
-                ends += self._outward(start, sign, height(ends), rising=slant >= MODERATE)
+            heading = [theta for theta in own if abs(theta[at]) >= MODERATE]
+            if heading or sign in signs:
+                start = self.with_slant((heading or own or [found[0].theta])[0], sign * MODERATE)
+                ends += self._outward(start, sign, height(ends), rising=bool(heading))
         return ends
+
+    def promising_signs(self, best: Point) -> list[int]:
+        """Those of the limits that may be higher than a summit."""
+        edges = {sign: self.with_slant(best.theta, sign * MODERATE) for sign in BOTH_SIGNS}
+        return [
+            sign
+            for sign, theta in edges.items()
+            if height(self._stage(theta, 1.0, best.value)) + self._allowance(theta) > best.value
+        ]
+
+    def _allowance(self, theta: Floats) -> float:
+        """The limit is higher than the maximum at any slant by at most what the rows near the wall pay."""
+        return len(theta) + self.nobs / math.sinh(abs(theta[self.at]))
+
+    def _stage(self, theta: Floats, rise: float, bar: float) -> list[Point]:
+        """A climb with the slant held, to an error well below the `rise` that is left."""
+        held = self.problem.bounded(self.at, theta[self.at], theta[self.at])
+        tolerance = max(held.tolerance, 1e-3 * min(1.0, abs(rise)))
+        return race(replace(held, tolerance=tolerance), [theta], self._allowance(theta), bar)
 
     def with_slant(self, theta: Floats, slant: float) -> Floats:
         point = self.centring.centred(theta) if self.centring else theta.copy()
@@ -138,13 +161,7 @@ class SlantSearch:
         last: Point | None = None
         rise = 1.0  # of the maximum per unit of the slant; far out, that is also all it has left to gain
         while True:
-            slant = theta[at]
-            # The limit is higher than any slant's maximum by at most what the rows near the wall pay.
-            allowance = len(theta) + self.nobs / math.sinh(abs(slant))
-            tolerance = max(problem.tolerance, 1e-3 * min(1.0, abs(rise)))
-            stage = race(
-                replace(problem.bounded(at, slant, slant), tolerance=tolerance), [theta], allowance, bar
-            )
+            slant, stage = theta[at], self._stage(theta, rise, bar)
             if not summits(stage):
                 if last is not None and 0 < rise < STALLED * self.gap * self.nobs:
                     break
@@ -157,9 +174,8 @@ class SlantSearch:
                 ends += race(problem.bounded(at, *sorted((since, slant))), [higher.theta])
                 bar = max(bar, height(ends))
             last, rising = point, rise > 0
-            if abs(slant) > DECIDED:
-                allowance = min(allowance, 0.1 + 10 * abs(rise))
-            if point.value + allowance < bar:
+            hope = 0.1 + 10 * abs(rise) if abs(slant) > DECIDED else np.inf
+            if point.value + min(hope, self._allowance(theta)) < bar:
                 return ends
             if abs(rise) < self.gap * self.nobs or abs(slant) >= LIMIT:
                 break

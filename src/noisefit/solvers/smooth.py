@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from noisefit.design.basis import Basis
-from noisefit.design.blocks import Block, Design
+from noisefit.design.blocks import Block, Design, OneBlock
 from noisefit.errors import FitError, quoted
 from noisefit.likelihood import log_likelihood
 from noisefit.noise import Noise
@@ -24,6 +25,8 @@ from noisefit.solvers.normal_equations import LeastSquares
 from noisefit.solvers.sandwich import Scores, ones, sandwich
 
 DRIFT = 1e-7  # information per row along which a censored fit is taken to have no maximum
+ILL_CONDITIONED = 1e-7
+REWEIGHTINGS = 3
 SINGULAR = 100 * FLAT
 BOUNDARY_NOTES = {
     "df": "The tails are no heavier than Gaussian ones, so df is at its limit, inf, and has no standard error.",
@@ -58,6 +61,10 @@ def fit_smooth(
     ]
     if higher:
         ends += landscape.refine(higher)
+    for _ in range(REWEIGHTINGS):
+        if not (again := _reweighted(design, landscape, ends)):
+            break
+        landscape, ends = again
     if not summits(ends):
         raise _failure(landscape, ends)
     best = summits(ends)[0]
@@ -73,6 +80,31 @@ def _rebased(location: Floats, source: Basis, target: Basis) -> Floats:
     moved = location.copy()
     moved[:1] += source.y_shift - target.y_shift
     return moved
+
+
+def _reweighted(design: Design, landscape: Landscape, ends: Sequence[Point]) -> tuple[Landscape, list[Point]] | None:
+    """Climb on in new coordinates, if rows differ so much in their say that those of least squares fail."""
+    likelihood, width = landscape.likelihood, landscape.likelihood.width
+    unfinished = [end for end in ends if end.status is Status.STUCK and np.isfinite(end.value)]
+    point = max(summits(ends) or unfinished, key=lambda end: end.value, default=None)
+    if point is None or not width or np.isinf(point.theta).any():
+        return None
+    if np.abs(spectrum(point.local.hessian[:width, :width])[0]).min() > ILL_CONDITIONED:
+        return None
+    theta, bases = point.theta, (landscape.basis, landscape.scale_basis)
+
+    def weighted(block: Block) -> Block:
+        working = next(OneBlock(block, layout).in_basis(*bases).blocks())
+        z, _, pull = likelihood.standardise(working, theta)
+        return replace(block, weights=pull * pull / (1 + z * z))
+
+    layout = replace(design.layout, weighted=True)
+    start = least_squares.solve(design.mapped(weighted, layout))
+    if not np.array_equal(start.basis.keep, landscape.basis.keep):
+        return None
+    basis = replace(start.basis, aliases=landscape.basis.aliases)
+    landscape = Landscape.of(design, likelihood.noise, basis, landscape.scale_basis, likelihood.spread)
+    return landscape, landscape.refine([np.concatenate([start.location / likelihood.spread, theta[width:]])])
 
 
 def _nested(landscape: Landscape, other: Estimate) -> Floats | None:
@@ -112,6 +144,12 @@ def _failure(landscape: Landscape, ends: Sequence[Point]) -> FitError:
             f"the scale collapses onto them. There is no regular maximum. {advice}."
         )
     for end in ends:
+        if shape := landscape.runaway(end):
+            return FitError(
+                f"The likelihood of {likelihood.noise} noise has no regular maximum: it keeps rising as "
+                f"{shape.name} runs on past {likelihood.noise_at(end.theta).stated(shape.name):.3g}. "
+                f"State {shape.name}, or try another noise."
+            )
         if np.isfinite(end.value):
             _require_finite(landscape, end)
     return FitError(
@@ -121,14 +159,8 @@ def _failure(landscape: Landscape, ends: Sequence[Point]) -> FitError:
 
 
 def _require_finite(landscape: Landscape, point: Point) -> None:
-    """Raise if the point is only on its way to infinity."""
+    """Raise if censoring lets a coefficient drift to infinity."""
     likelihood, layout = landscape.likelihood, landscape.design.layout
-    for at, each in enumerate(likelihood.shapes, likelihood.shape_at):
-        if at != landscape.slant_at and abs(point.theta[at]) >= each.reach:
-            raise FitError(
-                f"The likelihood of {likelihood.noise} noise keeps rising as {each.name} runs on past "
-                f"{each.value(point.theta[at]):.3g}. State {each.name}, or try another noise."
-            )
     if not layout.censored:
         return
     blocks = (

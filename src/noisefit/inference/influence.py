@@ -1,0 +1,57 @@
+"""How much each row moves the fit."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from noisefit.design.blocks import Block, Design
+from noisefit.numerics import Array, Floats
+from noisefit.solvers.estimate import Estimate
+from noisefit.solvers.gaussian import FULL_LEVERAGE, leverage
+
+COLUMNS = ("row", "fitted", "residual", "leverage", "cooks_distance", "studentized")
+
+
+def influence(design: Design, estimate: Estimate) -> dict[str, Array]:
+    """Least squares' measures. Another fit gets the same formulas, with its own residuals and row scales."""
+    working = design.in_basis(estimate.basis, estimate.scale_basis)
+    nobs, rank, y_shift = design.tally.nobs, len(estimate.location), estimate.basis.y_shift
+    spread = estimate.spread or 1.0
+
+    def weighted(block: Block) -> Block:
+        """The block with each row's precision as its weight."""
+        precisions = block.weights
+        if estimate.scale:
+            power = 2 * estimate.noise.weight_power
+            precisions = None if precisions is None else precisions**power
+        elif estimate.scale is None:
+            precisions = np.asarray((spread / estimate.row_scales(block)) ** 2)
+        return Block(block.x, block.y, weights=precisions, counts=block.counts)
+
+    def sums(block: Block) -> tuple[Floats, float]:
+        multipliers = weighted(block).multipliers()
+        squares = ((block.y - block.x.times(estimate.location)) / spread) ** 2
+        return block.x.gram(multipliers), float(squares.sum() if multipliers is None else squares @ multipliers)
+
+    gram, squares = working.fold(sums, lambda a, b: (a[0] + b[0], a[1] + b[1]))
+    inverse, df = np.linalg.inv(gram).astype(float), nobs - rank
+    known = design.layout.known_scale is not None and estimate.variation is not None
+
+    def measures(block: Block) -> list[tuple[Array, ...]]:
+        fitted = block.x.times(estimate.location)
+        residuals = block.y - fitted
+        rows = weighted(block)
+        leverages = np.minimum(leverage(rows, inverse), 1.0)
+        room = np.where((leverages > FULL_LEVERAGE) | (estimate.scale == 0), np.nan, 1 - leverages)
+        standard = residuals / spread * np.sqrt((1.0 if rows.weights is None else rows.weights) / room)
+        if known:
+            studentized = standard
+        else:
+            standard /= np.sqrt(squares / df)
+            studentized = standard * np.sqrt((df - 1) / np.maximum(df - standard**2, 0.0))
+        fitted += y_shift if block.offset is None else block.offset + y_shift
+        cooks = standard**2 * leverages / (room * rank)
+        return [(block.positions(), fitted, residuals, leverages, cooks, studentized)]
+
+    pieces = working.fold(measures, list.__iadd__)
+    return {name: np.concatenate(parts) for name, parts in zip(COLUMNS, zip(*pieces, strict=True), strict=True)}

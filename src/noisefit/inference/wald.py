@@ -1,0 +1,73 @@
+"""Wald tests of restrictions on the coefficients, under the fit's own covariance."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from noisefit.errors import FormulaError
+from noisefit.inference.errors import is_blind
+from noisefit.inference.tails import TestResult, wald_test
+from noisefit.numerics import Floats
+from noisefit.numerics.matrix import Matrix
+from noisefit.solvers.estimate import Estimate
+
+_DEPENDENT = 1e-12
+
+
+def test_equations(estimate: Estimate, equations: Floats) -> TestResult:
+    """`equations` has a row (c, d) for each c'coef + d = 0. Those that follow from others count once."""
+    basis = estimate.basis
+    scaled = equations[:, :-1] * basis.unit
+    sizes = np.abs(scaled).max(axis=1)
+    scaled /= sizes[:, None]
+    gaps = (equations[:, :-1] @ estimate.coef + equations[:, -1]) / sizes
+    # Dependence is judged on the equations as typed: collinear data must not make two of them look alike.
+    independent = _independent_rows(equations[:, :-1])
+    if len(_independent_rows(equations)) > len(independent):
+        raise FormulaError("The hypotheses contradict each other: no coefficients satisfy them all.")
+    rows = scaled[independent] @ basis.mix(np.eye(len(basis.unit)))
+    directions, triangle = np.linalg.qr(rows.T)
+    return test_directions(estimate, directions.T, np.linalg.solve(triangle.T, gaps[independent]))
+
+
+def test_directions(estimate: Estimate, directions: Floats, gaps: Floats) -> TestResult:
+    """The test that orthonormal combinations of the working coefficients are `gaps` away by chance."""
+    rank = len(estimate.location)
+    covariance = directions @ estimate.covariance[:rank, :rank] @ directions.T
+    statistic = math.nan
+    if np.isfinite(covariance).all() and not is_blind(estimate, Matrix.of(directions)).any():
+        variances, axes = np.linalg.eigh(covariance)
+        if variances[0] > _DEPENDENT * variances[-1]:  # fewer clusters than restrictions leave no test
+            with np.errstate(all="ignore"):
+                statistic = float(np.sum((gaps @ axes / estimate.spread) ** 2 / variances))
+    return wald_test(statistic, len(gaps), estimate.df)
+
+
+def test_all_slopes(estimate: Estimate, has_intercept: bool, classical: bool) -> TestResult | None:
+    """The overall test of a least-squares fit; None where there is no slope."""
+    rank = len(estimate.location)
+    if estimate.variation is None or rank == has_intercept:
+        return None
+    if not classical:
+        # A basis is triangular, so the slopes vanish in working coordinates when they do as terms.
+        return test_directions(estimate, np.eye(rank)[has_intercept:], estimate.location[has_intercept:])
+    with np.errstate(all="ignore"):
+        ratio = np.float64(estimate.variation.explained) / estimate.spread
+        return wald_test(float(ratio**2), rank - has_intercept, estimate.df)
+
+
+def _independent_rows(rows: Floats) -> list[int]:
+    """The rows that do not follow from earlier ones."""
+    sizes = np.abs(rows).max(axis=0)
+    rest = rows / np.where(sizes > 0, sizes, 1.0)
+    rest /= np.abs(rest).max(axis=1, keepdims=True)
+    independent = []
+    for at, row in enumerate(rest):
+        pivot = np.abs(row).argmax()
+        if abs(row[pivot]) > _DEPENDENT:
+            independent.append(at)
+            affected = at + 1 + np.flatnonzero(rest[at + 1 :, pivot])
+            rest[affected] -= np.outer(rest[affected, pivot] / row[pivot], row)
+    return independent
