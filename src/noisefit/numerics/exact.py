@@ -55,7 +55,7 @@ def gram(table: Floats, weights: Floats | None) -> Pair:
     right = _slices(table, 0.0)
     left = right if weights is None else _slices(*two_product(table, weights))
     count = _EXACT_SLICES + 1
-    high = (left @ right.T).reshape(count, width, count, width).swapaxes(1, 2).reshape(-1, width, width)
+    high = (left @ right.T).reshape(count, width, count, width).swapaxes(1, 2).reshape(count**2, width, width)
     low = np.zeros_like(high)
     while len(high) > 1:
         half = len(high) // 2

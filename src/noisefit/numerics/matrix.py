@@ -40,7 +40,7 @@ class Matrix:
     in a cell reaches the diagonal of `gram`. Matrices and the results of `table` are never written to.
     """
 
-    __slots__ = ("_table", "coded", "compiled", "dense", "shift", "size", "unit", "width")
+    __slots__ = ("_table", "coded", "compiled", "dense", "plan", "shift", "size", "unit", "width")
 
     def __init__(
         self,
@@ -59,7 +59,12 @@ class Matrix:
         self.compiled = compiled
         self.shift = shift
         self.unit = unit
+        self.plan: Any = None  # the addresses of the parts, once a kernel has needed them
         self._table: Floats | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Addresses mean nothing to a copy."""
+        return Matrix, (self.size, self.width, self.dense, self.coded, self.compiled, self.shift, self.unit)
 
     @classmethod
     def of(cls, rows: Array, compiled: bool = False) -> Matrix:

@@ -1,0 +1,91 @@
+"""Compilation on first use, with a cache on disk that is never stale and never required."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+
+from noisefit.numerics import exact
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile with numba, free of the GIL. Division by zero gives infinity or NaN, as in NumPy."""
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
+
+
+def callee(function: Function) -> Function:
+    """A function for kernels alone. It compiles faster, having no entry from Python."""
+    return cast(Function, numba.extending.register_jitable(error_model="numpy")(function))
+
+
+class _Cache:
+    """numba's cache, stamped with the sources of the callees as well as the kernel's own."""
+
+    cache_path = None
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):  # no writable folder, or a damaged file: compile instead
+            return self._open().load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            disk = self._open()
+            try:
+                disk.save_overload(signature, compiled)
+            except Exception:
+                disk.flush()  # a damaged index would stay so for ever
+                disk.save_overload(signature, compiled)
+
+    def _open(self) -> Any:
+        disk = FunctionCache(self.function)
+        disk._cache_file._source_stamp = (_SHARED_SOURCES, sorted(set(_ingredients(self.function, set()))))
+        return disk
+
+
+def _ingredients(function: Any, seen: set[Any]) -> Iterator[str]:
+    """The source of a function, the constants that it names, and the same for all that it calls."""
+    seen.add(function)
+    yield _digest(function.__code__.co_filename)
+    codes, names = [function.__code__], set()
+    for code in codes:
+        names.update(code.co_names)
+        codes += [inner for inner in code.co_consts if hasattr(inner, "co_names")]
+    scopes = [function.__globals__]
+    scopes += [vars(module) for name in names if isinstance(module := scopes[0].get(name), ModuleType)]
+    for name, value in ((name, scope[name]) for scope in scopes for name in names & scope.keys()):
+        value = getattr(value, "py_func", value)
+        if isinstance(value, int | float | str | tuple):
+            yield f"{name}={value!r}"
+        elif isinstance(value, FunctionType) and value not in seen and not _is_library(value):
+            yield from _ingredients(value, seen)
+
+
+def _is_library(function: FunctionType) -> bool:
+    return function.__module__.partition(".")[0] in ("numba", "numpy")
+
+
+@cache
+def _digest(path: str | Path) -> str:
+    try:
+        return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+    except OSError:
+        return ""
+
+
+# Intrinsics and overloads reach a kernel without being named by it.
+_SHARED_SOURCES = [_digest(path) for path in (exact.__file__, *sorted(Path(__file__).parent.glob("*.py")))]

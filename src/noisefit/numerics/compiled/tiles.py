@@ -1,0 +1,202 @@
+"""Copies runs of rows, of any type and strides, into tiles of float64."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from noisefit.numerics import Floats, Ints
+from noisefit.numerics.compiled.cache import callee
+from noisefit.numerics.compiled.plans import (
+    ACROSS,
+    ADDRESS,
+    AT,
+    DOWN,
+    KIND,
+    KINDS,
+    PITCH,
+    RUN,
+    SHIFT,
+    SIZE,
+    UNIT,
+    WIDTH,
+    Plan,
+    aligned_zeros,
+    padded,
+)
+from noisefit.numerics.compiled.vectors import (
+    DOUBLE,
+    INDEX,
+    LANE,
+    LANES,
+    VECTOR,
+    get,
+    instruction,
+    loop,
+    put,
+    spread,
+    transpose,
+)
+
+_INT, _FLOAT = types.int64, types.float64
+
+
+def _element(dtype: np.dtype[Any]) -> Any:
+    return {"f8": DOUBLE, "f4": ir.FloatType()}.get(dtype.str[1:]) or ir.IntType(8 * dtype.itemsize)
+
+
+def _peek(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1, typ=kind)
+
+
+def _widen(builder: Any, value: Any, dtype: np.dtype[Any], to: Any) -> Any:
+    if dtype.kind == "f":
+        return value if value.type == to else builder.fpext(value, to)
+    if dtype.kind == "b":
+        value = builder.icmp_unsigned("!=", value, value.type(None))
+    return builder.sitofp(value, to) if dtype.kind == "i" else builder.uitofp(value, to)
+
+
+def _for_kind(builder: Any, kind: Any, count: int, emit: Callable[[np.dtype[Any]], None]) -> None:
+    """Emit a version of some code for each of the first kinds."""
+    done = builder.append_basic_block()
+    switch = builder.switch(kind, done)
+    for number, dtype in enumerate(KINDS[:count]):
+        case = builder.append_basic_block()
+        switch.add_case(INDEX(number), case)
+        builder.position_at_end(case)
+        emit(dtype)
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+def _step(builder: Any, base: Any, count: Any, stride: Any) -> Any:
+    count, stride = (INDEX(value) if isinstance(value, int) else value for value in (count, stride))
+    return builder.add(base, builder.mul(count, stride))
+
+
+@instruction(types.void, None, _INT, _INT, _INT, _INT, _INT, _FLOAT, _FLOAT)
+def _copy_column(
+    builder: Any, tile: Any, to: Any, address: Any, down: Any, kind: Any, rows: Any, shift: Any, unit: Any
+) -> None:
+    """Rows beyond the last are read as the last, and stored as zeros."""
+    shift, unit = spread(builder, shift), spread(builder, unit)
+    last = builder.sub(rows, INDEX(1))
+    lanes = ir.VectorType(INDEX, LANES)(list(range(LANES)))
+
+    def emit(dtype: np.dtype[Any]) -> None:
+        element = _element(dtype)
+        packed = ir.VectorType(element, LANES)
+
+        def standardised(cells: Any) -> Any:
+            return builder.fmul(builder.fsub(_widen(builder, cells, dtype, VECTOR), shift), unit)
+
+        def gathered(places: list[Any]) -> Any:
+            cells = packed(ir.Undefined)
+            for lane, place in enumerate(places):
+                cell = _peek(builder, _step(builder, address, place, down), element)
+                cells = builder.insert_element(cells, cell, LANE(lane))
+            return standardised(cells)
+
+        def whole_run(read: Callable[[Any], Any]) -> None:
+            with loop(builder, RUN, LANES) as row:
+                put(builder, tile, builder.add(to, row), read(row))
+
+        def beside(row: Any) -> list[Any]:
+            return [builder.add(row, INDEX(lane)) for lane in range(LANES)]
+
+        def guarded(row: Any) -> Any:
+            places = [builder.select(builder.icmp_signed("<", at, last), at, last) for at in beside(row)]
+            inside = builder.icmp_signed("<", lanes, spread(builder, builder.sub(rows, row)))
+            return builder.select(inside, gathered(places), VECTOR(None))
+
+        def adjacent(row: Any) -> Any:
+            return standardised(_peek(builder, _step(builder, address, row, dtype.itemsize), packed))
+
+        with builder.if_else(builder.icmp_signed("==", rows, INDEX(RUN))) as (full, partial):
+            with full, builder.if_else(builder.icmp_signed("==", down, INDEX(dtype.itemsize))) as (near, far):
+                with near:
+                    whole_run(adjacent)
+                with far:
+                    whole_run(lambda row: gathered(beside(row)))
+            with partial:
+                whole_run(guarded)
+
+    _for_kind(builder, kind, len(KINDS), emit)
+
+
+@instruction(_FLOAT, _INT, _INT, _FLOAT)
+def _entry(builder: Any, address: Any, at: Any, default: Any) -> Any:
+    """Of the float64 array at an address, which is 0 if there is none."""
+    result = cgutils.alloca_once_value(builder, default)
+    with builder.if_then(builder.icmp_signed("!=", address, INDEX(0))):
+        builder.store(_peek(builder, _step(builder, address, at, 8), DOUBLE), result)
+    return builder.load(result)
+
+
+@instruction(_INT, _INT, _INT)
+def _whole_entry(builder: Any, address: Any, at: Any) -> Any:
+    return _peek(builder, _step(builder, address, at, 8), INDEX)
+
+
+@callee
+def load(plan: Ints, start: int, tile: Floats) -> int:
+    """Fill a tile with the dense columns from row `start` on, and return the number of rows."""
+    rows = min(plan[0, SIZE] - start, RUN)
+    to = 0
+    for part in range(1, len(plan)):
+        down, across, kind = plan[part, DOWN], plan[part, ACROSS], plan[part, KIND]
+        address = plan[part, ADDRESS] + start * down
+        for column in range(plan[part, WIDTH]):
+            at = plan[part, AT] + column
+            shift, unit = _entry(plan[0, SHIFT], at, 0.0), _entry(plan[0, UNIT], at, 1.0)
+            _copy_column(tile, to, address + column * across, down, kind, rows, shift, unit)
+            to += PITCH
+    return int(rows)
+
+
+@callee
+def load_coded(plan: Ints, start: int, targets: Ints, values: Floats) -> int:
+    """Each row's column and value in each coded part. A row with no column gets a zero in column 0."""
+    rows = min(plan[0, SIZE] - start, RUN)
+    for part in range(1, len(plan)):
+        factor = (part - 1) >> 1
+        address = plan[part, ADDRESS] + start * plan[part, DOWN]
+        _copy_column(values, factor * PITCH, address, plan[part, DOWN], plan[part, KIND], rows, 0.0, 1.0)
+        if part & 1:
+            levels, lookup = plan[part, ACROSS], plan[part, AT]
+            for row in range(rows):
+                code = int(values[factor, row])
+                if code < 0 and lookup:
+                    code += levels
+                if not 0 <= code < levels:
+                    raise IndexError("A code is beyond the levels of its factor.")
+                targets[factor, row] = _whole_entry(lookup, code) if lookup else code
+        elif plan[part - 1, AT]:
+            units = plan[0, UNIT]
+            for row in range(rows):
+                target = targets[factor, row]
+                targets[factor, row] = max(target, 0)
+                value = values[factor, row] * _entry(units, max(target, 0), 1.0)
+                values[factor, row] = value if target >= 0 else 0.0
+    return int(rows)
+
+
+def turned_tile(plan: Plan) -> Floats:
+    """Room for a run with its rows as rows."""
+    return aligned_zeros(RUN, padded(plan.columns) | 8)
+
+
+@instruction(types.void, None, _INT, None, _INT)
+def turn(builder: Any, tile: Any, columns: Any, turned: Any, pitch: Any) -> None:
+    """Transpose a tile."""
+    with loop(builder, columns, LANES) as column, loop(builder, RUN, LANES) as row:
+        source, target = _step(builder, row, column, PITCH), _step(builder, column, row, pitch)
+        square = [get(builder, tile, _step(builder, source, lane, PITCH)) for lane in range(LANES)]
+        for lane, cells in enumerate(transpose(builder, square)):
+            put(builder, turned, _step(builder, target, lane, pitch), cells)
