@@ -1,0 +1,142 @@
+"""The likelihood and the covariance of an exact quantile fit."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from noisefit.design.blocks import Block, Design
+from noisefit.errors import NoisefitError
+from noisefit.noise import Noise
+from noisefit.numerics import Floats
+from noisefit.solvers.covariance import Covariance
+from noisefit.solvers.estimate import EXACT_FIT, Estimate
+from noisefit.solvers.normal_equations import LeastSquares
+from noisefit.solvers.quantile import density
+from noisefit.solvers.quantile.density import Fitted, Residuals
+from noisefit.solvers.quantile.search import Search
+from noisefit.solvers.sandwich import Scores, ones, sandwich
+
+NOT_UNIQUE = "The optimum is not unique: other coefficients fit exactly as well as these."
+TIED = (
+    "So many rows lie exactly on the fit that the noise has no density there, "
+    "and the coefficients' standard errors are undefined (NaN)."
+)
+SPARSE = (
+    "Some coefficients rest on too few rows to show the density of the noise at the fit, "
+    "so their standard errors are undefined (NaN)."
+)
+
+
+def fit_quantile(design: Design, noise: Noise, covariance: Covariance, start: LeastSquares) -> Estimate:
+    return fit_each(design, [noise], covariance, start)[0]
+
+
+def fit_each(
+    design: Design, noises: list[Noise], covariance: Covariance | None, start: LeastSquares
+) -> list[Estimate]:
+    """Several quantiles of the same rows. Without a covariance, the errors are NaN and cost nothing."""
+    layout = design.layout
+    if layout.scale_names is not None or layout.censored:
+        option = "censor" if layout.censored else "a scale formula"
+        raise NoisefitError(
+            f"{noises[0]} noise cannot be fitted with {option}: the loss is then no linear programme, and "
+            "its maximum cannot be guaranteed. Use a smooth noise such as 'logistic' or 'student_t'."
+        )
+    if not start.variation.residual and layout.known_scale is None:
+        return [_through_every_row(noise, start) for noise in noises]
+    with np.errstate(all="ignore"):
+        search = Search.of(design, start)
+        return [_fit(search, noise, covariance, start) for noise in noises]
+
+
+def _through_every_row(noise: Noise, start: LeastSquares) -> Estimate:
+    return Estimate(
+        noise=noise,
+        basis=start.basis,
+        location=start.location,
+        coef=start.coef,
+        scale=0.0,
+        log_scale=np.array([-math.inf]),
+        spread=0.0,
+        covariance=np.eye(len(start.location) + 1),
+        loglik=math.inf,
+        notes=(EXACT_FIT,),
+    )
+
+
+def _fit(search: Search, noise: Noise, covariance: Covariance | None, start: LeastSquares) -> Estimate:
+    tau, design = noise.pinball, search.design
+    assert tau is not None
+    nobs, known = design.tally.nobs, design.layout.known_scale
+    optimum = search.optimum(tau)
+    fitted = Fitted(optimum.location, optimum.rounding, optimum.resolution)
+    residuals = density.describe(design, optimum, fitted, tau)
+    peak = float(noise.log_density(np.zeros(1))[0])
+    steepness = math.exp(peak) / (tau * (1 - tau))  # the log density is `peak` less this times the loss
+    mean_loss = steepness * residuals.loss / nobs
+    scale = known or mean_loss * search.weight_unit
+    if not scale:
+        return _through_every_row(noise, start)
+    free = len(fitted.location) + (known is None)
+    misfit = nobs * (mean_loss * search.weight_unit / scale)
+    estimate = Estimate(
+        noise=noise,
+        basis=search.basis,
+        location=optimum.location,
+        coef=search.basis.to_terms(optimum.location),
+        scale=scale,
+        log_scale=np.array([math.log(scale)] * (known is None)),
+        spread=mean_loss or scale,
+        covariance=np.full((free, free), np.nan),
+        loglik=nobs * (peak - math.log(scale)) + start.log_weights - misfit,
+        df=float(nobs - len(fitted.location)),
+        notes=() if optimum.unique else (NOT_UNIQUE,),
+    )
+    return estimate if covariance is None else _with_errors(estimate, search, fitted, residuals, covariance)
+
+
+def _with_errors(
+    estimate: Estimate, search: Search, fitted: Fitted, residuals: Residuals, covariance: Covariance
+) -> Estimate:
+    design, tau, spread = search.design, estimate.noise.pinball, estimate.spread
+    assert tau is not None
+    nobs, rank, free = design.tally.nobs, len(fitted.location), len(estimate.covariance)
+    mean_loss = residuals.loss / nobs
+    # Rows on the fit have no side. The others speak for those beyond the few that any fit passes through.
+    boost = math.sqrt((nobs - min(rank, residuals.on_fit)) / max(nobs - residuals.on_fit, 1))
+
+    def scores(block: Block) -> Scores:
+        values = fitted.residuals(block)
+        signs = tau - (values < 0)
+        of_scale = [(ones(block), values * signs / mean_loss - 1)] if free > rank else []
+        if covariance.kind == "nid":
+            signs[:] = math.sqrt(tau * (1 - tau))
+        else:
+            signs[values == 0] = 0.0
+            signs *= boost
+        return [(block.x, signs if block.weights is None else signs * block.weights), *of_scale]
+
+    bread, notes = np.eye(free) / nobs, estimate.notes
+    width = residuals.window[1] - residuals.window[0]
+    empty = np.eye(rank)
+    if covariance.kind == "nid":
+        curvature = density.neighbour_gram(search, tau, spread, fitted.resolution)
+        bread[:rank, :rank], empty = density.inverted(search, curvature)
+    elif width > 0 and rank:
+        inverse, empty = density.window_inverse(search, fitted, residuals)
+        bread[:rank, :rank] = inverse * (width / spread)
+    matrix, cluster_df = sandwich(design, bread, scores, covariance, rank)
+    if covariance.kind == "nid":
+        matrix[:rank, rank:] = matrix[rank:, :rank] = 0.0
+    blind: Floats | None = None
+    if rank and empty.shape[1] == rank:
+        matrix[:rank] = matrix[:, :rank] = np.nan
+        notes += (TIED if residuals.on_fit > rank else SPARSE,)
+    elif empty.size:
+        axes = np.linalg.qr(empty)[0]
+        blind, notes = axes @ axes.T / axes.shape[1], (*notes, SPARSE)
+    df = cluster_df if covariance.clusters else estimate.df
+    return replace(estimate, covariance=matrix, df=df, notes=notes, blind=blind)

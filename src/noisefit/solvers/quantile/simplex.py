@@ -1,0 +1,154 @@
+"""The exact minimum of a programme: from vertex to vertex, each time to the lowest point of an edge.
+
+A vertex is a fit through as many rows as there are coefficients (Barrodale and Roberts, 1973).
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from noisefit.design.blocks import uniform_hash
+from noisefit.numerics import Flags, Floats, Ints
+from noisefit.numerics.matrix import Matrix
+from noisefit.solvers.quantile.programme import Programme, rows_of, smallest
+
+_SUM_ROUNDING = 2.0**-48
+_DITHER = (uniform_hash(np.arange(4099)) - 0.5) * 2.0**-52
+_SORTED_AT_FIRST = 64
+_CONE_ROUNDING = 1e-9
+
+
+class Vertex(NamedTuple):
+    step: Floats
+    rows: Ints | None = (
+        None  # those it passes through; None if no minimum was found, and `step` only descends
+    )
+    pivots: int = 0
+    flat: Floats | None = None  # as columns, the edges from it along which the loss does not rise
+    below: Flags = np.zeros(0, bool)  # the side that each row counts on
+
+
+def minimise(programme: Programme, rows: Ints | None = None) -> Vertex:
+    """From the vertex through `rows`, or from a step of zero. Rows near the start are tried alone first."""
+    size, width = programme.x.size, programme.x.width
+    count, taken, pivots = 10 * width + 150, np.zeros(width), 0
+    while 3 * count < size:
+        distances = np.abs(programme.residuals)
+        if rows is not None:
+            distances[rows] = 0.0
+        near = np.flatnonzero(distances <= smallest(distances, count))
+        vertex = _descend(programme.part(near), None if rows is None else np.searchsorted(near, rows))
+        if vertex.rows is not None:
+            moved = programme.moved(vertex.step)
+            crossed = np.signbit(moved.residuals) != np.signbit(programme.residuals)
+            crossed[near] = False
+            programme, rows = moved, near[vertex.rows]
+            taken, pivots = taken + vertex.step, pivots + vertex.pivots
+            if not crossed.any():
+                below = np.signbit(moved.residuals)
+                below[near] = vertex.below
+                return Vertex(taken, rows, pivots, vertex.flat, below)
+        count *= 3
+    vertex = _descend(programme, rows)
+    return vertex._replace(step=taken + vertex.step, pivots=pivots + vertex.pivots)
+
+
+def _descend(programme: Programme, start: Ints | None) -> Vertex:
+    x, weights, tau, rest = programme.x, programme.weights, programme.tau, programme.rest
+    size, width = x.size, x.width
+    residuals, free = programme.residuals.copy(), weights.copy()
+    # Noise the size of rounding parts rows that would land on the fit together, so that no pivots cycle.
+    dither = _DITHER[:size] if size <= len(_DITHER) else np.resize(_DITHER, size)
+    # Edge j lifts the fit by 1 at the vertex's row j and keeps its other rows. -1 is a place with no row yet.
+    if start is None:
+        rows, edges, step, held = np.full(width, -1), np.eye(width), np.zeros(width), np.zeros(width)
+    else:
+        rows, held = start.copy(), weights[start]
+        edges = np.linalg.inv(rows_of(x, rows)).T.copy()
+        step = residuals[rows] @ edges
+        residuals -= x.times(step)
+        residuals += dither * np.abs(step).max()
+        residuals[rows], free[rows] = np.inf, 0.0
+    vacant, fresh = width if start is None else 0, True
+    for pivots in range(200 * width + 2000):
+        pull = x.t_times(free * (tau - np.signbit(residuals))) + rest
+        gains = edges @ pull
+        excess = np.maximum(gains - (1 - tau) * held, -gains - tau * held)
+        lengths = np.sqrt(np.einsum("ij,ij->i", edges, edges))
+        steepness = excess / lengths
+        if vacant:
+            steepness[rows >= 0] = -np.inf
+        j = int(steepness.argmax())
+        rounding = _SUM_ROUNDING * (programme.rest_weight + free.sum())
+        if not vacant:
+            if steepness[j] <= rounding:
+                if fresh:
+                    flat = steepness >= -8 * rounding
+                    signs = np.where(gains[flat] > (0.5 - tau) * held[flat], 1.0, -1.0)
+                    flats = edges[flat].T * signs if len(signs) else None
+                    return Vertex(step, rows, pivots, flats, np.signbit(residuals))
+                edges, fresh = np.linalg.inv(rows_of(x, rows)).T.copy(), True
+                continue
+        sign = 1.0 if gains[j] > 0 else -1.0
+        edge = edges[j] * sign
+        moves = x.times(edge)
+        # Stopping a rounding error early keeps off a flat stretch, and rows that barely move are passed by.
+        slack = rounding * lengths[j] / 2
+        entering = _lowest(moves, residuals, free, max(excess[j] - slack, slack))
+        if entering < 0:
+            return Vertex(step + edge * (_typical(residuals, free) / lengths[j]), None, pivots)
+        length = residuals[entering] / moves[entering]
+        residuals -= length * moves
+        residuals += (length * lengths[j]) * dither
+        step += length * edge
+        leaving = rows[j]
+        if leaving < 0:
+            vacant -= 1
+        else:
+            residuals[leaving], free[leaving] = -sign * length, held[j]
+        rows[j], held[j] = entering, weights[entering]
+        residuals[entering], free[entering] = np.inf, 0.0
+        shares = edges @ (x.take(rows[j : j + 1]).table()[:, 0] if x.compiled else x.table()[:, entering])
+        edge = edges[j] / shares[j]
+        edges -= shares[:, None] * edge
+        edges[j], fresh = edge, False
+    return Vertex(step, None, pivots)
+
+
+def _lowest(moves: Floats, residuals: Floats, weights: Floats, descent: float) -> int:
+    """The row at which a line has used up its descent, each row that it crosses taking some; else -1."""
+    lateness = -moves / residuals
+    if len(moves) > 8 * _SORTED_AT_FIRST:
+        first = np.flatnonzero(lateness <= smallest(lateness, _SORTED_AT_FIRST))
+        if 0 < len(first) <= 8 * _SORTED_AT_FIRST:
+            found = _lowest(moves[first], residuals[first], weights[first], descent)
+            if found >= 0:
+                return int(first[found])
+    order = lateness.argsort()
+    at = np.abs(moves * weights)[order].cumsum().searchsorted(descent)
+    return int(order[at]) if at < len(order) and lateness[order[at]] < 0 else -1
+
+
+def _typical(residuals: Floats, weights: Floats) -> float:
+    """The mean distance of the rows: how far to go along an edge that never turns up."""
+    free = weights > 0
+    return float(np.average(np.abs(residuals[free]), weights=weights[free])) if free.any() else 0.0
+
+
+def stays_flat(flat: Floats, tied: Matrix, sides: Floats) -> bool:
+    """Whether the fit can move along a mix of flat edges while no tied row leaves the side it counts on."""
+    flat = flat / np.abs(flat).max(axis=0)
+    width = flat.shape[1]
+    blocks = tied.times(flat.T).T * sides[:, None]  # positive where an edge takes a row to its other side
+    blocks[np.abs(blocks) < _CONE_ROUNDING] = 0.0
+    blocks = blocks[(blocks > 0).any(axis=1)]
+    if not len(blocks) or (blocks <= 0).all(axis=0).any():
+        return True
+    # At tau = 0 only crossings cost. The last row asks for shares that add up to 1 or more.
+    table = np.vstack([blocks, -np.eye(width), -np.ones(width)])
+    targets = np.append(uniform_hash(np.arange(len(table) - 1)) * _CONE_ROUNDING**1.5, -1.0)
+    cone = Programme(Matrix.of(table), targets, np.ones(len(table)), 0.0, np.zeros(width))
+    shares = _descend(cone, np.arange(len(blocks), len(table) - 1)).step
+    return bool(np.max(table @ shares - targets) < _CONE_ROUNDING * max(1.0, np.abs(shares).max()))
