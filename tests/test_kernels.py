@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from fractions import Fraction
@@ -95,3 +96,139 @@ def test_coded_parts(size, standardised):
     assert_same_results(*pair, random)
     for keep in ([1, 2, 6, 11], [0, 5], [3, 4], []):
         assert_same_results(*(matrix.select(np.array(keep, int)) for matrix in pair), random)
+
+
+def test_a_factor_of_many_levels():
+    random = np.random.default_rng(4)
+    coded = [Coded(random.integers(2000, size=3000).astype("i2"), np.r_[-1, 1:2000])]
+    fast, plain = twins(3000, 2002, [Dense(0, None), Dense(2000, random.normal(size=(3000, 2)))], coded)
+    weights, coef = random.normal(size=3000), random.normal(size=2002)
+    assert np.abs(fast.gram(weights) - plain.gram(weights)).max() < 1e-11
+    assert np.abs(fast.times(coef) - plain.times(coef)).max() < 1e-13
+
+
+def test_many_unsorted_groups():
+    random = np.random.default_rng(5)
+    fast, plain = twins(20_000, 4, [Dense(0, random.normal(size=(20_000, 4)))])
+    codes = random.integers(10_000, size=20_000)
+    assert np.abs(fast.group_grams(codes, 10_000) - plain.group_grams(codes, 10_000)).max() < 1e-13
+
+
+def rational(*parts):
+    return sum(np.vectorize(Fraction, otypes=[object])(part) for part in parts)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_exact_gram_has_thirty_digits(weighted):
+    random = np.random.default_rng(6)
+    coded, plain = mixed(random, 300)
+    powers = np.vander(random.uniform(3, 9, 300), 10)
+    weights = random.lognormal(size=300) if weighted else None
+    for matrix, table in ((coded, plain.table()), (Matrix.of(powers, True), powers.T)):
+        cells = rational(table)
+        expected = (cells * rational(weights) if weighted else cells) @ cells.T
+        norms = np.sqrt(expected.diagonal().astype(float))
+        errors = (rational(*matrix.exact_gram(weights)) - expected).astype(float)
+        assert np.abs(errors / norms / norms[:, None]).max() < 1e-30
+
+
+def test_long_sums_of_equal_terms_do_not_drift():
+    size = 1 << 18
+    zeros, weights = np.zeros(size, "i1"), np.full(size, 0.1)
+    matrix = Matrix(size, 2, [Dense(0, None)], [Coded(zeros, np.array([1]))], True)
+    for sums in (matrix.gram(weights), matrix.t_times(weights), matrix.group_grams(zeros, 1, weights)):
+        assert np.abs(sums / (0.1 * size) - 1).max() < 1e-13
+
+
+def test_subtract_outer():
+    random = np.random.default_rng(7)
+    whole, left, right = (
+        exact.two_product(*random.normal(size=(2, *shape))) for shape in ([5, 13], [5], [13])
+    )
+    left[0][2] = left[1][2] = 0.0
+    expected = rational(*whole) - np.outer(rational(*left), rational(*right))
+    compiled.subtract_outer(*whole, left, right)
+    assert np.abs(rational(*whole) - expected).max() < 1e-30
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("row", [0, 200, 299])
+def test_a_bad_cell_reaches_its_diagonal(bad, row):
+    for weights in (None, np.zeros(300)):
+        values, slopes = np.ones((300, 9)), np.ones(300)
+        values[row, 8] = slopes[row] = bad
+        coded = [Coded(np.ones(300, int), np.array([9, 10]), slopes)]
+        matrix = Matrix(300, 11, [Dense(0, values)], coded, True)
+        for diagonal in (matrix.gram(weights).diagonal(), matrix.exact_gram(weights)[0].diagonal()):
+            assert np.flatnonzero(~np.isfinite(diagonal)).tolist() == [8, 10]
+        assert np.flatnonzero(~np.isfinite(matrix.largest())).tolist() == [8, 10]
+
+
+def test_a_value_without_a_column_is_not_a_cell():
+    coded = [Coded(np.array([0, 1]), np.array([-1, 0]), np.array([np.nan, 3.0]))]
+    assert Matrix(2, 1, [], coded, True).gram().tolist() == [[9.0]]
+
+
+def test_arguments_that_do_not_fit_are_refused():
+    matrix = Matrix.of(np.ones((3, 2)), True)
+    for codes in ([0, 1, 2], [0, -1, 1]):
+        with pytest.raises(IndexError):
+            matrix.group_sums(np.array(codes), 2)
+    for call in (matrix.gram, matrix.times, matrix.t_times, matrix.quadratic):
+        with pytest.raises(ValueError, match="given for"):
+            call(np.ones(4))
+
+
+def test_a_copy_reads_its_own_arrays():
+    values = np.ones((3, 1))
+    matrix = Matrix.of(values, True)
+    matrix.gram()
+    copies = [pickle.loads(pickle.dumps(matrix)), copy.deepcopy(matrix)]
+    values[:] = 0.0
+    assert [each.gram().item() for each in copies] == [3.0, 3.0]
+
+
+def test_each_kernel_has_one_signature():
+    random = np.random.default_rng(8)
+    for size in (1, 200):
+        assert_same_results(*mixed(random, size), random)
+    modules = compiled.products, compiled.groups, compiled.rowwise, compiled.double_double
+    kernels = [value for module in modules for value in vars(module).values() if hasattr(value, "signatures")]
+    assert max(len(kernel.signatures) for kernel in kernels) == 1
+
+
+OUTER = """
+from noisefit.numerics.compiled import kernel
+from inner import term
+
+@kernel
+def total():
+    return term() + 1
+
+print(total(), sum(total.stats.cache_hits.values()))
+"""
+INNER = """
+from noisefit.numerics.compiled import kernel
+
+@kernel
+def term():
+    return {}
+"""
+
+
+def test_the_cache_follows_callees_and_is_optional(tmp_path):
+    def run(term, **variables):
+        (tmp_path / "inner.py").write_text(INNER.format(term))
+        environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+        command = [sys.executable, "-B", "-W", "error", tmp_path / "outer.py"]
+        return subprocess.check_output(command, env=environment | variables, text=True).split()
+
+    (tmp_path / "outer.py").write_text(OUTER)
+    assert [run(1), run(1), run(5)] == [["2", "0"], ["2", "1"], ["6", "0"]]
+    for index in tmp_path.glob("__pycache__/*.nbi"):
+        index.write_bytes(b"damaged")
+    assert [run(5), run(5)] == [["6", "0"], ["6", "1"]]
+    # A file in the place of each folder stops even the superuser from writing there.
+    shutil.rmtree(tmp_path / "__pycache__")
+    (blocked := tmp_path / "__pycache__").touch()
+    assert run(5, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == ["6", "0"]

@@ -68,7 +68,7 @@ class Matrix:
 
     @classmethod
     def of(cls, rows: Array, compiled: bool = False) -> Matrix:
-        return cls(*rows.shape, [Dense(0, rows)], compiled=compiled)
+        return cls(len(rows), rows.shape[1], [Dense(0, rows)], compiled=compiled)
 
     @classmethod
     def stack(cls, blocks: Sequence[Matrix]) -> Matrix:

@@ -1,4 +1,4 @@
-"""The operations of `Matrix` as serial numba kernels that release the GIL. Import this lazily: it loads numba.
+"""The operations of `Matrix` as serial numba kernels that release the GIL. Import this lazily.
 
 Kernels never see the user's arrays, only a plan of their addresses, strides and types, so each compiles once.
 `load` copies a run of rows into a tile: float64, shifted and scaled, a row of the tile per dense column.
@@ -21,8 +21,9 @@ Those are read by `load_coded`. A tile belongs to one call; a plan may be shared
 
 from noisefit.numerics.compiled.cache import kernel
 from noisefit.numerics.compiled.double_double import exact_gram, subtract_outer
+from noisefit.numerics.compiled.groups import group_grams, group_sums
 from noisefit.numerics.compiled.plans import COLUMNS, RUN, plan_of
-from noisefit.numerics.compiled.products import cross, gram, group_grams, group_sums, largest, t_times
+from noisefit.numerics.compiled.products import cross, gram, largest, t_times
 from noisefit.numerics.compiled.rowwise import quadratic, times
 from noisefit.numerics.compiled.tiles import load, load_coded
 

@@ -18,6 +18,7 @@ from noisefit.numerics.compiled.vectors import (
     instruction,
     interleave,
     loop,
+    offset,
     put,
     shuffle,
     spread,
@@ -25,6 +26,7 @@ from noisefit.numerics.compiled.vectors import (
 
 # A block of sums is TALL x BROAD vectors: half of the registers, of which AVX-512 has 32.
 TALL, BROAD = (4 if LANES == 8 else 2), 4
+DEEP = 8  # sums in flight, enough to hide the latency of an addition
 
 _INT = types.int64
 
@@ -65,6 +67,37 @@ def add_products(builder: Any, left: Any, i: Any, right: Any, j: Any, out: Any, 
             part = shuffle(builder, totals, totals, range(lane, lane + BROAD))
             at = builder.add(builder.mul(builder.add(i, INDEX((first + lane) // BROAD)), pitch), j)
             put(builder, out, at, builder.fadd(get(builder, out, at, part.type), part))
+
+
+@instruction(types.void, None, _INT, None, None, _INT, _INT, _INT, _INT, _INT, None, _INT, _INT)
+def add_outer_products(
+    builder: Any,
+    turned: Any,
+    pitch: Any,
+    weights: Any,
+    order: Any,
+    first: Any,
+    stop: Any,
+    i: Any,
+    tall: Any,
+    j: Any,
+    out: Any,
+    to: Any,
+    width: Any,
+) -> None:
+    """Over rows `order[first:stop]`: up to DEEP columns from i on, times a vector of them from j on."""
+    sums = _sums(builder, DEEP)
+    with loop(builder, stop, start=first) as place:
+        row = get(builder, order, place, INDEX)
+        weight = spread(builder, get(builder, weights, row, DOUBLE))
+        cells = builder.fmul(get(builder, turned, offset(builder, j, row, pitch)), weight)
+        corner = offset(builder, i, row, pitch)
+        factors = [get(builder, turned, builder.add(corner, INDEX(k)), DOUBLE) for k in range(DEEP)]
+        _accumulate(builder, sums, [spread(builder, factor) for factor in factors], [cells])
+    for k, total in enumerate(sums):
+        with builder.if_then(builder.icmp_signed("<", INDEX(k), tall)):
+            at = offset(builder, to, k, width)
+            put(builder, out, at, builder.fadd(get(builder, out, at), builder.load(total)))
 
 
 def _combiner(tall: int) -> Any:

@@ -33,11 +33,13 @@ from noisefit.numerics.compiled.vectors import (
 )
 from noisefit.numerics.matrix import Matrix
 
+_STRETCH = 32  # rows whose errors are summed in plain float64
+
 for _function in (exact.two_sum, exact.plus, exact.times):
     callee(_function)
 
 
-@overload(exact.two_product)  # type: ignore[untyped-decorator]
+@overload(exact.two_product)
 def _fused_two_product(a, b):  # type: ignore[no-untyped-def]
     error = vector_product_error if a == vector else product_error
     return lambda a, b: (a * b, error(a, b, a * b))
@@ -111,18 +113,19 @@ def _dense(
         load(weighing, start, weights)
         for at in range(0, columns, LANES):
             for i in range(at, columns):
-                total = errors = splat(0.0)
-                for row in range(rows):
-                    cells, factor = fetch(turned, row * pitch + at), splat(tile[i, row])
-                    if len(weighing) > 1:
-                        factor, rest = exact.two_product(factor, splat(weights[0, row]))
-                        product, error = exact.two_product(factor, cells)
-                        error = multiply_add(rest, cells, error)
-                    else:
-                        product, error = exact.two_product(factor, cells)
-                    total, lost = exact.two_sum(total, product)
-                    errors = errors + (error + lost)
-                _add_to(high, low, i * high.shape[1] + at, (total, errors))
+                for first in range(0, rows, _STRETCH):
+                    total = errors = splat(0.0)
+                    for row in range(first, min(first + _STRETCH, rows)):
+                        cells, factor = fetch(turned, row * pitch + at), splat(tile[i, row])
+                        if len(weighing) > 1:
+                            factor, rest = exact.two_product(factor, splat(weights[0, row]))
+                            product, error = exact.two_product(factor, cells)
+                            error = multiply_add(rest, cells, error)
+                        else:
+                            product, error = exact.two_product(factor, cells)
+                        total, lost = exact.two_sum(total, product)
+                        errors = errors + (error + lost)
+                    _add_to(high, low, i * high.shape[1] + at, (total, errors))
     for i in range(columns):
         for j in range(i):
             high[j, i], low[j, i] = high[i, j], low[i, j]

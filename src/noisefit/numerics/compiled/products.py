@@ -17,7 +17,6 @@ from noisefit.numerics.compiled.plans import (
     aligned_zeros,
     padded,
     plan_of,
-    plan_of_groups,
     plan_of_values,
 )
 from noisefit.numerics.compiled.tiles import load, load_coded, turn, turned_tile
@@ -30,45 +29,16 @@ _ROWS_PER_SUBTOTAL = 1024  # for each group; one long running sum would lose dig
 
 def gram(matrix: Matrix, weights: Floats | None) -> Floats:
     plan = plan_of(matrix)
-    return _cross(plan, plan, weights)
+    return cross_plans(plan, plan, weights)
 
 
 def cross(matrix: Matrix, other: Matrix, weights: Floats | None) -> Floats:
-    return _cross(plan_of(matrix), plan_of(other), weights)
+    return cross_plans(plan_of(matrix), plan_of(other), weights)
 
 
 def t_times(matrix: Matrix, vectors: Floats) -> Floats:
-    sums = _cross(plan_of_values(vectors.T, matrix.size), plan_of(matrix), None)
+    sums = cross_plans(plan_of_values(vectors.T, matrix.size), plan_of(matrix), None)
     return sums if vectors.ndim == 2 else sums[0]
-
-
-def group_sums(matrix: Matrix, codes: Ints, groups: int, weights: Floats | None) -> Floats:
-    return _cross(plan_of_groups(codes, groups, matrix.size), plan_of(matrix), weights)
-
-
-def group_grams(matrix: Matrix, codes: Ints, groups: int, weights: Floats | None) -> Floats:
-    plan, by = plan_of(matrix), plan_of_groups(codes, groups, matrix.size)
-    weighing, columns, width = plan_of_values(weights, plan.size), plan.columns, plan.width
-    dense = np.zeros((groups, columns, columns))
-    if dense.size:
-        room = aligned_zeros(groups * columns, padded(columns, LANES))
-        tiles = plan.tile(), turned_tile(plan), weighing.tile(), *by.coded_tiles()
-        _group_grams(plan.dense, by.coded, weighing.dense, *tiles, room, dense)
-    if isinstance(plan.places, slice):
-        return dense
-    grams = np.zeros((groups, width, width))
-    for part in matrix.coded:
-        targets = part.columns[part.codes]
-        cells = np.where(targets >= 0, 1.0 if part.values is None else part.values, 0.0)
-        targets = np.maximum(targets, 0)
-        cells *= (1.0 if matrix.unit is None else matrix.unit[targets]) * (
-            1.0 if weights is None else weights
-        )
-        pairs = codes.astype(np.int64) * width + targets
-        grams += group_sums(matrix, pairs, groups * width, cells).reshape(grams.shape)
-    grams[:, plan.places] = grams[:, :, plan.places].swapaxes(1, 2)
-    grams[:, plan.places[:, None], plan.places] = dense
-    return grams
 
 
 def largest(matrix: Matrix) -> Floats:
@@ -85,7 +55,7 @@ def largest(matrix: Matrix) -> Floats:
     return sizes
 
 
-def _cross(left: Plan, right: Plan, weights: Floats | None) -> Floats:
+def cross_plans(left: Plan, right: Plan, weights: Floats | None) -> Floats:
     if left.size != right.size:
         raise ValueError(f"{left.size} rows cannot be multiplied with {right.size}.")
     weighing = plan_of_values(weights, left.size)
@@ -198,43 +168,6 @@ def _scatter(
             for at in range(0, sums.size, LANES):
                 store(sums, at, fetch(sums, at) + fetch(subtotals, at))
                 store(subtotals, at, splat(0.0))
-
-
-@kernel
-def _group_grams(
-    dense: Ints,
-    coded: Ints,
-    weighing: Ints,
-    tile: Floats,
-    turned: Floats,
-    weights: Floats,
-    targets: Ints,
-    values: Floats,
-    subtotals: Floats,
-    grams: Floats,
-) -> None:
-    size, columns, width, pitch = dense[0, SIZE], dense[0, COLUMNS], subtotals.shape[1], turned.shape[1]
-    period = _ROWS_PER_SUBTOTAL * len(grams)
-    for start in range(0, size, RUN):
-        rows = load(dense, start, tile)
-        turn(tile, width, turned, pitch)
-        load_coded(coded, start, targets, values)
-        load(weighing, start, weights)
-        for row in range(rows):
-            weight = splat(weights[0, row] if len(weighing) > 1 else 1.0)
-            corner = targets[0, row] * columns * width
-            for at in range(0, width, LANES):
-                cells = fetch(turned, row * pitch + at) * weight
-                for i in range(at, columns):
-                    to = corner + i * width + at
-                    store(subtotals, to, multiply_add(splat(turned[row, i]), cells, fetch(subtotals, to)))
-        if (start + RUN) % period == 0 or start + RUN >= size:
-            for group in range(len(grams)):
-                for i in range(columns):
-                    for j in range(i + 1):
-                        grams[group, i, j] += subtotals[group * columns + i, j]
-                        grams[group, j, i] = grams[group, i, j]
-                        subtotals[group * columns + i, j] = 0.0
 
 
 @kernel

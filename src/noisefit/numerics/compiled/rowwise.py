@@ -36,7 +36,7 @@ def quadratic(matrix: Matrix, middle: Floats) -> Floats:
     out, tile = np.empty(plan.size), plan.tile()
     _quadratic(plan.dense, upper, tile, aligned_zeros(TALL + 1, PITCH), out)
     if plan.factors:
-        whole = np.require(middle, float, "CWA")
+        whole = np.require(middle, float, ["C", "W", "A"])
         _add_coded_quadratic(plan.dense, plan.coded, whole, beside, tile, *plan.coded_tiles(), out)
     return out
 

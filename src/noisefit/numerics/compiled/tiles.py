@@ -38,12 +38,16 @@ from noisefit.numerics.compiled.vectors import (
     get,
     instruction,
     loop,
+    offset,
+    prefetch,
     put,
     spread,
     transpose,
 )
 
 _INT, _FLOAT = types.int64, types.float64
+# The processor's own prefetching falls behind when reading alternates with arithmetic.
+_ROWS_AHEAD, _BYTES_AHEAD = 2 * RUN, 8192
 
 
 def _element(dtype: np.dtype[Any]) -> Any:
@@ -75,11 +79,6 @@ def _for_kind(builder: Any, kind: Any, count: int, emit: Callable[[np.dtype[Any]
     builder.position_at_end(done)
 
 
-def _step(builder: Any, base: Any, count: Any, stride: Any) -> Any:
-    count, stride = (INDEX(value) if isinstance(value, int) else value for value in (count, stride))
-    return builder.add(base, builder.mul(count, stride))
-
-
 @instruction(types.void, None, _INT, _INT, _INT, _INT, _INT, _FLOAT, _FLOAT)
 def _copy_column(
     builder: Any, tile: Any, to: Any, address: Any, down: Any, kind: Any, rows: Any, shift: Any, unit: Any
@@ -99,7 +98,7 @@ def _copy_column(
         def gathered(places: list[Any]) -> Any:
             cells = packed(ir.Undefined)
             for lane, place in enumerate(places):
-                cell = _peek(builder, _step(builder, address, place, down), element)
+                cell = _peek(builder, offset(builder, address, place, down), element)
                 cells = builder.insert_element(cells, cell, LANE(lane))
             return standardised(cells)
 
@@ -116,7 +115,9 @@ def _copy_column(
             return builder.select(inside, gathered(places), VECTOR(None))
 
         def adjacent(row: Any) -> Any:
-            return standardised(_peek(builder, _step(builder, address, row, dtype.itemsize), packed))
+            place = offset(builder, address, row, dtype.itemsize)
+            prefetch(builder, offset(builder, place, _ROWS_AHEAD, dtype.itemsize))
+            return standardised(_peek(builder, place, packed))
 
         with builder.if_else(builder.icmp_signed("==", rows, INDEX(RUN))) as (full, partial):
             with full, builder.if_else(builder.icmp_signed("==", down, INDEX(dtype.itemsize))) as (near, far):
@@ -130,18 +131,63 @@ def _copy_column(
     _for_kind(builder, kind, len(KINDS), emit)
 
 
-@instruction(_FLOAT, _INT, _INT, _FLOAT)
-def _entry(builder: Any, address: Any, at: Any, default: Any) -> Any:
-    """Of the float64 array at an address, which is 0 if there is none."""
-    result = cgutils.alloca_once_value(builder, default)
+@instruction(types.void, None, _INT, _INT, _INT, _INT, _INT, _INT, _INT, _INT)
+def _copy_rows(
+    builder: Any,
+    tile: Any,
+    to: Any,
+    address: Any,
+    down: Any,
+    kind: Any,
+    width: Any,
+    at: Any,
+    shifts: Any,
+    units: Any,
+) -> None:
+    """A whole run of floats that lie row by row, in squares. The last square may overlap its neighbour."""
+
+    def emit(dtype: np.dtype[Any]) -> None:
+        packed = ir.VectorType(_element(dtype), LANES)
+        last = builder.sub(width, INDEX(LANES))
+        with loop(builder, RUN, LANES) as row, loop(builder, width, LANES) as wanted:
+            column = builder.select(builder.icmp_signed("<", wanted, last), wanted, last)
+            shift = _optional(builder, shifts, builder.add(at, column), VECTOR([0.0] * LANES))
+            unit = _optional(builder, units, builder.add(at, column), VECTOR([1.0] * LANES))
+            band = offset(builder, address, row, down)
+            ahead = offset(builder, builder.add(band, INDEX(_BYTES_AHEAD)), 2 * LANES, down)
+            square = []
+            for lane in range(LANES):
+                prefetch(
+                    builder, offset(builder, ahead, builder.add(column, INDEX(lane)), LANES * dtype.itemsize)
+                )
+                cells = _peek(
+                    builder,
+                    offset(builder, offset(builder, band, column, dtype.itemsize), lane, down),
+                    packed,
+                )
+                square.append(builder.fmul(builder.fsub(_widen(builder, cells, dtype, VECTOR), shift), unit))
+            corner = offset(builder, builder.add(to, row), column, PITCH)
+            for lane, cells in enumerate(transpose(builder, square)):
+                put(builder, tile, offset(builder, corner, lane, PITCH), cells)
+
+    _for_kind(builder, kind, 2, emit)
+
+
+def _optional(builder: Any, address: Any, at: Any, default: Any) -> Any:
+    """From the float64 array at an address, which is 0 if there is none."""
+    result = cgutils.alloca_once(builder, default.type)
+    builder.store(default, result)
     with builder.if_then(builder.icmp_signed("!=", address, INDEX(0))):
-        builder.store(_peek(builder, _step(builder, address, at, 8), DOUBLE), result)
+        builder.store(_peek(builder, offset(builder, address, at, 8), default.type), result)
     return builder.load(result)
+
+
+_entry = instruction(_FLOAT, _INT, _INT, _FLOAT)(_optional)
 
 
 @instruction(_INT, _INT, _INT)
 def _whole_entry(builder: Any, address: Any, at: Any) -> Any:
-    return _peek(builder, _step(builder, address, at, 8), INDEX)
+    return _peek(builder, offset(builder, address, at, 8), INDEX)
 
 
 @callee
@@ -152,7 +198,12 @@ def load(plan: Ints, start: int, tile: Floats) -> int:
     for part in range(1, len(plan)):
         down, across, kind = plan[part, DOWN], plan[part, ACROSS], plan[part, KIND]
         address = plan[part, ADDRESS] + start * down
-        for column in range(plan[part, WIDTH]):
+        width = plan[part, WIDTH]
+        if rows == RUN and width >= LANES and kind < 2 and across == 8 >> kind:
+            _copy_rows(tile, to, address, down, kind, width, plan[part, AT], plan[0, SHIFT], plan[0, UNIT])
+            to += width * PITCH
+            continue
+        for column in range(width):
             at = plan[part, AT] + column
             shift, unit = _entry(plan[0, SHIFT], at, 0.0), _entry(plan[0, UNIT], at, 1.0)
             _copy_column(tile, to, address + column * across, down, kind, rows, shift, unit)
@@ -196,7 +247,7 @@ def turned_tile(plan: Plan) -> Floats:
 def turn(builder: Any, tile: Any, columns: Any, turned: Any, pitch: Any) -> None:
     """Transpose a tile."""
     with loop(builder, columns, LANES) as column, loop(builder, RUN, LANES) as row:
-        source, target = _step(builder, row, column, PITCH), _step(builder, column, row, pitch)
-        square = [get(builder, tile, _step(builder, source, lane, PITCH)) for lane in range(LANES)]
+        source, target = offset(builder, row, column, PITCH), offset(builder, column, row, pitch)
+        square = [get(builder, tile, offset(builder, source, lane, PITCH)) for lane in range(LANES)]
         for lane, cells in enumerate(transpose(builder, square)):
-            put(builder, turned, _step(builder, target, lane, pitch), cells)
+            put(builder, turned, offset(builder, target, lane, pitch), cells)

@@ -78,12 +78,25 @@ def loop(builder: Any, stop: Any, step: int = 1, start: Any = 0) -> Iterator[Any
     builder.position_at_end(done)
 
 
+def offset(builder: Any, base: Any, count: Any, stride: Any) -> Any:
+    count, stride = (INDEX(value) if isinstance(value, int) else value for value in (count, stride))
+    return builder.add(base, builder.mul(count, stride))
+
+
 def get(builder: Any, data: Any, at: Any, kind: Any = VECTOR) -> Any:
     return builder.load(builder.bitcast(builder.gep(data, [at]), kind.as_pointer()), align=1, typ=kind)
 
 
 def put(builder: Any, data: Any, at: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(builder.gep(data, [at]), value.type.as_pointer()), align=1)
+
+
+def prefetch(builder: Any, address: Any) -> None:
+    """Ask for a cache line. Any address will do: nothing is read."""
+    pointer = builder.inttoptr(address, cgutils.voidptr_t)
+    signature = ir.FunctionType(ir.VoidType(), [pointer.type, LANE, LANE, LANE])
+    hint = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    builder.call(hint, [pointer, LANE(0), LANE(3), LANE(1)])
 
 
 def shuffle(builder: Any, left: Any, right: Any, lanes: Sequence[int]) -> Any:
