@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 from noisefit.numerics import exact
 
@@ -19,7 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
-    """Compile with numba, free of the GIL. Division by zero gives infinity or NaN, as in NumPy."""
+    """Compile a function of numbers and arrays, free of the GIL. Division by zero is as in NumPy."""
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
@@ -40,7 +41,9 @@ class _Cache:
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with suppress(Exception):  # no writable folder, or a damaged file: compile instead
-            return self._open().load_overload(signature, context)
+            # The public method first imports all of the compiler, and SciPy, which loading has no use for.
+            rtsys.initialize(context)
+            return self._open()._load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(Exception):

@@ -55,7 +55,7 @@ def group_grams(matrix: Matrix, codes: Ints, groups: int, weights: Floats | None
 
 @callee
 def _sort_run(groups: Ints, rows: int, ends: Ints, present: Ints, order: Ints) -> int:
-    """A counting sort that visits only the groups present, and returns their number. `ends` starts as zeros."""
+    """A counting sort over only the groups present, whose number it returns. `ends` starts as zeros."""
     count = 0
     for row in range(rows):
         group = groups[0, row]
