@@ -1,0 +1,58 @@
+"""Linear regression by maximum likelihood: state the noise, get its loss, test the assumption."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from noisefit.api.fit import anova as anova
+    from noisefit.api.fit import fit as fit
+    from noisefit.api.fit import fit_arrays as fit_arrays
+    from noisefit.api.load import load as load
+    from noisefit.errors import DataError as DataError
+    from noisefit.errors import FitError as FitError
+    from noisefit.errors import FormulaError as FormulaError
+    from noisefit.errors import NoisefitError as NoisefitError
+    from noisefit.inference.tails import TestResult as TestResult
+    from noisefit.noise import Gaussian as Gaussian
+    from noisefit.noise import Huber as Huber
+    from noisefit.noise import Laplace as Laplace
+    from noisefit.noise import Logistic as Logistic
+    from noisefit.noise import Noise as Noise
+    from noisefit.noise import PositiveShape as PositiveShape
+    from noisefit.noise import Quantile as Quantile
+    from noisefit.noise import Shape as Shape
+    from noisefit.noise import SkewNormal as SkewNormal
+    from noisefit.noise import SkewT as SkewT
+    from noisefit.noise import StudentT as StudentT
+    from noisefit.results.fit import Fit as Fit
+    from noisefit.sources import read as read
+
+# A name is loaded when it is first used, so that a command pays only for what it does.
+_EXPORTS = {
+    "api.fit": "fit fit_arrays anova",
+    "api.load": "load",
+    "errors": "NoisefitError FormulaError DataError FitError",
+    "inference.tails": "TestResult",
+    "noise": "Noise Shape PositiveShape Gaussian Laplace Quantile StudentT Logistic Huber SkewNormal SkewT",
+    "results.fit": "Fit",
+    "sources": "read",
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+__all__ = list(_HOMES)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version(__name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]

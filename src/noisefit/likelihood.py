@@ -32,13 +32,19 @@ def log_likelihood(design: Design, noise: Noise, location: Floats, log_scale: Fl
     """Of a design in working coordinates. `log_scale` is a number, or the scale formula's coefficients."""
 
     def summarise(block: Block) -> float:
-        z, log_scales, _ = _standardise(block, noise, location, log_scale)
-        terms = np.empty(block.size)
-        for side, rows in _sides(block):
-            terms[rows] = (noise.log_density, noise.log_sf, noise.log_cdf)[side](z[rows])
-        return _total(block, terms) - _total(block, _uncensored(block, log_scales))
+        return _total(block, row_log_likelihoods(block, noise, location, log_scale))
 
     return float(design.fold(summarise, add, block_rows=BLOCK_ROWS))
+
+
+def row_log_likelihoods(block: Block, noise: Noise, location: Floats, log_scale: Floats | float) -> Floats:
+    """Of one observation of each row."""
+    z, log_scales, _ = _standardise(block, noise, location, log_scale)
+    terms = np.empty(block.size)
+    for side, rows in _sides(block):
+        terms[rows] = (noise.log_density, noise.log_sf, noise.log_cdf)[side](z[rows])
+    terms -= _uncensored(block, log_scales)
+    return terms
 
 
 @dataclass(frozen=True)

@@ -34,10 +34,14 @@ class _Commands(click.Group):
             sys.stdout.flush()
         except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
-            raise NoisefitError(f"The output could not be written in full: {error.strerror or error}.") from error
+            raise NoisefitError(
+                f"The output could not be written in full: {error.strerror or error}."
+            ) from error
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(package_name="noisefit", prog_name="noisefit")
 def program() -> None:
     """Linear regression by maximum likelihood: state the noise, get its loss, test the assumption."""

@@ -86,7 +86,9 @@ def refuse_overwrite(inputs: Sequence[str], outputs: Sequence[str | None]) -> No
     taken = {os.path.realpath(path) for path in inputs}
     for path in filter(None, outputs):
         if os.path.realpath(path) in taken:
-            raise NoisefitError(f"Writing {quoted(path)} would replace another file of this command. Name a new one.")
+            raise NoisefitError(
+                f"Writing {quoted(path)} would replace another file of this command. Name a new one."
+            )
         taken.add(os.path.realpath(path))
 
 

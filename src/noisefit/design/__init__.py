@@ -1,0 +1,1 @@
+"""From a table and a formula to the blocks of numbers that solvers fold over."""

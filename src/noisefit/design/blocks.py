@@ -167,6 +167,15 @@ class Design(ABC):
 
         return self.mapped(convert, self.layout, _ROTATED_CELLS // sum(rotated) if rotated else None)
 
+    def with_columns(self, keep: Ints) -> Design:
+        """The same rows with only the terms at these rising positions."""
+        names = self.layout.names
+        if len(keep) == len(names):
+            return self
+        has_intercept = self.layout.has_intercept and 0 in keep
+        layout = replace(self.layout, names=tuple(names[at] for at in keep), has_intercept=has_intercept)
+        return self.mapped(lambda block: replace(block, x=block.x.select(keep)), layout)
+
     def mapped(
         self, convert: Callable[[Block], Block], layout: Layout, block_rows: int | None = None
     ) -> Design:

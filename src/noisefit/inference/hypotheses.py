@@ -28,7 +28,9 @@ def parse_hypotheses(texts: Sequence[object], names: Sequence[str]) -> Floats:
         with np.errstate(all="ignore"):
             equations = list(_Reader(text, names).equations())
         if not all(np.isfinite(row).all() and row[:-1].any() for row in equations):
-            raise FormulaError(f"The hypothesis {quoted(text)} must restrict a coefficient by finite numbers.")
+            raise FormulaError(
+                f"The hypothesis {quoted(text)} must restrict a coefficient by finite numbers."
+            )
         rows += equations
     return np.array(rows)
 
@@ -106,4 +108,6 @@ class _Reader:
         return self.tokens.pop() if self.tokens and self.tokens[-1] in symbols else None
 
     def error(self, cause: str) -> FormulaError:
-        return FormulaError(f'Cannot read the hypothesis {quoted(self.text)}: {cause}. Write it like "a = 2*b".')
+        return FormulaError(
+            f'Cannot read the hypothesis {quoted(self.text)}: {cause}. Write it like "a = 2*b".'
+        )

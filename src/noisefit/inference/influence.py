@@ -31,7 +31,9 @@ def influence(design: Design, estimate: Estimate) -> dict[str, Array]:
     def sums(block: Block) -> tuple[Floats, float]:
         multipliers = weighted(block).multipliers()
         squares = ((block.y - block.x.times(estimate.location)) / spread) ** 2
-        return block.x.gram(multipliers), float(squares.sum() if multipliers is None else squares @ multipliers)
+        return block.x.gram(multipliers), float(
+            squares.sum() if multipliers is None else squares @ multipliers
+        )
 
     gram, squares = working.fold(sums, lambda a, b: (a[0] + b[0], a[1] + b[1]))
     inverse, df = np.linalg.inv(gram).astype(float), nobs - rank
@@ -54,4 +56,6 @@ def influence(design: Design, estimate: Estimate) -> dict[str, Array]:
         return [(block.positions(), fitted, residuals, leverages, cooks, studentized)]
 
     pieces = working.fold(measures, list.__iadd__)
-    return {name: np.concatenate(parts) for name, parts in zip(COLUMNS, zip(*pieces, strict=True), strict=True)}
+    return {
+        name: np.concatenate(parts) for name, parts in zip(COLUMNS, zip(*pieces, strict=True), strict=True)
+    }

@@ -56,20 +56,30 @@ def profile_interval(design: Design, estimate: Estimate, name: str, level: float
     return ends
 
 
+def has_weak_slant(estimate: Estimate, nobs: int) -> bool:
+    """Whether Wald's intervals are far too narrow, as they are when a slant is weak or at its limit."""
+    for slant, at in _slants(estimate):
+        alpha = estimate.noise.stated(slant.name)
+        if math.isinf(alpha):
+            return nobs <= LIMIT_ROWS
+        error = math.sqrt(estimate.covariance[at, at]) / slant.slope(alpha)
+        # Heavy tails make the likelihood regular at zero slant, and then the error falls as the root of nobs.
+        return not (
+            abs(slant.coordinate(alpha)) > STRONG_SLANT * error or error < min(0.05, 15 / math.sqrt(nobs))
+        )
+    return False
+
+
+def _slants(estimate: Estimate) -> list[tuple[Shape, int]]:
+    """Each with its place among the parameters."""
+    shapes = enumerate(_free_shapes(estimate), estimate.parameter_count - len(estimate.free_shape))
+    return [(shape, at) for at, shape in shapes if isinstance(shape, Slant)]
+
+
 def weak_intervals(design: Design, estimate: Estimate, level: float) -> dict[str, tuple[float, float]]:
-    """The intervals that must replace Wald's, which are far too narrow when a slant is weak or at its limit."""
-    slants = [each for each in _free_shapes(estimate) if isinstance(each, Slant)]
-    if not slants:
-        return {}
-    slant, nobs, covariance = slants[0], design.tally.nobs, estimate.covariance
-    at = len(covariance) - len(estimate.free_shape) + estimate.free_shape.index(slant.name)
-    alpha, width = estimate.noise.stated(slant.name), len(estimate.location)
-    error = math.sqrt(covariance[at, at]) / slant.slope(alpha)
-    if math.isinf(alpha) and nobs > LIMIT_ROWS:
-        return {}
-    # Heavy tails make the likelihood regular at zero slant, and then the error falls as the root of nobs.
-    if abs(slant.coordinate(alpha)) > STRONG_SLANT * error or error < min(0.05, 15 / math.sqrt(nobs)):
-        return {}
+    """The intervals that replace Wald's for a weak slant."""
+    slant, at = _slants(estimate)[0]
+    alpha, width, covariance = estimate.noise.stated(slant.name), len(estimate.location), estimate.covariance
 
     def affected(weights: Floats) -> bool:
         if weights[at] or (math.isinf(alpha) and weights[:width].any()):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -62,3 +63,15 @@ def checked_level(level: object) -> float:
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise NoisefitError(f"level must lie between 0 and 1, such as 0.95; it is {quoted(level)}.")
     return float(level)
+
+
+def checked_probs(probs: Any) -> Floats:
+    try:
+        values = np.atleast_1d(np.asarray(probs, dtype=float))
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if values.ndim != 1 or not len(values) or not ((values > 0) & (values < 1)).all():
+        raise NoisefitError(
+            f"probs must be numbers between 0 and 1, such as [0.1, 0.5, 0.9], not {quoted(probs)}."
+        )
+    return values

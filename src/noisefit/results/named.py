@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,7 @@ from noisefit.numerics import Array
 
 
 class Named(Mapping[str, float]):
-    """A read-only mapping that keeps its order and converts with `np.asarray`."""
+    """A read-only mapping that keeps its order and converts with `np.asarray`. Spacing in a key is free."""
 
     def __init__(self, names: Sequence[str], values: ArrayLike) -> None:
         self._names = names
@@ -25,12 +26,12 @@ class Named(Mapping[str, float]):
         return dict(zip(self._names, self._values.tolist(), strict=True))
 
     def __getitem__(self, name: str) -> float:
-        if name not in self._by_name:
+        if name in self._by_name:
+            return self._by_name[name]
+        alike = [known for known in self._names if _bare(known) == _bare(name)]
+        if len(alike) != 1:
             raise KeyError(unknown("name", name, self._names))
-        return self._by_name[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._by_name
+        return self._by_name[alike[0]]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -43,3 +44,8 @@ class Named(Mapping[str, float]):
 
     def __repr__(self) -> str:
         return repr(self._by_name)
+
+
+def _bare(name: object) -> str:
+    """A term without the spaces around operators, and without backticks."""
+    return re.sub(r"\s*([^\w\s])\s*", r"\1", str(name).replace("`", ""))

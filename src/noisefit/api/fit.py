@@ -1,0 +1,127 @@
+"""One fit, from a formula and a table or from arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from noisefit.design.arrays import array_problem
+from noisefit.design.dataset import Prepared, prepare
+from noisefit.design.spec import Spec, make_spec
+from noisefit.errors import NoisefitError, quoted, unknown
+from noisefit.inference.fitted import Fingerprint, Fitted
+from noisefit.inference.tails import TestResult
+from noisefit.noise import Gaussian, Noise, parse_noise
+from noisefit.results.fit import Fit
+from noisefit.solvers import is_least_squares, maximise, starting_point
+from noisefit.solvers.covariance import Covariance, parse_covariance, settle_covariance
+from noisefit.solvers.estimate import Estimate
+from noisefit.solvers.normal_equations import LeastSquares
+
+_GAUSSIAN = Gaussian()
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    noise: Any = "gaussian",
+    scale: float | str | None = None,
+    weights: str | None = None,
+    counts: str | None = None,
+    censor: tuple[float | str | None, float | str | None] | None = None,
+    cov: str | None = None,
+) -> Fit:
+    """Fit `y = x'coef + scale * z` by maximum likelihood, with `z` drawn from the noise.
+
+    formula: such as "y ~ x + log(z) + group".
+    data: a pandas, polars, Arrow or Dask table, a dict of columns, a path, or an iterable of tables.
+    noise: "gaussian", "laplace", "quantile(0.9)", "student_t", "logistic", "huber", "skew_normal", "skew_t",
+        a `Noise`, a scipy.stats distribution, or "auto" for the winner of `compare`.
+    scale: a known scale, or a formula for its logarithm such as "~ x".
+    weights, counts: columns that hold each row's precision, and how many times it was observed.
+    censor: (lower, upper), each a number, a column or None.
+    cov: "model", "HC0" to "HC3", "nid", "cluster(firm)", "cluster(firm, year)" or "hac(4)".
+    """
+    asked = parse_covariance(cov)
+    return _fit(
+        make_spec(formula, scale, weights, counts, censor, asked.clusters if asked else ()),
+        data,
+        noise,
+        asked,
+    )
+
+
+def fit_arrays(
+    X: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    noise: Any = "gaussian",
+    scale: Any = None,
+    weights: Any = None,
+    counts: Any = None,
+    censor: Any = None,
+    cov: str | None = None,
+    clusters: Any = None,
+) -> Fit:
+    """`fit` for a matrix, whose columns become the terms x0, x1, ... Arrays stand in place of column names.
+
+    scale: a known scale, a formula such as "~ x0", or an array of columns z0, z1, ... for log(scale).
+    clusters: an array of labels, or a tuple of two, for clustered errors.
+    """
+    labels = {}
+    if clusters is not None:
+        if cov not in (None, "cluster"):
+            raise NoisefitError(
+                f"clusters gives clustered errors, so cov={quoted(cov)} has no meaning. Leave it out."
+            )
+        two_way = isinstance(clusters, tuple) and len(clusters) == 2
+        labels = dict(zip(("cluster", "cluster2"), clusters if two_way else [clusters], strict=False))
+    asked = Covariance("cluster", tuple(labels)) if labels else parse_covariance(cov)
+    spec, source = array_problem(X, y, intercept, scale, weights, counts, censor, labels)
+    return _fit(spec._replace(labels=asked.clusters) if asked else spec, source, noise, asked)
+
+
+def _fit(spec: Spec, data: Any, noise: Any, asked: Covariance | None) -> Fit:
+    stated = _GAUSSIAN if isinstance(noise, str) and noise == "gaussian" else parse_noise(noise)
+    fitted = fit_prepared(prepare(spec, data), stated, asked)
+    _ = fitted._profiled  # now, while the data is sure to be as it was
+    return fitted
+
+
+def fit_prepared(
+    prepared: Prepared,
+    noise: Noise,
+    asked: Covariance | None,
+    start: LeastSquares | None = None,
+    warm: Sequence[Estimate] = (),
+) -> Fit:
+    """Several fits to the same rows and terms can share `start`, and use each other as `warm` starts."""
+    design = prepared.design
+    one_pass = is_least_squares(noise, design.layout)
+    covariance = settle_covariance(asked, noise, one_pass)
+    if not one_pass or covariance.kind != "model":
+        design.expect_passes()
+    start = start or starting_point(design, prepared.rounding)
+    estimate = maximise(design, noise, covariance, start, warm)
+    return Fit(Fitted(prepared.model, estimate, covariance, design.tally, Fingerprint.of(start)), prepared)
+
+
+def anova(small: Fit, big: Fit, *, test: str | None = None, data: Any = None) -> TestResult:
+    """Test a fit against a bigger one that contains it.
+
+    Least squares gets an F test and other noises a likelihood-ratio test. Under a robust covariance, and for
+    `quantile` noise, it is the bigger fit's Wald test. `test` may ask for "lr" or "wald".
+    """
+    from noisefit.inference.nested import TESTS, test_nested
+
+    if not (isinstance(small, Fit) and isinstance(big, Fit)):
+        raise NoisefitError("anova takes two fits: anova(small, big).")
+    if test not in (None, *TESTS):
+        raise NoisefitError(unknown("test", test, TESTS))
+    small, big = sorted((small, big), key=lambda each: each._fitted.estimate.parameter_count)
+    prepared = big._prepared if data is None else big._training(data)
+    return test_nested(
+        small._fitted, big._fitted, None if prepared is None else prepared.dataset.source, test
+    )

@@ -1,0 +1,167 @@
+"""The used columns of some data, opened once for one or more models."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from noisefit.design.arrays import ArraySource, new_arrays
+from noisefit.design.blocks import Design, OneBlock
+from noisefit.design.encode import Encoded, Encoder
+from noisefit.design.learn import learn
+from noisefit.design.model import Model, transforms_of, variables_of
+from noisefit.design.screen import MATRIX, Screen
+from noisefit.design.spec import EVERYTHING, Needs, Spec, merged_roles
+from noisefit.errors import DataError, quoted, unknown
+from noisefit.formula.evaluate import Learnt
+from noisefit.formula.functions import is_call, is_condition
+from noisefit.formula.syntax import Node
+from noisefit.numerics import Floats
+from noisefit.numerics.matrix import COMPILED_FROM_CELLS
+from noisefit.sources import MemoryRows, open_source
+from noisefit.sources.base import Column, Factor, Role, Source
+
+# A command that has just parsed a file has not loaded the compiled kernels, and may not gain by it.
+_COMPILED_FROM_PARSED_CELLS = 4_000_000
+_FLOAT32_ROUNDING = 2.0**-23
+
+
+class Prepared(NamedTuple):
+    dataset: Dataset
+    model: Model
+    design: Design
+    rounding: Floats | None = None  # the relative error of each column as given, where above float64's
+
+
+class Dataset:
+    """All its models use the same rows: a missing value in any of its columns drops the row."""
+
+    def __init__(
+        self, source: Source, roles: Mapping[str, Role], screen: Screen, needs: Needs = EVERYTHING
+    ) -> None:
+        self.source = source
+        self.roles = roles
+        self.rows = source.select(roles)
+        self.screen = screen
+        self.needs = needs
+        self._learnt = Learnt()
+
+    @classmethod
+    def open(
+        cls, data: Any, specs: Sequence[Spec], optional: Collection[str] = ()
+    ) -> tuple[Dataset, list[Spec]]:
+        """For fitting specs that share their weights, counts and bounds. They come back with `.` filled in."""
+        source = open_source(data, [name for spec in specs for name in spec.mentioned()])
+        names = tuple(source.names)
+        specs = [_among(spec, names) for spec in specs]
+        roles = _roles(specs[0])
+        if len(specs) > 1:
+            roles = merged_roles(use for spec in specs for use in _roles(spec).items())
+        return cls(source, roles, _screen(specs[0], EVERYTHING, optional)), specs
+
+    @classmethod
+    def for_model(
+        cls, model: Model, data: Any, needs: Needs = EVERYTHING, optional: Mapping[str, Role] | None = None
+    ) -> Dataset:
+        """Other data for a model that has learnt already. `optional` columns are read too, and may have gaps."""
+        spec, optional = model.spec, optional or {}
+        roles = {**optional, **{name: model.roles[name] for name in _roles(spec, needs)}}
+        source = new_arrays(data, model) if spec.packed else None
+        source = source or open_source(data, list(roles))
+        for name in sorted(roles.keys() - set(source.names), key=list(roles).index)[:1]:
+            use = " It holds the weights, which set each row's scale." if name == spec.weights else ""
+            raise DataError(
+                f"The data lacks the column {quoted(name)}.{use} {unknown('column', name, source.names)}"
+            )
+        return cls(source, roles, _screen(spec, needs, optional), needs)
+
+    def prepare(self, spec: Spec) -> Prepared:
+        """Learn the model of a spec that reads no column beyond this dataset's."""
+        first = self.rows.first()
+        if not first.size:
+            raise DataError("The data has no rows.")
+        model = self.learn(spec)
+        return Prepared(self, model, self.design(model), _rounding(model, first.columns))
+
+    def learn(self, spec: Spec) -> Model:
+        columns = self.rows.first().columns
+        headers = self.source.headers if isinstance(self.source, ArraySource) else ()
+        if not any(isinstance(column, Factor) for column in columns.values()) and (
+            model := _numeric_model(spec, headers)
+        ):
+            return model
+        factors = [variable for variable in variables_of(spec) if _is_factor(variable, columns)]
+        factors += [spec.response] * spec.label_response
+        transforms, known = transforms_of(spec), self._learnt
+        learn(factors, transforms, self.rows, self.screen, known)
+        learnt = Learnt(
+            {node.key: known.levels[node.key] for node in factors},
+            {node.key: known.states[node.key] for node in transforms},
+        )
+        roles = {name: _later_role(role, columns.get(name)) for name, role in _roles(spec).items()}
+        return Model(spec, roles, learnt, headers)
+
+    def design(self, model: Model, extras: Sequence[str] = (), factors: bool = False) -> Design:
+        """`extras` names columns for `Block.extras`; with `factors`, the model's factors go there too."""
+        rows, compiled = self.rows, self.compiles(model)
+        encoder = Encoder(model, self.screen, self.needs, compiled, tuple(extras), factors)
+        if compiled or not isinstance(rows, MemoryRows):
+            return Encoded(rows, encoder)
+        block, tally = encoder.encode(rows.chunk)
+        return OneBlock(block, model.layout, tally)
+
+    def compiles(self, model: Model) -> bool:
+        least = _COMPILED_FROM_PARSED_CELLS if self.rows.from_text else COMPILED_FROM_CELLS
+        return self.rows.size is None or self.rows.size * (len(model.layout.names) + 1) >= least
+
+
+def prepare(spec: Spec, data: Any) -> Prepared:
+    dataset, (spec,) = Dataset.open(data, [spec])
+    return dataset.prepare(spec)
+
+
+# Small fits are often made in loops, where reading the same formula again would be most of the time.
+_among = lru_cache(maxsize=64)(Spec.among)
+_roles = lru_cache(maxsize=64)(Spec.roles)
+
+
+@lru_cache(maxsize=64)
+def _numeric_model(spec: Spec, headers: tuple[str, ...]) -> Model | None:
+    """The model on columns of numbers, unless it has something to learn from them."""
+    if spec.label_response or transforms_of(spec) or any(_is_factor(v, {}) for v in variables_of(spec)):
+        return None
+    return Model(
+        spec, {name: _later_role(role, None) for name, role in _roles(spec).items()}, Learnt(), headers
+    )
+
+
+def _screen(spec: Spec, needs: Needs, optional: Collection[str]) -> Screen:
+    weights, counts = spec.weights if needs.weights else None, spec.counts if needs.counts else None
+    return Screen(weights, counts, spec.bound_columns, tuple(optional), weightless=not needs.counts)
+
+
+def _is_factor(variable: Node, columns: Mapping[str, Column]) -> bool:
+    if variable.kind == "name":
+        return isinstance(columns.get(variable.value), Factor)
+    return is_call(variable, "C") or is_condition(variable)
+
+
+def _later_role(role: Role, column: Column | None) -> Role:
+    if isinstance(column, Factor):
+        return Role.FACTOR if column.levels and not isinstance(column.levels[0], str) else Role.TEXT
+    return Role.NUMBER if role is Role.EITHER else role
+
+
+def _rounding(model: Model, columns: Mapping[str, Column]) -> Floats | None:
+    single = {name for name, column in columns.items() if getattr(column, "dtype", None) == np.float32}
+    if not single:
+        return None
+    rounding = np.zeros(len(model.layout.names))
+    for term, span in model.mean.spans.items():
+        names = (name for variable in term if variable not in model.factors for name in variable.columns())
+        if MATRIX in single or not single.isdisjoint(names):
+            rounding[span.start : span.stop] = _FLOAT32_ROUNDING
+    return rounding

@@ -1,0 +1,130 @@
+"""A spec with what it learnt from its data: all that is needed to encode new rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from noisefit.design.blocks import Layout
+from noisefit.design.screen import MATRIX
+from noisefit.design.spec import Spec, make_spec
+from noisefit.errors import FormulaError, quoted
+from noisefit.formula.coding import Coding
+from noisefit.formula.evaluate import Learnt, Numbering
+from noisefit.formula.functions import transform_of
+from noisefit.formula.response import Response, read_response
+from noisefit.formula.syntax import Node
+from noisefit.formula.terms import term_label
+from noisefit.sources.base import Level, Role
+
+
+def variables_of(spec: Spec) -> list[Node]:
+    return list(dict.fromkeys(variable for formula in spec.formulas for variable in formula.variables))
+
+
+def transforms_of(spec: Spec) -> list[Node]:
+    roots = [spec.response, *variables_of(spec), *spec.mean.offsets]
+    return list(dict.fromkeys(node for root in roots for node in root.walk() if transform_of(node)))
+
+
+class Model:
+    """`roles` say how to read each column of later data. `headers` are the columns of a table given as X."""
+
+    def __init__(
+        self, spec: Spec, roles: Mapping[str, Role], learnt: Learnt, headers: tuple[str, ...] = ()
+    ) -> None:
+        self.spec = spec
+        self.roles = roles
+        self.learnt = learnt
+        self.headers = headers
+        self.response = spec.response
+        self.offsets = spec.mean.offsets
+        self.numberings = {key: Numbering(levels) for key, levels in learnt.levels.items()}
+        self.factors = [variable for variable in variables_of(spec) if variable.key in learnt.levels]
+        for formula in spec.formulas:
+            for variable, text in formula.raised:
+                if variable not in self.factors:
+                    raise FormulaError(
+                        f"In a formula {quoted(text)} crosses {variable.text} with itself, which adds nothing. "
+                        f"For the power, write I({text})."
+                    )
+        self.mean = Coding(spec.mean, self.numberings)
+        self.log_scale = None if spec.log_scale is None else Coding(spec.log_scale, self.numberings)
+        self.layout = Layout(
+            names=tuple(self.mean.names),
+            has_intercept=self.mean.intercept,
+            scale_names=None if self.log_scale is None else tuple(self.log_scale.names),
+            scale_has_intercept=self.log_scale is not None and self.log_scale.intercept,
+            known_scale=spec.scale if isinstance(spec.scale, float) else None,
+            weighted=spec.weights is not None,
+            counted=spec.counts is not None,
+            censored=spec.censor is not None,
+        )
+        self.notes = tuple(self._notes())
+
+    def _notes(self) -> Iterator[str]:
+        for coding in filter(None, (self.mean, self.log_scale)):
+            for term, span in coding.spans.items():
+                if not span:
+                    yield f"{term_label(term)} has no coefficient: the used rows hold a single level of a factor."
+        for formula in self.spec.formulas:
+            for variable in formula.doubled:
+                if variable not in self.factors:
+                    yield f"{variable.text} crossed with itself is {variable.text}. Its square is I({variable.text}^2)."
+
+    @property
+    def classes(self) -> list[Level]:
+        """Of a response that is a label."""
+        return self.learnt.levels[self.response.key]
+
+    @cached_property
+    def transformation(self) -> Response | None:
+        """The response as a function of one column, if it is one."""
+        return read_response(self.response, self.learnt)
+
+    @cached_property
+    def plain_columns(self) -> frozenset[str]:
+        """The columns whose every value reaches x or y as it is, so that a NaN in them shows in the sums."""
+        if self.spec.censor or self.spec.label_response:
+            return frozenset()
+        alone = [self.response, *(term[0] for term in self.spec.mean.terms if len(term) == 1)]
+        names = {node.value for node in alone if node.kind == "name" and node.key not in self.numberings}
+        return frozenset({MATRIX, *names}.difference(self.spec.special_columns))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **self.spec._asdict(),
+            "columns": {name: role.value for name, role in self.roles.items()},
+            "headers": self.headers,
+            "levels": self.learnt.levels,
+            "states": self.learnt.states,
+        }
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Model:
+        spec = make_spec(*(saved[field] for field in Spec._fields[:7]))
+        spec = spec._replace(
+            dot=_texts(saved["dot"]), labels=_texts(spec.labels), packed=bool(saved["packed"])
+        )
+        learnt = Learnt()
+        for key, levels in saved["levels"].items():
+            if not levels or not all(isinstance(level, Level) for level in levels):
+                raise ValueError(f"the levels of {key} are not labels")
+            learnt.levels[key] = list(levels)
+        for node in transforms_of(spec):
+            size = getattr(transform_of(node), "state_size", 0)
+            learnt.states[node.key] = np.array(saved["states"][node.key], dtype=float).reshape(size).tolist()
+        roles = {name: Role(saved["columns"][name]) for name in spec.roles()}
+        return cls(spec, roles, learnt, _texts(saved["headers"]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.spec, self.roles, self.learnt, self.headers)
+
+
+def _texts(values: Any) -> tuple[str, ...]:
+    if not all(isinstance(value, str) for value in values):
+        raise TypeError("a column's name is not text")
+    return tuple(values)

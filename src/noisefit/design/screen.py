@@ -1,0 +1,116 @@
+"""Which rows of a chunk are used: those with no missing value, and a weight and count above zero."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from noisefit.errors import DataError, quoted, row_label
+from noisefit.formula.evaluate import Learnt, Values, all_finite
+from noisefit.numerics import Array, Flags, Floats, Ints
+from noisefit.sources.base import Chunk, Column, Factor
+
+MATRIX = "\0X"  # the name under which the columns x0, x1, ... of `fit_arrays` travel as one 2-D array
+MAX_COUNT = 2.0**53
+
+
+class _Columns(dict[str, Any]):
+    def __missing__(self, name: str) -> Array:
+        column: Array = self[MATRIX][:, int(name[1:])]
+        return column
+
+
+class Used(NamedTuple):
+    values: Values
+    kept: Ints | None  # None for all
+    weights: Floats | None
+    counts: Floats | None
+    dropped: int  # for a missing value
+
+
+class Screen(NamedTuple):
+    """Every column of a chunk is screened."""
+
+    weights: str | None = None
+    counts: str | None = None
+    bounds: Collection[str] = ()  # these may be infinite
+    optional: Collection[str] = ()  # a missing value in these drops no row
+    weightless: bool = False  # keep the rows of weight zero
+
+    def apply(self, chunk: Chunk, learnt: Learnt, trusted: Collection[str] = ()) -> Used:
+        """`trusted` columns are looked at only if some row is left out anyway."""
+        columns, start = chunk.columns, chunk.start
+        values = Values(
+            _Columns(columns) if MATRIX in columns else columns, chunk.size, start.__add__, learnt
+        )
+        weights = None if self.weights is None else np.asarray(values.column(self.weights), dtype=float)
+        counts = None if self.counts is None else np.asarray(values.column(self.counts), dtype=float)
+        doubtful = [name for name in columns if name not in trusted and not _is_clean(columns[name])]
+        removed = self._removed(weights, counts, start)
+        if not doubtful and removed is None:
+            return Used(values, None, weights, counts, 0)
+
+        doubtful += [name for name in columns if name in trusted and not _is_clean(columns[name])]
+        missing = np.zeros(chunk.size, bool)
+        for name in doubtful:
+            if name not in self.optional:
+                missing |= _is_missing(columns[name])
+        kept = np.flatnonzero(~(missing if removed is None else missing | removed))
+        whole = len(kept) == chunk.size
+        if not whole:
+            columns = {name: _take(column, kept) for name, column in columns.items()}
+            values = Values(_Columns(columns), len(kept), lambda row: start + int(kept[row]), learnt)
+            weights, counts = (None if vector is None else vector[kept] for vector in (weights, counts))
+        self._refuse_infinities({name: columns[name] for name in doubtful}, values)
+        dropped = int(np.count_nonzero(missing if removed is None else missing & ~removed))
+        return Used(values, None if whole else kept, weights, counts, dropped)
+
+    def _removed(self, weights: Floats | None, counts: Floats | None, start: int) -> Flags | None:
+        def refuse(name: str | None, vector: Floats, wrong: Flags, rule: str) -> None:
+            if wrong.any():
+                row = int(wrong.argmax())
+                raise DataError(
+                    f"Column {quoted(name)} holds {vector[row]:g} in {row_label(start + row)}, but {rule}."
+                )
+
+        zeros = []
+        if weights is not None and not weights.min(initial=1.0) > 0:
+            refuse(self.weights, weights, weights < 0, "weights cannot be negative")
+            zeros += [] if self.weightless else [weights == 0]
+        if counts is not None:
+            wrong = (np.floor(counts) < counts) | (counts < 0) | (counts > MAX_COUNT)
+            refuse(self.counts, counts, wrong, "counts are whole numbers from 0. For precisions, use weights")
+            zeros += [] if counts.all() else [counts == 0]
+        return np.logical_or.reduce(zeros) if zeros else None
+
+    def _refuse_infinities(self, columns: Mapping[str, Column], values: Values) -> None:
+        for name, column in columns.items():
+            if isinstance(column, Factor) or name in self.bounds or all_finite(column):
+                continue
+            for row, *at in np.argwhere(np.isinf(column))[:1].tolist():
+                raise DataError(
+                    f"Column {quoted(f'x{at[0]}' if at else name)} holds an infinity ({column[row, *at]}) in "
+                    f"{row_label(values.position(row))}. Correct the value, or make it missing to drop the row."
+                )
+
+
+def _is_clean(column: Column) -> bool:
+    return bool(column.codes.min(initial=0) >= 0) if isinstance(column, Factor) else all_finite(column)
+
+
+def _is_missing(column: Column) -> Flags:
+    if isinstance(column, Factor):
+        return column.codes < 0
+    if column.ndim == 1:
+        return np.isnan(column)
+    missing = ~np.isfinite(column @ np.ones(column.shape[1], column.dtype))
+    missing[missing] = np.isnan(column[missing]).any(axis=1)
+    return np.asarray(missing)
+
+
+def _take(column: Column, rows: Ints) -> Column:
+    if isinstance(column, Factor) or not column.flags.c_contiguous:
+        return column[rows]
+    return column.take(rows, axis=0)

@@ -1,0 +1,192 @@
+"""A fit as a record: the model, the maximum, and the numbers that follow from them without the data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from noisefit.design.blocks import Tally
+from noisefit.design.model import Model
+from noisefit.inference import errors
+from noisefit.inference.tails import TestResult, critical_value, two_sided_p
+from noisefit.inference.wald import test_all_slopes
+from noisefit.numerics import Floats
+from noisefit.solvers.covariance import Covariance
+from noisefit.solvers.estimate import Estimate
+from noisefit.solvers.normal_equations import LeastSquares
+
+Intervals = Mapping[str, tuple[float, float]]
+
+
+class Fingerprint(NamedTuple):
+    """A few figures of the least-squares fit, by which the training data is known again."""
+
+    explained: float
+    residual: float
+    first_coef: float
+
+    @classmethod
+    def of(cls, start: LeastSquares) -> Fingerprint:
+        first = float(start.coef[0]) if len(start.coef) else 0.0
+        return cls(start.variation.explained, start.variation.residual, first)
+
+    @property
+    def total(self) -> float:
+        return math.hypot(self.explained, self.residual)
+
+    def matches(self, other: Fingerprint) -> bool:
+        return bool(np.allclose(self, other, rtol=1e-7, atol=1e-7 * self.total))
+
+
+class Parameters(NamedTuple):
+    """The columns of a table of estimates."""
+
+    term: Sequence[str]
+    estimate: Floats
+    se: Floats
+    statistic: Floats
+    p_value: Floats
+    lower: Floats
+    upper: Floats
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: Model
+    estimate: Estimate
+    covariance: Covariance
+    tally: Tally
+    fingerprint: Fingerprint
+
+    @cached_property
+    def terms(self) -> Sequence[str]:
+        names, keep = self.model.layout.names, self.estimate.basis.keep
+        return names if len(keep) == len(names) else [names[at] for at in keep]
+
+    @cached_property
+    def scale_terms(self) -> Sequence[str]:
+        names, basis = self.model.layout.scale_names, self.estimate.scale_basis
+        return [] if names is None or basis is None else [names[at] for at in basis.keep]
+
+    @cached_property
+    def aliased(self) -> tuple[str, ...]:
+        layout, kept, scale_kept = self.model.layout, set(self.terms), set(self.scale_terms)
+        of_scale = (f"scale:{name}" for name in layout.scale_names or () if name not in scale_kept)
+        return (*(name for name in layout.names if name not in kept), *of_scale)
+
+    @cached_property
+    def se(self) -> Floats:
+        return errors.coef_errors(self.estimate)
+
+    @property
+    def scale_coef(self) -> Floats:
+        basis = self.estimate.scale_basis
+        return np.empty(0) if basis is None else basis.to_terms(self.estimate.log_scale)
+
+    @property
+    def df_resid(self) -> int:
+        return self.tally.nobs - len(self.estimate.location)
+
+    @property
+    def aic(self) -> float:
+        return 2 * (self.estimate.parameter_count - self.estimate.loglik)
+
+    @property
+    def bic(self) -> float:
+        return self.estimate.parameter_count * math.log(self.tally.nobs) - 2 * self.estimate.loglik
+
+    @property
+    def sigma(self) -> float | None:
+        variation = self.estimate.variation
+        return None if variation is None else variation.residual / math.sqrt(self.df_resid)
+
+    @property
+    def r2(self) -> float | None:
+        variation = self.estimate.variation
+        if variation is None:
+            return None
+        total = math.hypot(variation.explained, variation.residual)
+        return (variation.explained / total) ** 2 if total else math.nan
+
+    @property
+    def adj_r2(self) -> float | None:
+        r2, freedom = self.r2, self.tally.nobs - self.model.layout.has_intercept
+        return None if r2 is None else 1 - (1 - r2) * freedom / self.df_resid
+
+    @cached_property
+    def f_test(self) -> TestResult | None:
+        return test_all_slopes(
+            self.estimate, self.model.layout.has_intercept, self.covariance.kind == "model"
+        )
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        return (*self.model.notes, *self.estimate.notes, *self._own_notes())
+
+    def _own_notes(self) -> Iterator[str]:
+        if (
+            len(self.covariance.clusters) == 2
+            and (errors.coef_covariance(self.estimate)[1].diagonal() < 0).any()
+        ):
+            yield (
+                "Two-way clustering gave some variances below zero, so those standard errors are undefined "
+                "(NaN). That happens with few clusters; cluster one way."
+            )
+        if self.f_test is not None and math.isnan(self.f_test.statistic) and self.estimate.scale:
+            yield "The overall F test is undefined (NaN): the covariance of the slopes is singular."
+
+    def coefficients(self, level: float, profiled: Intervals) -> Parameters:
+        return self._wald(self.terms, self.estimate.coef, self.se, level, profiled)
+
+    def noise_parameters(self, level: float, profiled: Intervals) -> Parameters:
+        """The scale or its coefficients, then the free shapes. Only the coefficients are tested against 0."""
+        estimate, reach = self.estimate, critical_value(level, self.estimate.df)
+        rows = []
+        if estimate.scale is not None and (error := errors.scale_error(estimate)) is not None:
+            factor = math.exp(min(reach * error / estimate.scale, 700)) if error else 1.0
+            rows.append(("scale", estimate.scale, error, estimate.scale / factor, estimate.scale * factor))
+        shapes = {shape.name: shape for shape in estimate.noise.parameters}
+        for name, error in zip(estimate.free_shape, errors.shape_errors(estimate).tolist(), strict=True):
+            shape, value = shapes[name], estimate.noise.stated(name)
+            ends = [math.nan, math.nan]
+            if math.isfinite(error):
+                centre, step = shape.coordinate(value), min(reach * error / abs(shape.slope(value)), 600)
+                ends = sorted(shape.value(max(centre + side * step, shape.floor)) for side in (-1, 1))
+            rows.append((name, value, error, ends[0], ends[1]))
+        terms = [f"scale:{name}" for name in self.scale_terms]
+        scale_se = errors.scale_coef_errors(estimate) if terms else np.empty(0)
+        tested = self._wald(terms, self.scale_coef, scale_se, level, {})
+        value, se, lower, upper = np.array([row[1:] for row in rows]).reshape(-1, 4).T
+        blank = np.full(len(rows), np.nan)
+        columns = map(np.append, tested[1:], (value, se, blank, blank, lower, upper))
+        names = [
+            f"noise:{name}" if name in self.terms else name for name in (*terms, *(row[0] for row in rows))
+        ]
+        return self._with_profiles(Parameters(names, *columns), profiled)
+
+    def _wald(
+        self, names: Sequence[str], values: Floats, se: Floats, level: float, profiled: Intervals
+    ) -> Parameters:
+        reach = critical_value(level, self.estimate.df) * se
+        with np.errstate(all="ignore"):
+            statistic = values / se
+        p_value = two_sided_p(statistic, self.estimate.df)
+        table = Parameters(
+            names, values.copy(), se.copy(), statistic, p_value, values - reach, values + reach
+        )
+        return self._with_profiles(table, profiled)
+
+    def _with_profiles(self, table: Parameters, profiled: Intervals) -> Parameters:
+        """A profile trusts the noise, so under a robust covariance it only ever widens an interval."""
+        for at, name in enumerate(table.term if profiled else ()):
+            if name in profiled:
+                lower, upper = profiled[name]
+                if self.covariance.kind != "model":
+                    lower, upper = np.fmin(lower, table.lower[at]), np.fmax(upper, table.upper[at])
+                table.lower[at], table.upper[at] = lower, upper
+        return table

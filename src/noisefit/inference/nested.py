@@ -1,0 +1,138 @@
+"""Tests of a smaller model against a bigger one that contains it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from noisefit.design.dataset import Dataset
+from noisefit.design.encode import Encoder
+from noisefit.errors import FitError, NoisefitError, listed, quoted
+from noisefit.inference.fitted import Fitted
+from noisefit.inference.tails import TestResult, chi_squared_test, wald_test
+from noisefit.inference.wald import test_directions, test_equations
+from noisefit.numerics import Floats
+from noisefit.numerics.threads import add
+from noisefit.sources.base import Chunk, Source
+
+TESTS = ("lr", "wald")
+_OUTSIDE = 1e-9  # the share of a column's squares that the bigger model may leave unexplained
+_PROBES = np.array([-2.0, -0.3, 0.5, 3.0])
+_NOT_NESTED = (
+    "Neither fit contains the other: {}. Use nf.compare, or their AIC, for models that are not nested."
+)
+
+
+def test_nested(small: Fitted, big: Fitted, source: Source | None, test: str | None) -> TestResult:
+    """`source` is the bigger fit's data. It is needed only where the names of the terms do not show the nesting."""
+    _require_same_rows(small, big)
+    restrictions = big.estimate.parameter_count - small.estimate.parameter_count
+    if not restrictions:
+        raise NoisefitError(_NOT_NESTED.format("they have the same number of parameters"))
+    boundaries = _require_nested_noise(small, big)
+    same_offsets = set(small.model.offsets) == set(big.model.offsets)
+    by_name = same_offsets and set(small.terms) <= set(big.terms)
+    span = None if by_name else _embedding(small, big, source)
+    terms_only = restrictions == len(big.terms) - len(small.terms)
+    noise, kind = big.estimate.noise, big.covariance.kind
+    trusts_noise = kind == "model" or (kind == "HC0" and noise.pinball is not None and not noise.working)
+
+    if test == "wald" or (test is None and not trusts_noise):
+        if not terms_only:
+            raise NoisefitError(
+                f"A Wald test, as under cov={quoted(str(big.covariance))}, compares only terms of the location. "
+                "Pass test='lr' to compare the noises by their likelihoods."
+            )
+        if span is None:
+            kept = set(small.terms)
+            extra = [at for at, term in enumerate(big.terms) if term not in kept]
+            return test_equations(big.estimate, np.eye(len(big.terms) + 1)[extra])
+        directions = np.linalg.qr(span[:, :-1], mode="complete").Q[:, len(small.terms) :].T
+        return test_directions(big.estimate, directions, directions @ (big.estimate.location - span[:, -1]))
+
+    if test is None and terms_only and small.estimate.variation and big.estimate.variation:
+        more, less = small.estimate.variation.residual, big.estimate.variation.residual
+        with np.errstate(all="ignore"):
+            spread = np.float64(big.estimate.spread)
+            return wald_test(
+                max((more - less) / spread * ((more + less) / spread), 0.0), restrictions, big.estimate.df
+            )
+    gain = big.estimate.loglik - small.estimate.loglik
+    if gain < -1e-6 * big.tally.nobs:
+        raise FitError("The bigger fit has the lower likelihood, so they cannot be fits to the same rows.")
+    result = chi_squared_test(2 * max(gain, 0.0), restrictions, "likelihood ratio")
+    if boundaries and result.statistic:
+        # Half of the time the estimate of df lies at its limit and spends no freedom (Self and Liang, 1987).
+        fewer = chi_squared_test(result.statistic, restrictions - 1).p_value if restrictions > 1 else 0.0
+        return TestResult(result.name, result.statistic, restrictions, (result.p_value + fewer) / 2)
+    return result
+
+
+def _require_same_rows(small: Fitted, big: Fitted) -> None:
+    one, other = small.model, big.model
+    if one.response != other.response:
+        raise NoisefitError(
+            f"The fits have different responses, {quoted(one.response.text)} and {quoted(other.response.text)}. "
+            "Use nf.compare for those."
+        )
+    for option in "weights", "counts", "censor":
+        if getattr(one.spec, option) != getattr(other.spec, option):
+            raise NoisefitError(f"The fits differ in `{option}`, so their likelihoods cannot be compared.")
+    comparable = one.layout.has_intercept == other.layout.has_intercept and one.offsets == other.offsets
+    same_total = math.isclose(small.fingerprint.total, big.fingerprint.total, rel_tol=1e-7)
+    if small.tally.nobs != big.tally.nobs or (comparable and not same_total):
+        raise NoisefitError(
+            f"The fits do not use the same rows ({small.tally.nobs:,} and {big.tally.nobs:,}). "
+            "Fit both to the same data, less the rows that miss a value in either."
+        )
+
+
+def _require_nested_noise(small: Fitted, big: Fitted) -> int:
+    """How many of the restrictions hold a shape parameter at the edge of its range."""
+    inner, outer = small.estimate, big.estimate
+    known = big.model.layout.known_scale
+    scale_terms = set(small.scale_terms or ["Intercept"]) <= set(big.scale_terms or ["Intercept"])
+    if not scale_terms or known not in (None, small.model.layout.known_scale):
+        raise NoisefitError(_NOT_NESTED.format("the scale of the one is not a special case of the other's"))
+    free = [shape for shape in outer.noise.parameters if shape.name in outer.free_shape]
+    values = {shape.name: inner.noise.shape.get(shape.name, shape.neutral) for shape in free}
+    nested = None not in values.values() and set(inner.free_shape) <= set(outer.free_shape)
+    if not nested or not np.allclose(
+        outer.noise.with_shape(values).log_density(_PROBES), inner.noise.log_density(_PROBES)
+    ):
+        raise NoisefitError(
+            _NOT_NESTED.format(f"{inner.noise} noise is not a special case of {outer.noise.name}")
+        )
+    held = [shape for shape in free if shape.name not in inner.free_shape]
+    return sum(shape.coordinate(values[shape.name] or 0.0) <= shape.floor for shape in held)
+
+
+def _embedding(small: Fitted, big: Fitted, source: Source | None) -> Floats:
+    """The smaller model's working columns, and last its origin, as working coefficients of the bigger."""
+    strangers = listed(term for term in small.terms if term not in big.terms) or "its offset"
+    if source is None:
+        raise NoisefitError(
+            f"The bigger fit lacks {strangers}, and without its data it cannot be told whether it contains "
+            "the smaller one all the same. Pass data=."
+        )
+    dataset = Dataset.for_model(big.model, source, optional=small.model.roles)
+    encoders = [
+        Encoder(fit.model, dataset.screen, dataset.needs, dataset.compiles(big.model)) for fit in (small, big)
+    ]
+    inner, outer = small.estimate.basis, big.estimate.basis
+    spread = big.fingerprint.total or 1.0
+
+    def summarise(chunk: Chunk) -> tuple[Any, ...]:
+        few, many = (encoder.encode(chunk)[0] for encoder in encoders)
+        origin = (many.y - few.y + (inner.y_shift - outer.y_shift)) / spread
+        columns, x = inner.apply(few.x).with_column(origin), outer.apply(many.x)
+        return x.gram(), x.cross(columns), columns.gram().diagonal()
+
+    gram, cross, squares = dataset.rows.fold(summarise, add, 1 << 14)
+    span = np.linalg.solve(gram, cross).astype(float)
+    if not (squares - np.einsum("ij,ij->j", span, cross) <= _OUTSIDE * squares).all():
+        raise NoisefitError(_NOT_NESTED.format(f"the bigger one cannot make up {strangers}"))
+    span[:, -1] *= spread
+    return span

@@ -1,0 +1,256 @@
+"""What a fit says about new rows. Each function takes one block and gives a row of values per quantity."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from noisefit.design.basis import Basis
+from noisefit.design.blocks import Block, Design
+from noisefit.design.encode import LOWER, UPPER
+from noisefit.errors import DataError, row_label
+from noisefit.formula.response import Response
+from noisefit.inference.errors import is_blind, root
+from noisefit.inference.means import Bounds, mean_of
+from noisefit.inference.tails import critical_value
+from noisefit.likelihood import row_log_likelihoods
+from noisefit.noise import Noise
+from noisefit.numerics import Floats
+from noisefit.numerics.matrix import Matrix
+from noisefit.solvers.estimate import Estimate
+
+_STEP = 1e-4
+
+
+def per_row(design: Design, compute: Callable[[Block], Any]) -> Floats:
+    """Quantities by rows of the data, with NaN for a row that is not used."""
+
+    def summarise(block: Block) -> list[Floats]:
+        values = np.atleast_2d(np.asarray(compute(block), dtype=float))
+        if block.kept is None:
+            return [values]
+        whole = np.full((len(values), block.span), np.nan)
+        whole[:, block.kept] = values
+        return [whole]
+
+    pieces = design.fold(summarise, list.__iadd__)
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
+
+
+class _Rows(NamedTuple):
+    x: Matrix  # in working coordinates, as is the next
+    scale_x: Matrix | None
+    location: Floats
+    scale: Floats | float
+    bounds: Bounds | None
+
+
+class _Point(NamedTuple):
+    """A point of the noise, such as its mean, and its derivatives by the free shapes."""
+
+    value: float
+    slopes: Floats
+
+
+@dataclass(frozen=True)
+class Predictor:
+    estimate: Estimate
+    nobs: int
+    response: Response | None = None  # to be undone
+    observed: bool = False  # clip at the censoring bounds
+
+    @cached_property
+    def centre(self) -> _Point:
+        """What `predict` stands for: the noise's mean, NaN if it has none, or the quantile of a working noise."""
+        return self._point(lambda noise: 0.0 if noise.working else noise.mean())
+
+    @property
+    def plain(self) -> bool:
+        """Whether predictions are linear in the location."""
+        return self.estimate.noise.working or not (self.response or self.observed)
+
+    @property
+    def mean_needs_scale(self) -> bool:
+        return not self.plain or bool(self.centre.value or self.centre.slopes.any())
+
+    def mean(self, block: Block) -> Floats:
+        rows = self._rows(block, self.mean_needs_scale)
+        return self._mean(rows, rows.location)
+
+    def confidence(self, level: float) -> Callable[[Block], list[Floats]]:
+        reach = critical_value(level, self.estimate.df)
+
+        def compute(block: Block) -> list[Floats]:
+            rows = self._rows(block, self.mean_needs_scale)
+            error, slope = self._mean_error(rows)
+            ends = [self._mean(rows, rows.location + side * reach * error) for side in self._sides]
+            return [self._mean(rows, rows.location), error * slope, *ends]
+
+        return compute
+
+    def prediction(self, level: float) -> Callable[[Block], list[Floats]]:
+        """Exact for least squares. Otherwise each quantile moves outward by its own estimation error."""
+        estimate = self.estimate
+        reach, exact = critical_value(level, estimate.df), estimate.variation is not None
+        probs = () if exact else (0.5 - level / 2, 0.5, 0.5 + level / 2)
+        points = [self._point(lambda noise, p=p: noise.quantile(np.array([p]))[0]) for p in probs]  # type: ignore[misc]
+        # A maximum-likelihood scale is too small by the freedom that the coefficients took.
+        inflation = (
+            math.sqrt(self.nobs / (self.nobs - len(estimate.location))) if len(estimate.log_scale) else 1.0
+        )
+
+        def compute(block: Block) -> list[Floats]:
+            rows = self._rows(block)
+            error, slope = self._mean_error(rows)
+            if exact:
+                own = error if self.plain else self._error(rows, 0.0, [], True)
+                half = reach * _hypot(rows.scale * inflation, own, estimate.spread)
+                ends = [rows.location - half, rows.location + half]
+            else:
+                median, ends = rows.location + rows.scale * points[1].value, []
+                for side, point in (-1, points[0]), (1, points[2]):
+                    distance = rows.scale * inflation * (point.value - points[1].value)
+                    doubt = reach * self._point_error(rows, point, False)
+                    ends.append(median + side * _hypot(distance, doubt, estimate.spread))
+            ends = [self._shown(end, rows.bounds) for end in ends[:: self._sides[1]]]
+            return [self._mean(rows, rows.location), error * slope, *ends]
+
+        return compute
+
+    def quantiles(self, probs: Floats) -> Callable[[Block], Floats]:
+        z = self.estimate.noise.quantile(probs if self._sides[1] > 0 else 1 - probs)[:, None]
+
+        def compute(block: Block) -> Floats:
+            rows = self._rows(block)
+            return self._shown(rows.location + z * rows.scale, rows.bounds)
+
+        return compute
+
+    def log_density(self, block: Block) -> Floats:
+        """Each row's share of the log-likelihood, so a probability for a censored row."""
+        estimate = self.estimate
+        rows = self._rows(block)
+        working = replace(block, x=rows.x, scale_x=rows.scale_x, y=block.y - estimate.basis.y_shift)
+        log_scale = estimate.log_scale if estimate.scale is None else float(np.log(estimate.scale))
+        logs = row_log_likelihoods(working, estimate.noise, estimate.location, log_scale)
+        if self.response is not None:
+            slopes = self.response.log_slopes(np.asarray(block.extras[self.response.column], dtype=float))
+            logs += slopes if block.censored is None else np.where(block.censored, 0.0, slopes)
+        return logs
+
+    def draws(self, design: Design, rng: np.random.Generator) -> Floats:
+        """One stream of random numbers, so that a seed gives the same draws however the rows are split."""
+
+        def parts(block: Block) -> list[Floats]:
+            rows = self._rows(block)
+            return [rows.location, np.broadcast_to(rows.scale, block.size), *(rows.bounds or ())]
+
+        location, scale, *bounds = per_row(design, parts)
+        with np.errstate(all="ignore"):
+            draws = location + scale * self.estimate.noise.draw(rng, len(location))
+            return self._shown(draws, (bounds[0], bounds[1]) if bounds else None)
+
+    @property
+    def _sides(self) -> tuple[int, int]:
+        return (-1, 1) if self.response is None or self.response.rising else (1, -1)
+
+    def _rows(self, block: Block, scaled: bool = True) -> _Rows:
+        estimate = self.estimate
+        x, scale_x = _working(block, block.x, estimate.basis), None
+        if estimate.scale_basis is not None and block.scale_x is not None:
+            scale_x = _working(block, block.scale_x, estimate.scale_basis)
+        location = x.times(estimate.location)
+        location += estimate.basis.y_shift if block.offset is None else block.offset + estimate.basis.y_shift
+        scale = estimate.row_scales(replace(block, scale_x=scale_x)) if scaled else 0.0
+        bounds: Any = (block.extras[LOWER], block.extras[UPPER]) if self.observed else None
+        return _Rows(x, scale_x, location, scale, bounds)
+
+    def _shown(self, values: Floats, bounds: Bounds | None) -> Floats:
+        values = values if bounds is None else np.clip(values, *bounds)
+        return values if self.response is None else self.response.undo(values)
+
+    def _mean(
+        self, rows: _Rows, location: Floats, stretch: float = 1.0, noise: Noise | None = None
+    ) -> Floats:
+        if self.plain:
+            shift = self.centre.value
+            return self._shown(location + rows.scale * shift if shift else location, rows.bounds)
+        scale = np.broadcast_to(rows.scale * stretch, len(location))
+        means = mean_of(noise or self.estimate.noise, location, scale, rows.bounds, self.response)
+        return np.where(np.isfinite(means), means, np.nan)
+
+    def _mean_error(self, rows: _Rows) -> tuple[Floats, Floats | float]:
+        """The error of the mean as a move of the location, and the mean's slope by the location."""
+        if not (self.response or self.observed):
+            return self._point_error(rows, self.centre, True), 1.0
+        at, step = rows.location, _STEP * self.estimate.spread
+        slope = np.nan_to_num((self._mean(rows, at + step) - self._mean(rows, at - step)) / (2 * step))
+        by_scale = (self._mean(rows, at, math.exp(_STEP)) - self._mean(rows, at, math.exp(-_STEP))) / (
+            2 * _STEP
+        )
+        by_shapes = self._shape_slopes(lambda noise: self._mean(rows, at, noise=noise))
+        by_scale, *by_shapes = (np.where(slope == 0, 0.0, each / slope) for each in (by_scale, *by_shapes))
+        return self._error(rows, by_scale, by_shapes, True), np.abs(slope)
+
+    def _point_error(self, rows: _Rows, point: _Point, strict: bool) -> Floats:
+        if not (point.value or point.slopes.any()):
+            return self._error(rows, 0.0, [], strict)
+        return self._error(
+            rows, rows.scale * point.value, [rows.scale * slope for slope in point.slopes], strict
+        )
+
+    def _error(self, rows: _Rows, by_scale: Floats | float, by_shapes: list[Any], strict: bool) -> Floats:
+        """The delta method for the location plus something with these slopes by log(scale) and the shapes."""
+        estimate, x = self.estimate, rows.x
+        covariance, rank = np.nan_to_num(estimate.covariance), x.width
+        variances = x.quadratic(estimate.covariance[:rank, :rank].copy())
+        if estimate.spread and len(covariance) > rank and (by_shapes or np.any(by_scale)):
+            slopes, width = np.zeros((len(covariance) - rank, x.size)), len(estimate.log_scale)
+            slopes[:width] = by_scale if rows.scale_x is None else rows.scale_x.table() * by_scale
+            for at, slope in enumerate(by_shapes, width):
+                slopes[at] = slope
+            slopes /= estimate.spread
+            moved = 2 * x.times(covariance[rank:, :rank].copy()) + covariance[rank:, rank:] @ slopes
+            variances += np.einsum("ji,ji->i", slopes, moved)
+        if strict and estimate.blind is not None:
+            variances[is_blind(estimate, x)] = np.nan
+        return estimate.spread * root(variances)
+
+    def _point(self, of: Callable[[Noise], float | None]) -> _Point:
+        def value(noise: Noise) -> float:
+            return math.nan if (found := of(noise)) is None else float(found)
+
+        return _Point(value(self.estimate.noise), np.nan_to_num(self._shape_slopes(value)))
+
+    def _shape_slopes(self, of: Callable[[Noise], Any]) -> list[Any]:
+        noise, slopes = self.estimate.noise, []
+        for shape in (shape for shape in noise.parameters if shape.name in self.estimate.free_shape):
+            value = noise.stated(shape.name)
+            if math.isinf(value):
+                slopes.append(0.0)
+                continue
+            ends = [max(shape.coordinate(value) + side * _STEP, shape.floor) for side in (-1, 1)]
+            low, high = (of(noise.with_shape({shape.name: shape.value(end)})) for end in ends)
+            slopes.append((high - low) / ((ends[1] - ends[0]) * shape.slope(value)))
+        return slopes
+
+
+def _hypot(a: Floats | float, b: Floats, unit: float) -> Floats:
+    """Several times faster than np.hypot, and as safe for values of the order of `unit`."""
+    unit = unit or 1.0
+    return np.asarray(unit * np.sqrt(np.square(a / unit) + np.square(b / unit)))
+
+
+def _working(block: Block, x: Matrix, basis: Basis) -> Matrix:
+    if basis.aliases is not None:
+        for row in np.flatnonzero((np.abs(x.times(basis.aliases)) > 1).any(axis=0))[:1]:
+            raise DataError(
+                f"The fit cannot predict {row_label(block.positions()[row])}: its value depends on an aliased "
+                "term, on which the training rows said nothing. See fit.aliased, and leave that row or term out."
+            )
+    return basis.apply(x)

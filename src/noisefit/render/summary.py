@@ -1,0 +1,111 @@
+"""The page that a fit prints."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from noisefit.errors import listed
+from noisefit.inference.fitted import Fitted, Intervals, Parameters
+from noisefit.render.page import Grid, Heading, Page, number, probability
+
+LEVEL = 0.95
+_TERMS_SHOWN = 80
+
+
+def summary_page(fitted: Fitted, profiled: Intervals) -> Page:
+    page: list[Heading | Grid | str] = [Heading(formula_text(fitted)), *_setting(fitted)]
+    rows = _rows(fitted.coefficients(LEVEL, profiled), profiled)
+    if len(rows) > _TERMS_SHOWN:
+        rows[_TERMS_SHOWN - 10 :] = [[f"and {len(rows) - _TERMS_SHOWN + 10:,} more in table()", *[""] * 6]]
+    if fitted.estimate.variation is None and (
+        others := _rows(fitted.noise_parameters(LEVEL, profiled), profiled)
+    ):
+        rows += [[""] * 7, *others]
+    statistic = "z" if math.isinf(fitted.estimate.df) else "t"
+    page.append(Grid(["", "estimate", "se", statistic, "p", "lower 95%", "upper 95%"], rows))
+    return [*page, *_goodness(fitted), *_remarks(fitted, profiled)]
+
+
+def formula_text(fitted: Fitted) -> str:
+    spec = fitted.model.spec
+    return spec.formula.replace(".", "X") if spec.packed else " ".join(spec.formula.split())
+
+
+def _setting(fitted: Fitted) -> Iterator[str]:
+    spec, tally, estimate = fitted.model.spec, fitted.tally, fitted.estimate
+    noise = estimate.noise.with_shape(dict.fromkeys(estimate.free_shape))
+    parts = [f"{noise} noise" + (" (least squares)" if estimate.variation else "")]
+    if spec.scale is not None:
+        parts.append(
+            f"log(scale) {spec.scale.strip()}"
+            if isinstance(spec.scale, str)
+            else f"known scale {spec.scale:g}"
+        )
+    parts += [f"{option} {column}" for option in ("weights", "counts") if (column := getattr(spec, option))]
+    if fitted.covariance.kind != "model":
+        parts.append(
+            f"{fitted.covariance} errors"
+            + (f" on {estimate.df:.0f} df" if fitted.covariance.clusters else "")
+        )
+    yield ", ".join(parts)
+    rows = (
+        f"{tally.nobs:,} rows"
+        if spec.counts is None
+        else f"{tally.nobs:,} observations in {tally.used:,} rows"
+    )
+    if tally.dropped:
+        rows += f"; {tally.dropped:,} dropped for missing values"
+    if removed := tally.seen - tally.used - tally.dropped:
+        rows += f"; {removed:,} left out for a weight or count of zero"
+    yield rows
+
+
+def _rows(table: Parameters, profiled: Intervals) -> list[list[str]]:
+    rows = []
+    for term, value, se, statistic, p_value, lower, upper in zip(*table, strict=True):
+        untested = math.isnan(statistic)
+        test = (
+            ["", ""]
+            if untested
+            else [f"{statistic:.2f}" if abs(statistic) < 1e6 else f"{statistic:.1e}", probability(p_value)]
+        )
+        # An estimate shows at least the digits that its error resolves.
+        digits = (
+            min(max(4, math.ceil(math.log10(abs(statistic))) + 2), 12) if 0 < abs(statistic) < math.inf else 4
+        )
+        shown = [number(each, digits) for each in (value, lower, upper)]
+        rows.append([term + " *" * (term in profiled), shown[0], number(se), *test, *shown[1:]])
+    return rows
+
+
+def _goodness(fitted: Fitted) -> Iterator[str]:
+    sigma, r2, adj_r2, test = fitted.sigma, fitted.r2, fitted.adj_r2, fitted.f_test
+    if sigma is not None and r2 is not None and adj_r2 is not None:
+        uncentred = "" if fitted.model.layout.has_intercept else "uncentred "
+        line = f"sigma {number(sigma)} on {fitted.df_resid:,} df   {uncentred}R2 {r2:.4f} (adjusted {adj_r2:.4f})"
+        yield (
+            line
+            if test is None
+            else f"{line}   {test.name} {number(test.statistic)} (p {probability(test.p_value)})"
+        )
+    yield f"log-likelihood {fitted.estimate.loglik:.2f}   AIC {fitted.aic:.2f}   BIC {fitted.bic:.2f}"
+
+
+def _remarks(fitted: Fitted, profiled: Intervals) -> Iterator[str]:
+    if profiled:
+        yield "* Profile-likelihood interval. The slant is weakly determined, so se, z and p overstate the precision."
+    if fitted.aliased:
+        yield f"Aliased, and left out because earlier terms determine them: {listed(fitted.aliased)}."
+    if censor := fitted.model.spec.censor:
+        y = fitted.model.response.label
+        limits = [
+            f"{y} {sign} {bound if isinstance(bound, str) else format(bound, 'g')}"
+            for sign, bound in zip(("<=", ">="), censor, strict=True)
+            if bound is not None
+        ]
+        yield (
+            f"Censored where {' or '.join(limits)}. Coefficients and predictions are of the uncensored "
+            "quantity; observed=True predicts what is recorded."
+        )
+    yield from (f"Note: {note}" for note in fitted.notes)

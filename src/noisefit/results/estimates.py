@@ -1,0 +1,160 @@
+"""The numbers of a fit, by their public names."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from noisefit.inference import errors
+from noisefit.inference.fitted import Fitted, Parameters
+from noisefit.inference.tails import TestResult
+from noisefit.noise import Noise
+from noisefit.numerics import Floats
+from noisefit.results.named import Named
+
+
+class Estimates:
+    """A member that does not apply to a fit is None."""
+
+    _fitted: Fitted
+
+    @property
+    def formula(self) -> str:
+        return self._fitted.model.spec.formula
+
+    @property
+    def cov(self) -> str:
+        """The kind of covariance behind errors, tests and intervals."""
+        return str(self._fitted.covariance)
+
+    @property
+    def coef(self) -> Named:
+        return Named(self._fitted.terms, self._fitted.estimate.coef)
+
+    @property
+    def se(self) -> Named:
+        return Named(self._fitted.terms, self._fitted.se)
+
+    @cached_property
+    def _tests(self) -> Parameters:
+        return self._fitted.coefficients(0.95, {})
+
+    @property
+    def statistic(self) -> Named:
+        return Named(self._fitted.terms, self._tests.statistic)
+
+    @property
+    def p_value(self) -> Named:
+        return Named(self._fitted.terms, self._tests.p_value)
+
+    @property
+    def vcov(self) -> Floats:
+        """The covariance matrix of `coef`."""
+        units, matrix = errors.coef_covariance(self._fitted.estimate)
+        with np.errstate(over="ignore"):
+            return matrix * units * units[:, None]
+
+    @property
+    def scale(self) -> float | None:
+        """The maximum-likelihood scale, or the known one."""
+        return self._fitted.estimate.scale
+
+    @property
+    def scale_se(self) -> float | None:
+        return errors.scale_error(self._fitted.estimate)
+
+    @property
+    def scale_coef(self) -> Named | None:
+        """The coefficients of the formula for log(scale)."""
+        return Named(self._fitted.scale_terms, self._fitted.scale_coef) if self.scale is None else None
+
+    @property
+    def scale_coef_se(self) -> Named | None:
+        if self.scale is not None:
+            return None
+        return Named(self._fitted.scale_terms, errors.scale_coef_errors(self._fitted.estimate))
+
+    @property
+    def noise(self) -> Noise:
+        """With its estimated shape filled in."""
+        return self._fitted.estimate.noise
+
+    @property
+    def shape(self) -> Named:
+        return Named(list(self.noise.shape), [self.noise.stated(name) for name in self.noise.shape])
+
+    @property
+    def shape_se(self) -> Named:
+        """Of the shape parameters that were estimated."""
+        return Named(self._fitted.estimate.free_shape, errors.shape_errors(self._fitted.estimate))
+
+    @property
+    def loglik(self) -> float:
+        return float(self._fitted.estimate.loglik)
+
+    @property
+    def aic(self) -> float:
+        return float(self._fitted.aic)
+
+    @property
+    def bic(self) -> float:
+        return float(self._fitted.bic)
+
+    @property
+    def nobs(self) -> int:
+        return self._fitted.tally.nobs
+
+    @property
+    def n_dropped(self) -> int:
+        """Rows left out for a missing value."""
+        return self._fitted.tally.dropped
+
+    @property
+    def df_resid(self) -> int:
+        return self._fitted.df_resid
+
+    @property
+    def sigma(self) -> float | None:
+        """The root of the residual sum of squares over `df_resid`."""
+        return self._fitted.sigma
+
+    @property
+    def r2(self) -> float | None:
+        return self._fitted.r2
+
+    @property
+    def adj_r2(self) -> float | None:
+        return self._fitted.adj_r2
+
+    @property
+    def f_test(self) -> TestResult | None:
+        """That every coefficient but the intercept is zero."""
+        return self._fitted.f_test
+
+    @property
+    def aliased(self) -> tuple[str, ...]:
+        """The terms that earlier ones determine. They are left out of `coef`."""
+        return self._fitted.aliased
+
+    @property
+    def at_boundary(self) -> tuple[str, ...]:
+        return self._fitted.estimate.at_boundary
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self._fitted.notes
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every member above, as plain numbers, text, lists and dicts."""
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, TestResult):
+                return {"statistic": value.statistic, "df": value.df, "p_value": value.p_value}
+            if isinstance(value, Noise):
+                return value.name
+            return dict(value) if isinstance(value, Named) else getattr(value, "tolist", lambda: value)()
+
+        names = [name for name, member in vars(Estimates).items() if isinstance(member, property)]
+        return {name: plain(getattr(self, name)) for name in names}

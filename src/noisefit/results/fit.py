@@ -1,0 +1,185 @@
+"""What `fit` returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from noisefit.design.blocks import Design
+from noisefit.design.dataset import Dataset, Prepared
+from noisefit.errors import DataError, NoisefitError, quoted, unknown
+from noisefit.inference.fitted import Fingerprint, Fitted, Intervals
+from noisefit.inference.tails import TestResult, checked_level
+from noisefit.numerics import Floats
+from noisefit.render.page import Page, Printable
+from noisefit.render.summary import LEVEL, summary_page
+from noisefit.results.estimates import Estimates
+from noisefit.results.fit_file import fitted_from_json, fitted_to_json
+from noisefit.results.predicting import Predicting
+from noisefit.results.storage import Path, read_floats, write_model
+from noisefit.solvers import least_squares
+from noisefit.sources.tables import make_table
+
+
+class Fit(Estimates, Predicting, Printable):
+    """A maximum-likelihood fit. It never changes.
+
+    A method with a `data` argument that may be left out uses the training rows. A loaded or unpickled fit
+    does not hold them, and needs that argument.
+    """
+
+    _prepared: Prepared | None
+    _pandas: bool
+
+    def __init__(self, fitted: Fitted, prepared: Prepared | None, pandas: bool = False) -> None:
+        pandas = pandas if prepared is None else prepared.dataset.source.index is not None
+        vars(self).update(_fitted=fitted, _prepared=prepared, _pandas=pandas)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"A fit cannot be changed, so {name} cannot be set.")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError(f"A fit cannot be changed, so {name} cannot be deleted.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "_fitted": self._fitted,
+            "_prepared": None,
+            "_pandas": self._pandas,
+            "_profiled": self._profiled,
+        }
+
+    def table(self, level: float = 0.95, *, include_noise: bool = False, data: Any = None) -> Any:
+        """Estimates, tests and intervals. With `include_noise`, rows for the scale and the shape follow."""
+        profiled = self._profiled
+        if profiled and checked_level(level) != LEVEL:
+            profiled = self._weak_intervals(level, data)
+        tables = [self._fitted.coefficients(level, profiled)]
+        tables += [self._fitted.noise_parameters(level, profiled)] if include_noise else []
+        names, *numbers = zip(*tables, strict=True)
+        columns = [[name for part in names for name in part], *map(np.concatenate, numbers)]
+        return make_table(dict(zip(tables[0]._fields, columns, strict=True)), self._pandas)
+
+    def test(self, *hypotheses: str) -> TestResult:
+        """The joint Wald test of equations in the coefficients, such as "a = b" or "a + 2*b = 1"."""
+        from noisefit.inference.hypotheses import parse_hypotheses
+        from noisefit.inference.wald import test_equations
+
+        texts = [text for each in hypotheses for text in (each if isinstance(each, list | tuple) else [each])]
+        return test_equations(self._fitted.estimate, parse_hypotheses(texts, self._fitted.terms))
+
+    def profile_interval(self, name: str, level: float = 0.95, *, data: Any = None) -> tuple[float, float]:
+        """The likelihood-ratio interval of a term, "scale", "scale:" and a term, or a shape parameter."""
+        from noisefit.inference.profile import profile_interval
+
+        return profile_interval(
+            self._training(data).design, self._fitted.estimate, name, checked_level(level)
+        )
+
+    def loglik_at(self, coef: Any, scale: Any = None, *, data: Any = None) -> float:
+        """The log-likelihood at other coefficients and another scale. What is left out keeps its fitted value.
+
+        `coef` is a mapping or a sequence. So is `scale` for the coefficients of a scale formula.
+        """
+        from noisefit.likelihood import log_likelihood
+
+        fitted, estimate = self._fitted, self._fitted.estimate
+        location = estimate.basis.to_working(_in_order("coef", coef, fitted.terms, estimate.coef))
+        scale = estimate.scale if scale is None else scale
+        log_scale: Floats | float = estimate.log_scale
+        if isinstance(scale, Real) and 0 < float(scale) < math.inf:
+            log_scale = math.log(scale)
+        elif estimate.scale_basis is None or isinstance(scale, Real):
+            raise NoisefitError(f"scale must be a number above 0, not {quoted(scale)}.")
+        elif scale is not None:
+            log_scale = estimate.scale_basis.to_working(
+                _in_order("scale", scale, fitted.scale_terms, fitted.scale_coef)
+            )
+        design = self._rows(data).design.in_basis(estimate.basis, estimate.scale_basis)
+        return log_likelihood(design, estimate.noise, location, log_scale)
+
+    def influence(self, data: Any = None) -> Any:
+        """For each used row: its position, fitted value, residual, leverage, Cook's distance and studentized residual."""
+        from noisefit.inference.influence import influence
+
+        prepared = self._training(data)
+        columns, index = influence(prepared.design, self._fitted.estimate), prepared.dataset.source.index
+        return make_table(columns, index is not None, None if index is None else index[columns["row"]])
+
+    def save(self, path: Path) -> None:
+        """Write the fit as JSON, without any of its rows. `nf.load` reads it."""
+        extras = {"pandas": self._pandas, "profile_intervals": self._profiled}
+        write_model(path, "fit", {**fitted_to_json(self._fitted), **extras})
+
+    @classmethod
+    def _from_json(cls, document: Mapping[str, Any]) -> Fit:
+        fit = cls(fitted_from_json(document), None, bool(document["pandas"]))
+        saved = document["profile_intervals"].items()
+        vars(fit)["_profiled"] = {name: tuple(read_floats(ends, 2).tolist()) for name, ends in saved}
+        return fit
+
+    def _page(self) -> Page:
+        return summary_page(self._fitted, self._profiled)
+
+    @cached_property
+    def _profiled(self) -> Intervals:
+        return self._weak_intervals(LEVEL, None)
+
+    def _weak_intervals(self, level: float, data: Any) -> Intervals:
+        estimate = self._fitted.estimate
+        if not estimate.free_shape:
+            return {}
+        from noisefit.inference.profile import has_weak_slant, weak_intervals
+
+        if not has_weak_slant(estimate, self.nobs):
+            return {}
+        return weak_intervals(self._training(data).design, estimate, level)
+
+    def _rows(self, data: Any = None) -> Prepared:
+        """Any rows with this fit's columns; by default the training rows."""
+        if data is not None:
+            dataset = Dataset.for_model(self._fitted.model, data)
+            return Prepared(dataset, self._fitted.model, dataset.design(self._fitted.model))
+        if self._prepared is None:
+            raise NoisefitError("A loaded or unpickled fit holds no rows. Pass the data as data=.")
+        # The fit looks at the caller's own arrays. Files tell by themselves when they have changed.
+        if self._prepared.design.in_memory and not self._is_training(self._prepared.design):
+            raise DataError(
+                "The data has been changed since the fit. Fit again, or pass the original as data=."
+            )
+        return self._prepared
+
+    def _training(self, data: Any = None) -> Prepared:
+        prepared = self._rows(data)
+        if data is not None and not self._is_training(prepared.design):
+            raise DataError("This needs the rows that the model was fitted to, and `data` holds other ones.")
+        return prepared
+
+    def _is_training(self, design: Design) -> bool:
+        keep = self._fitted.estimate.basis.keep
+        try:
+            start = least_squares.solve(design.with_columns(keep))
+        except DataError:
+            return False
+        return design.tally.nobs == self.nobs and self._fitted.fingerprint.matches(Fingerprint.of(start))
+
+
+def _in_order(option: str, given: Any, names: Sequence[str], fitted: Floats) -> Floats:
+    if hasattr(given, "keys"):
+        for name in set(given.keys()).difference(names):
+            raise NoisefitError(unknown("term", name, names))
+        given = [given.get(name, value) for name, value in zip(names, fitted, strict=True)]
+    try:
+        values = np.array(given, dtype=float).reshape(len(names))
+    except (TypeError, ValueError):
+        values = np.array([np.nan])
+    if not np.isfinite(values).all():
+        raise NoisefitError(
+            f"{option} must hold {len(names)} finite numbers, or map terms to them, not {quoted(given)}."
+        )
+    return values
