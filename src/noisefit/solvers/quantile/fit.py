@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -11,11 +12,15 @@ from noisefit.design.blocks import Block, Design
 from noisefit.errors import NoisefitError
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
+from noisefit.numerics.matrix import COMPILED_FROM_CELLS
+from noisefit.numerics.threads import add, serial_blas
 from noisefit.solvers.covariance import Covariance
 from noisefit.solvers.estimate import EXACT_FIT, Estimate
 from noisefit.solvers.normal_equations import LeastSquares
 from noisefit.solvers.quantile import density
-from noisefit.solvers.quantile.density import Fitted, Residuals
+from noisefit.solvers.quantile.alongside import Alongside
+from noisefit.solvers.quantile.programme import signs
+from noisefit.solvers.quantile.residuals import Fitted, Residuals
 from noisefit.solvers.quantile.search import Search
 from noisefit.solvers.sandwich import Scores, ones, sandwich
 
@@ -47,7 +52,8 @@ def fit_each(
         )
     if not start.variation.residual and layout.known_scale is None:
         return [_through_every_row(noise, start) for noise in noises]
-    with np.errstate(all="ignore"):
+    large = design.tally.used * len(start.location) > COMPILED_FROM_CELLS
+    with np.errstate(all="ignore"), serial_blas() if large else nullcontext():
         search = Search.of(design, start)
         return [_fit(search, noise, covariance, start) for noise in noises]
 
@@ -71,9 +77,7 @@ def _fit(search: Search, noise: Noise, covariance: Covariance | None, start: Lea
     tau, design = noise.pinball, search.design
     assert tau is not None
     nobs, known = design.tally.nobs, design.layout.known_scale
-    optimum = search.optimum(tau)
-    fitted = Fitted(optimum.location, optimum.rounding, optimum.resolution)
-    residuals = density.describe(design, optimum, fitted, tau)
+    fitted, residuals, unique = search.optimum(tau)
     peak = float(noise.log_density(np.zeros(1))[0])
     steepness = math.exp(peak) / (tau * (1 - tau))  # the log density is `peak` less this times the loss
     mean_loss = steepness * residuals.loss / nobs
@@ -85,15 +89,15 @@ def _fit(search: Search, noise: Noise, covariance: Covariance | None, start: Lea
     estimate = Estimate(
         noise=noise,
         basis=search.basis,
-        location=optimum.location,
-        coef=search.basis.to_terms(optimum.location),
+        location=fitted.location,
+        coef=search.basis.to_terms(fitted.location),
         scale=scale,
         log_scale=np.array([math.log(scale)] * (known is None)),
         spread=mean_loss or scale,
         covariance=np.full((free, free), np.nan),
         loglik=nobs * (peak - math.log(scale)) + start.log_weights - misfit,
         df=float(nobs - len(fitted.location)),
-        notes=() if optimum.unique else (NOT_UNIQUE,),
+        notes=() if unique else (NOT_UNIQUE,),
     )
     return estimate if covariance is None else _with_errors(estimate, search, fitted, residuals, covariance)
 
@@ -105,30 +109,33 @@ def _with_errors(
     assert tau is not None
     nobs, rank, free = design.tally.nobs, len(fitted.location), len(estimate.covariance)
     mean_loss = residuals.loss / nobs
-    # Rows on the fit have no side. The others speak for those beyond the few that any fit passes through.
-    boost = math.sqrt((nobs - min(rank, residuals.on_fit)) / max(nobs - residuals.on_fit, 1))
+    # Rows on the fit have no side. The others make up for them, so that squared signs average tau (1 - tau).
+    squares = residuals.below * (1 - tau) ** 2 + (nobs - residuals.below - residuals.on_fit) * tau**2
+    boost = math.sqrt((nobs - rank) * tau * (1 - tau) / squares) if squares else 0.0
 
     def scores(block: Block) -> Scores:
-        values = fitted.residuals(block)
-        signs = tau - (values < 0)
-        of_scale = [(ones(block), values * signs / mean_loss - 1)] if free > rank else []
+        pulls = signs(block.y, tau)
+        of_scale = [(ones(block), block.y * pulls / mean_loss - 1)] if free > rank else []
         if covariance.kind == "nid":
-            signs[:] = math.sqrt(tau * (1 - tau))
+            pulls[:] = math.sqrt(tau * (1 - tau))
         else:
-            signs[values == 0] = 0.0
-            signs *= boost
-        return [(block.x, signs if block.weights is None else signs * block.weights), *of_scale]
+            pulls[block.y == 0] = 0.0
+            pulls *= boost
+        return [(block.x, pulls if block.weights is None else pulls * block.weights), *of_scale]
 
+    design = design.mapped(lambda block: replace(block, y=fitted.residuals(block)), design.layout)
+    both = Alongside(design, density.window_gram(residuals, fitted.resolution), add)
+    meat, cluster_df = sandwich(both, np.eye(free), scores, covariance, rank)
     bread, notes = np.eye(free) / nobs, estimate.notes
     width = residuals.window[1] - residuals.window[0]
     empty = np.eye(rank)
-    if covariance.kind == "nid":
+    if covariance.kind == "nid" and rank:
         curvature = density.neighbour_gram(search, tau, spread, fitted.resolution)
         bread[:rank, :rank], empty = density.inverted(search, curvature)
     elif width > 0 and rank:
-        inverse, empty = density.window_inverse(search, fitted, residuals)
-        bread[:rank, :rank] = inverse * (width / spread)
-    matrix, cluster_df = sandwich(design, bread, scores, covariance, rank)
+        inverse, empty = density.window_inverse(search, design, residuals, both.summary)
+        bread[:rank, :rank] = inverse * (width / spread / density.inverse_bias(tau, nobs, rank))
+    matrix = bread @ meat @ bread
     if covariance.kind == "nid":
         matrix[:rank, rank:] = matrix[rank:, :rank] = 0.0
     blind: Floats | None = None

@@ -25,7 +25,7 @@ class Programme:
     rest_weight: float = 0.0  # their total weight, which bounds the rounding in `rest`
 
     def pulls(self) -> Floats:
-        return self.weights * (self.tau - np.signbit(self.residuals))
+        return self.weights * signs(self.residuals, self.tau)
 
     def moved(self, step: Floats) -> Programme:
         residuals = self.residuals - self.x.times(step)
@@ -36,7 +36,7 @@ class Programme:
         pulls = self.pulls()
         pulls[rows] = 0.0
         rest, rest_weight = self.rest + self.x.t_times(pulls), self.rest_weight + float(np.abs(pulls).sum())
-        x = stored(self.x.take(rows))
+        x = self.x.take(rows)
         return Programme(x, self.residuals[rows], self.weights[rows], self.tau, rest, rest_weight)
 
 
@@ -51,8 +51,13 @@ def rows_of(x: Matrix, rows: Ints) -> Floats:
     return (x.take(rows).table() if x.compiled else x.table()[:, rows]).T
 
 
+def signs(residuals: Floats, tau: float) -> Floats:
+    """The slope of the loss: tau above the fit and tau - 1 below, where a zero is if it is negative."""
+    return np.subtract(tau, np.signbit(residuals), dtype=float)
+
+
 def pinball_loss(residuals: Floats, weights: Floats | None, tau: float) -> float:
-    losses = residuals * (tau - (residuals < 0))
+    losses = np.maximum(tau * residuals, (tau - 1) * residuals)
     return float(losses.sum() if weights is None else losses @ weights)
 
 

@@ -13,33 +13,29 @@ from noisefit.design.blocks import Block, Design, OneBlock
 from noisefit.errors import FitError
 from noisefit.numerics import Floats, Ints
 from noisefit.solvers.normal_equations import EPSILON, LeastSquares
-from noisefit.solvers.quantile.programme import approach, pinball_loss, rows_of, smallest, stored
-from noisefit.solvers.quantile.simplex import Vertex, minimise, stays_flat
+from noisefit.solvers.quantile.alongside import Alongside
+from noisefit.solvers.quantile.programme import approach, pinball_loss, rows_of, smallest
+from noisefit.solvers.quantile.residuals import Census, Fitted, Residuals, describe
+from noisefit.solvers.quantile.simplex import Vertex, dither, minimise, stays_flat
 from noisefit.solvers.quantile.survey import Centre, Picture, Sieve, survey
 
 MAX_PASSES = 60
 _JITTER = 2.0**-44
 _NEWTON_FROM_ROWS = 600
-_PLAIN_PASSES = 3  # a fit that needs more is a hard one, and gets dearer passes
+_PLAIN_PASSES = 4  # a fit that needs more is a hard one, and gets dearer passes
 _STEPS_REMEMBERED = 4
+_BAND_PER_DOUBT = 10  # so many of the nearest rows hold nearly all those on the wrong side
 
 
-def sample_size(width: int) -> int:
-    return 4000 + 40 * width
-
-
-def gathered_size(width: int) -> int:
-    """Up to so many rows are held at once."""
-    return 4 * sample_size(width)
+def sample_size(rows: int, width: int) -> int:
+    """What a pass keeps. It grows with the rows only until it takes some megabytes."""
+    return 2000 + 30 * width + min(int(6 * math.sqrt(rows * width)), 1_000_000 // (width + 10))
 
 
 class Optimum(NamedTuple):
-    location: Floats
+    fitted: Fitted
+    residuals: Residuals
     unique: bool
-    rounding: float  # of a residual, as it is computed
-    resolution: float  # residuals closer than this may have been equal before the data was rounded
-    rows: Block  # a sample that is dense near the fit
-    stands_for: Floats
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,12 +53,10 @@ class Search:
     @classmethod
     def of(cls, design: Design, start: LeastSquares) -> Search:
         used, width = design.tally.used, len(start.location)
-        if used > gathered_size(width):
+        gathered = used <= 3 * sample_size(used, width) or not design.first(1).x.compiled
+        if not gathered:
             design.expect_passes()
-            sample = design.sample(sample_size(width)).block
-        else:
-            sample = design.sample(used).block
-            design = OneBlock(replace(sample, x=stored(sample.x)), design.layout, design.tally)
+        sample = design.sample(used if gathered else sample_size(used, width) // 2).block
         if not sample.size:
             sample = next(block for block in design.blocks() if block.size)
         basis, location = start.basis, start.location.copy()
@@ -70,13 +64,8 @@ class Search:
             basis = replace(basis, y_shift=smallest(sample.y, sample.size // 2))
             location[0] += start.basis.y_shift - basis.y_shift
         unit = 1.0 if sample.weights is None else 2.0 ** round(math.log2(sample.weights.mean()))
-        design = working(design, basis, unit)
-        if not isinstance(design, OneBlock):
-            sample = working(OneBlock(replace(sample, x=stored(sample.x)), design.layout), basis, unit).first(
-                sample.size
-            )
-        else:
-            sample = design.block
+        held = _working(OneBlock(sample, design.layout, design.tally), basis, unit)
+        design, sample = held if gathered else _working(design, basis, unit), next(held.blocks())
         sizes = np.abs(sample.y[sample.y != 0])
         spread = start.variation.residual / math.sqrt(design.tally.nobs) / math.sqrt(unit) or 1.0
         typical = min(smallest(sizes, len(sizes) // 2), spread) if len(sizes) else spread
@@ -84,15 +73,17 @@ class Search:
         return cls(design, basis, unit, sample, location, gram / (gram.trace() or 1.0), _JITTER * typical)
 
     def optimum(self, tau: float) -> Optimum:
-        sample, width = self.sample, len(self.least_squares)
-        stands_for = np.full(sample.size, self.design.tally.used / sample.size)
-        if not width:
-            return Optimum(self.least_squares, True, 0.0, 0.0, sample, stands_for)
+        sample, tally, width = self.sample, self.design.tally, len(self.gram)
         centre, residuals = self._start(tau)
-        picture = Picture.of(sample, stands_for, residuals, centre, tau)
-        if sample.size < self.design.tally.used:
+        picture = Picture.of(sample, np.full(sample.size, tally.used / sample.size), residuals, tau)
+        if not width:
+            census = Census.planned(picture, Fitted(centre.anchor, 0.0, 0.0), tally.nobs)
+            sums = self.design.fold(census.summarise, census.merge)
+            return Optimum(census.fitted, census.result(self.design, sums), True)
+        if sample.size < tally.used:
             return self._by_passes(picture, centre)
         programme = picture.programme
+        programme.residuals += dither(sample.size) * (self.jitter / EPSILON)
         if sample.size >= _NEWTON_FROM_ROWS:
             programme = programme.moved(
                 approach(programme, self.gram, _first_window(picture), _window(width))
@@ -100,7 +91,8 @@ class Search:
         vertex = minimise(programme)
         if vertex.rows is None:
             raise _unfinished()
-        return self._finish(picture._replace(programme=programme), vertex)
+        fitted = self._unjittered(sample, vertex.rows)
+        return Optimum(fitted, describe(sample, fitted, tau, tally.nobs), _is_unique(sample, vertex, fitted))
 
     def _start(self, tau: float) -> tuple[Centre, Floats]:
         """Least squares or a constant, whichever suits the sample better, lifted to the quantile."""
@@ -121,71 +113,91 @@ class Search:
 
         A picture has the true slope of the loss at its centre, so that proves the vertex optimal.
         """
-        width, tau, used = len(centre.anchor), picture.programme.tau, self.design.tally.used
-        inverse = np.linalg.inv(self.gram)
-        seen = picture.programme.x.gram(picture.programme.weights)
-        inverse *= picture.programme.weights.sum() / np.sum(inverse * seen)
-        even = _spans_evenly(seen, self.gram)
-        vertex = Vertex(approach(picture.programme, self.gram, _first_window(picture), 4 * _window(width)))
+        width, tau, tally = len(self.gram), picture.programme.tau, self.design.tally
+        inverse, seen = np.linalg.inv(self.gram), picture.programme.x.gram(picture.programme.weights)
+        shares = (inverse * seen).sum(axis=1) / seen.trace()
+        even = np.abs(shares - 1).max() < 0.2  # a rare level is missing from the sample, or stands out in it
+        inverse *= picture.programme.weights.sum() / max(seen.trace() * shares.sum(), 1.0)
+        step = approach(picture.programme, self.gram, _first_window(picture), 4 * _window(width))
+        vertex, picture, doubt = Vertex(step), picture.moved(step), math.inf
         steps: list[Floats] = []
         for number in range(MAX_PASSES):
             hard = number >= _PLAIN_PASSES
-            size = min(2 * sample_size(width) * (1 + max(number - _PLAIN_PASSES, 0)), 16 * sample_size(width))
-            size = min(size, used // 2)
+            size = int(sample_size(tally.used, width) * min(1 + max(number - _PLAIN_PASSES, 0) / 4, 4))
+            if not (hard or doubt):  # this pass will most likely only confirm
+                size = size // 4
             steps = [vertex.step, *(step / 4 for step in steps)][:_STEPS_REMEMBERED]
-            centre = centre.moved(vertex.step)
-            picture = picture._replace(programme=picture.programme.moved(vertex.step))
+            centre, steep = centre.moved(vertex.step), _BAND_PER_DOUBT * doubt < size and not hard
             sieve = Sieve.aimed(
-                picture, size, None if even and not hard else inverse, np.array(steps) if hard else None
+                picture,
+                size,
+                steep,
+                None if even and not hard else inverse,
+                np.array(steps) if hard else None,
             )
-            needed = np.zeros(0, int) if vertex.rows is None else picture.rows.positions()[vertex.rows]
-            picture = survey(self.design, centre, tau, sieve, 3 * size, needed, number)
-            rows = picture.rows.positions().searchsorted(needed) if len(needed) else None
-            vertex = self._improve(picture, rows, rough=number == 0)
+            if vertex.rows is None:
+                picture, rows = (
+                    survey(self.design, centre, tau, sieve, 3 * size, np.zeros(0, int), number),
+                    None,
+                )
+            else:
+                needed = picture.rows.positions()[vertex.rows]
+                census = Census.planned(picture, self._unjittered(picture.rows, vertex.rows), tally.nobs)
+                design = Alongside(self.design, census.summarise, census.merge)
+                picture = survey(design, centre, tau, sieve, 3 * size, needed, number)
+                rows = picture.rows.positions().searchsorted(needed)
+            vertex = self._improve(picture, rows, rough=not (steep or hard))
             if rows is not None and vertex.rows is not None and not vertex.pivots:
-                return self._finish(picture, vertex)
+                unique = _is_unique(picture.rows, vertex, census.fitted)
+                return Optimum(census.fitted, census.result(self.design, design.summary), unique)
+            moved = picture.moved(vertex.step)
+            picture, doubt = moved, picture.doubt(moved)
         raise _unfinished()
 
     def _improve(self, picture: Picture, rows: Ints | None, rough: bool) -> Vertex:
+        """A `rough` step ends on a vertex only if that may well be the optimum, or if rows tie there."""
         programme, width = picture.programme, len(self.gram)
         if rows is not None:
             return minimise(programme, rows)
-        step = approach(programme, self.gram, programme.x.size // 3, _window(width))
-        moved = programme.moved(step)
-        crossed = np.signbit(moved.residuals) != np.signbit(programme.residuals)
-        if rough and (picture.stands_for[crossed] > 1).any():
+        step = approach(programme, self.gram, programme.x.size // 3, _window(width) * (4 if rough else 1))
+        moved = picture.moved(step)
+        if rough and picture.doubt(moved) and not _has_ties(picture.rows):
             return Vertex(step)
-        vertex = minimise(moved)
+        vertex = minimise(moved.programme)
         return vertex._replace(step=step + vertex.step)
 
-    def _finish(self, picture: Picture, vertex: Vertex) -> Optimum:
-        """The same vertex for the response as it is, without the jitter."""
-        assert vertex.rows is not None
-        rows, basis = picture.rows, self.basis
-        corner = rows_of(rows.x, vertex.rows)
-        location = np.linalg.solve(corner, rows.y[vertex.rows]).astype(float)
-        residuals = rows.y - rows.x.times(location)
+    def _unjittered(self, block: Block, rows: Ints) -> Fitted:
+        """The vertex through these rows, for the response as it is."""
+        basis, corner = self.basis, rows_of(block.x, rows)
+        location = np.linalg.solve(corner, block.y[rows]).astype(float)
+        residuals = block.y - block.x.times(location)
         rounding = 16 * EPSILON * float((np.abs(corner) @ np.abs(location)).max())
-        shifts = abs(basis.y_shift) + float(np.abs(basis.to_terms(location)) @ np.abs(basis.shift))
-        resolution = 4 * rounding + 2 * EPSILON * shifts + 4 * self.jitter
         tied = np.flatnonzero(np.abs(residuals) <= 1000 * rounding)
         if len(tied) > len(location) and residuals[tied].any():
             # The vertex's own rows may be nearly dependent. All the tied rows place it better.
-            x = rows.x.take(tied)
+            x = block.x.take(tied)
             step = np.linalg.lstsq(x.gram(), x.t_times(residuals[tied]))[0]
-            polished = residuals - rows.x.times(step)
-            if np.abs(polished[tied]).max() <= rounding:
-                location, residuals = location + step, polished
-        unique = vertex.flat is None
-        if vertex.flat is not None:
-            is_tied = np.abs(residuals) <= resolution
-            is_tied[vertex.rows] = False
-            tied = np.flatnonzero(is_tied)
-            unique = not stays_flat(vertex.flat, rows.x.take(tied), np.where(vertex.below[tied], -1.0, 1.0))
-        return Optimum(location, unique, rounding, resolution, rows, picture.stands_for)
+            if np.abs(residuals[tied] - x.times(step)).max() <= rounding:
+                location += step
+        shifts = abs(basis.y_shift) + float(np.abs(basis.to_terms(location)) @ np.abs(basis.shift))
+        return Fitted(location, rounding, 4 * rounding + 2 * EPSILON * shifts + 4 * self.jitter)
 
 
-def working(design: Design, basis: Basis, weight_unit: float) -> Design:
+def _is_unique(block: Block, vertex: Vertex, fitted: Fitted) -> bool:
+    if vertex.flat is None:
+        return True
+    is_tied = fitted.residuals(block) == 0
+    is_tied[vertex.rows] = False
+    (tied,) = np.nonzero(is_tied)
+    return not stays_flat(vertex.flat, block.x.take(tied), np.where(vertex.below[tied], -1.0, 1.0))
+
+
+def _has_ties(block: Block) -> bool:
+    some = block.y[:: max(block.size // 500, 1)]
+    return 2 * len(np.unique(some)) < len(some)
+
+
+def _working(design: Design, basis: Basis, weight_unit: float) -> Design:
     design = design.in_basis(basis)
     if weight_unit == 1:
         return design
@@ -204,12 +216,6 @@ def _window(width: int) -> int:
 def _first_window(picture: Picture) -> int:
     tau = picture.programme.tau
     return int(picture.rows.size * min(tau, 1 - tau))
-
-
-def _spans_evenly(seen: Floats, gram: Floats) -> bool:
-    """Whether a sample shows every direction about as the data does. A rare level is missing from it."""
-    shares = np.linalg.solve(gram, seen / seen.trace()).diagonal()
-    return bool(np.abs(shares - 1).max() < 0.15)
 
 
 def _unfinished() -> FitError:

@@ -12,10 +12,11 @@ import numpy as np
 from noisefit.design.blocks import uniform_hash
 from noisefit.numerics import Flags, Floats, Ints
 from noisefit.numerics.matrix import Matrix
-from noisefit.solvers.quantile.programme import Programme, rows_of, smallest
+from noisefit.solvers.normal_equations import EPSILON
+from noisefit.solvers.quantile.programme import Programme, rows_of, smallest, stored
 
 _SUM_ROUNDING = 2.0**-48
-_DITHER = (uniform_hash(np.arange(4099)) - 0.5) * 2.0**-52
+_DITHER = (uniform_hash(np.arange(16_384)) - 0.5) * EPSILON
 _SORTED_AT_FIRST = 64
 _CONE_ROUNDING = 1e-9
 
@@ -28,6 +29,11 @@ class Vertex(NamedTuple):
     pivots: int = 0
     flat: Floats | None = None  # as columns, the edges from it along which the loss does not rise
     below: Flags = np.zeros(0, bool)  # the side that each row counts on
+
+
+def dither(size: int) -> Floats:
+    """Random numbers as small as the rounding of 1."""
+    return _DITHER[:size] if size <= len(_DITHER) else (uniform_hash(np.arange(size)) - 0.5) * EPSILON
 
 
 def minimise(programme: Programme, rows: Ints | None = None) -> Vertex:
@@ -56,11 +62,11 @@ def minimise(programme: Programme, rows: Ints | None = None) -> Vertex:
 
 
 def _descend(programme: Programme, start: Ints | None) -> Vertex:
-    x, weights, tau, rest = programme.x, programme.weights, programme.tau, programme.rest
+    x, weights, tau, rest = stored(programme.x), programme.weights, programme.tau, programme.rest
     size, width = x.size, x.width
     residuals, free = programme.residuals.copy(), weights.copy()
     # Noise the size of rounding parts rows that would land on the fit together, so that no pivots cycle.
-    dither = _DITHER[:size] if size <= len(_DITHER) else np.resize(_DITHER, size)
+    noise = dither(size)
     # Edge j lifts the fit by 1 at the vertex's row j and keeps its other rows. -1 is a place with no row yet.
     if start is None:
         rows, edges, step, held = np.full(width, -1), np.eye(width), np.zeros(width), np.zeros(width)
@@ -69,7 +75,7 @@ def _descend(programme: Programme, start: Ints | None) -> Vertex:
         edges = np.linalg.inv(rows_of(x, rows)).T.copy()
         step = residuals[rows] @ edges
         residuals -= x.times(step)
-        residuals += dither * np.abs(step).max()
+        residuals += noise * np.abs(step).max()
         residuals[rows], free[rows] = np.inf, 0.0
     vacant, fresh = width if start is None else 0, True
     for pivots in range(200 * width + 2000):
@@ -82,15 +88,13 @@ def _descend(programme: Programme, start: Ints | None) -> Vertex:
             steepness[rows >= 0] = -np.inf
         j = int(steepness.argmax())
         rounding = _SUM_ROUNDING * (programme.rest_weight + free.sum())
-        if not vacant:
-            if steepness[j] <= rounding:
-                if fresh:
-                    flat = steepness >= -8 * rounding
-                    signs = np.where(gains[flat] > (0.5 - tau) * held[flat], 1.0, -1.0)
-                    flats = edges[flat].T * signs if len(signs) else None
-                    return Vertex(step, rows, pivots, flats, np.signbit(residuals))
+        if not vacant and steepness[j] <= rounding:
+            if not fresh:
                 edges, fresh = np.linalg.inv(rows_of(x, rows)).T.copy(), True
                 continue
+            flat = steepness >= -8 * rounding
+            flats = edges[flat].T * np.sign(gains - (0.5 - tau) * held)[flat] if flat.any() else None
+            return Vertex(step, rows, pivots, flats, np.signbit(residuals))
         sign = 1.0 if gains[j] > 0 else -1.0
         edge = edges[j] * sign
         moves = x.times(edge)
@@ -101,7 +105,7 @@ def _descend(programme: Programme, start: Ints | None) -> Vertex:
             return Vertex(step + edge * (_typical(residuals, free) / lengths[j]), None, pivots)
         length = residuals[entering] / moves[entering]
         residuals -= length * moves
-        residuals += (length * lengths[j]) * dither
+        residuals += (length * lengths[j]) * noise
         step += length * edge
         leaving = rows[j]
         if leaving < 0:

@@ -6,6 +6,7 @@ A thinning sample of the farther rows stands in for those, so the picture is fai
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,10 +14,9 @@ import numpy as np
 
 from noisefit.design.blocks import Block, Design, uniform_hash
 from noisefit.numerics import Floats, Ints
-from noisefit.solvers.quantile.programme import Programme, smallest, stored
+from noisefit.solvers.quantile.programme import Programme, smallest
 
-_GOLDEN = np.uint32(0x9E3779B1)  # its multiples spread evenly, also along any period of the rows
-_DRAWS = 2.0**32
+_TINY = 1e-300
 _EVEN_SHARE = 0.1  # of the sample is drawn whatever the distance
 
 
@@ -35,9 +35,6 @@ class Centre(NamedTuple):
         residuals = block.y - block.x.times(self.anchor)
         return residuals - block.x.times(self.offset) if self.offset.any() else residuals
 
-    def jitters(self, positions: Ints) -> Floats:
-        return (uniform_hash(~positions) - 0.5) * self.jitter
-
     def moved(self, step: Floats) -> Centre:
         offset = self.offset + step
         if np.abs(offset).max() > 1e-9 * np.abs(self.anchor).max() + 1e4 * self.jitter:
@@ -53,12 +50,20 @@ class Picture(NamedTuple):
     programme: Programme
 
     @classmethod
-    def of(cls, rows: Block, stands_for: Floats, residuals: Floats, centre: Centre, tau: float) -> Picture:
-        rows = replace(rows, x=stored(rows.x))
+    def of(cls, rows: Block, stands_for: Floats, residuals: Floats, tau: float) -> Picture:
         multipliers = rows.multipliers()
         weights = stands_for if multipliers is None else stands_for * multipliers
-        residuals = residuals + centre.jitters(rows.positions())
         return cls(rows, stands_for, Programme(rows.x, residuals, weights, tau, np.zeros(rows.x.width)))
+
+    def moved(self, step: Floats) -> Picture:
+        return Picture(self.rows, self.stands_for, self.programme.moved(step))
+
+    def doubt(self, moved: Picture) -> float:
+        """About how many of the data's rows are still on the wrong side after a move, for being left out."""
+        crossed = self.stands_for[
+            np.signbit(moved.programme.residuals) != np.signbit(self.programme.residuals)
+        ]
+        return math.sqrt(self.rows.x.width * float(crossed @ (crossed - 1)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +72,7 @@ class Sieve:
 
     reach: float
     floor: float
+    steep: bool  # the chance falls as the square, which leaves room for more of the nearest rows
     inverse: Floats | None  # gives leverages that average 1, where rows differ in theirs
     mean_weight: float
     # Where the scale differs between groups of rows, recent steps tell how far each group has yet to move.
@@ -74,49 +80,46 @@ class Sieve:
     step_reach: float = 0.0
 
     @classmethod
-    def aimed(cls, picture: Picture, size: int, inverse: Floats | None, steps: Floats | None) -> Sieve:
+    def aimed(
+        cls, picture: Picture, size: int, steep: bool, inverse: Floats | None, steps: Floats | None
+    ) -> Sieve:
         """To keep about `size` rows around the fit at which the picture's residuals were taken."""
         rows, stands_for, programme = picture
-        total = float(stands_for.sum())
-        sieve = cls(0.0, _EVEN_SHARE * size / total, inverse, float(programme.weights.sum()) / total, steps)
-        importance = sieve.importance(rows)
+        total, power = float(stands_for.sum()), 1 + steep
+        mean_weight = float(programme.weights.sum()) / total
+        sieve = cls(0.0, _EVEN_SHARE * size / total, steep, inverse, mean_weight, steps)
+        importances = sieve.importances(rows)
 
         def reach(distances: Floats) -> float:
-            distances = distances if importance is None else distances / importance
             # The picture's nearest rows are few, and the fit was drawn to them.
-            distances = np.maximum(distances, smallest(distances, rows.x.width + 16) or np.inf)
-            rates, found = stands_for / distances, 0.0
-            for _ in range(3):
-                certain = distances < found
-                room = max(size - stands_for @ certain, size / 4)
-                found = room / max(float(rates @ ~certain), np.finfo(float).tiny)
-            return float(found)
+            least = max(smallest(distances, rows.x.width + 16), _TINY)
+            odds = np.maximum(distances / least, 1.0) ** power / importances
+            rates, found = stands_for / odds, 0.0
+            for _ in range(4):
+                certain = odds < found
+                found = max(size - stands_for @ certain, size / 4) / max(float(rates @ ~certain), _TINY)
+            return float(least * found ** (1 / power))
 
         distances = np.abs(programme.residuals)
         step_reach = 0.0 if steps is None else reach(distances / sieve.travel(rows))
         return replace(sieve, reach=reach(distances), step_reach=step_reach)
 
-    def importance(self, block: Block) -> Floats | None:
+    def importances(self, block: Block) -> Floats:
         multipliers = block.multipliers()
         leverages = None if self.inverse is None else block.x.quadratic(self.inverse)
         if multipliers is None:
-            return None if leverages is None else (1 + leverages) / 2
+            return np.ones(1) if leverages is None else (1 + leverages) / 2
         shares = multipliers / self.mean_weight
         return (1 + shares) / 2 if leverages is None else (1 + shares * (1 + leverages)) / 3
 
     def travel(self, block: Block) -> Floats:
         assert self.steps is not None
-        return np.asarray(np.abs(block.x.times(self.steps)).sum(axis=0)) + np.finfo(float).tiny
+        return np.asarray(np.abs(block.x.times(self.steps)).sum(axis=0)) + _TINY
 
-    def odds(self, block: Block, distances: Floats) -> Floats:
-        """One over each row's chance, before that is capped at 1. `distances` is overwritten."""
-        reach: Floats | float = self.reach
-        if self.steps is not None:
-            reach = np.maximum(reach, self.step_reach * self.travel(block))
-        distances /= reach
-        np.minimum(distances, 1 / self.floor, out=distances)
-        importance = self.importance(block)
-        return distances if importance is None else distances / importance
+    def reaches(self, block: Block) -> Floats:
+        if self.steps is None:
+            return np.array([self.reach])
+        return np.fmax(self.reach, self.step_reach * self.travel(block))
 
 
 class _Catch(NamedTuple):
@@ -125,15 +128,16 @@ class _Catch(NamedTuple):
     pull: Floats
     weight: float
     blocks: list[Block]
-    values: list[Floats]  # for each block: residuals, odds and draws times odds
+    values: list[Floats]  # for each row of each block: residual, odds, and draw times odds
     limit: float = 1.0
 
     def thinned(self, capacity: int) -> _Catch:
-        rows, values = Block.stack(self.blocks), np.concatenate(self.values, axis=1)
-        limit = min(self.limit, smallest(values[2], capacity)) if rows.size > capacity else self.limit
+        rows, values = Block.stack(self.blocks), np.concatenate(self.values)
+        limit = min(self.limit, smallest(values[:, 2], capacity)) if rows.size > capacity else self.limit
         if limit < 1:
-            kept = np.flatnonzero(values[2] < limit)
-            rows, values = rows.take(kept), values[:, kept]
+            limit = max(limit, _TINY)
+            kept = np.flatnonzero(values[:, 2] < limit)
+            rows, values = rows.take(kept), values[kept]
         return _Catch(self.pull, self.weight, [rows], [values], limit)
 
 
@@ -141,33 +145,31 @@ def survey(
     design: Design, centre: Centre, tau: float, sieve: Sieve, capacity: int, needed: Ints, number: int
 ) -> Picture:
     """Of at most `capacity` rows, with those at the positions `needed`. Each `number` draws others."""
-    salt = np.uint32(uniform_hash(np.array([number]))[0] * _DRAWS)
+    salt = int(uniform_hash(np.array([number]))[0] * 2**50)
 
     def summarise(block: Block) -> _Catch:
-        residuals, positions = centre.residuals(block), block.positions()
-        distances, below = np.abs(residuals), np.signbit(residuals)
-        close = np.flatnonzero(distances < 64 * centre.jitter)
-        if len(close):
-            jittered = residuals[close] + centre.jitters(positions[close])
-            distances[close], below[close] = np.abs(jittered), np.signbit(jittered)
-        multipliers = block.multipliers()
-        pulls = tau - below if multipliers is None else (tau - below) * multipliers
-        odds = sieve.odds(block, distances)
-        if block.size:
-            places = positions.searchsorted(needed).clip(max=block.size - 1)
-            odds[places[positions[places] == needed]] = 0.0
-        draws = positions.astype(np.uint32)
-        draws *= _GOLDEN
-        draws += salt
-        priorities = odds * draws
-        kept = np.flatnonzero(priorities < _DRAWS)
-        values = np.array([residuals[kept], odds[kept], priorities[kept] / _DRAWS])
+        from noisefit.solvers.quantile.sift import sift
+
+        pulls, multipliers = centre.residuals(block), block.multipliers()
+        kept, values = np.empty(block.size, np.int64), np.empty((block.size, 3))
+        places = np.zeros(0, np.int64) if block.kept is None else block.kept.astype(np.int64)
+        importances = sieve.importances(block)
+        here = needed[(needed >= block.start) & (needed < block.start + block.span)] - block.start
+        if len(here):
+            importances = np.broadcast_to(importances, block.size).copy()
+            importances[here if block.kept is None else places.searchsorted(here)] = np.inf
+        rule = tau, centre.jitter, sieve.floor, sieve.steep, salt
+        count = block.size and sift(
+            pulls, block.start, places, sieve.reaches(block), importances, *rule, kept, values
+        )
+        if multipliers is not None:
+            pulls *= multipliers
         weight = block.size if multipliers is None else float(multipliers.sum())
-        rows = replace(block, extras={}, offset=None).take(kept)
-        return bounded(_Catch(block.x.t_times(pulls), weight, [rows], [values]))
+        rows = replace(block, extras={}, offset=None).take(kept[:count].copy())
+        return bounded(_Catch(block.x.t_times(pulls), weight, [rows], [values[:count].copy()]))
 
     def bounded(catch: _Catch) -> _Catch:
-        crowded = sum(block.size for block in catch.blocks) > 1.5 * capacity or len(catch.blocks) > 64
+        crowded = sum(block.size for block in catch.blocks) > 1.5 * capacity or len(catch.blocks) > 256
         return catch.thinned(capacity) if crowded else catch
 
     def merge(left: _Catch, right: _Catch) -> _Catch:
@@ -175,8 +177,8 @@ def survey(
         return bounded(_Catch(pull, weight, left.blocks + right.blocks, left.values + right.values, limit))
 
     catch = design.fold(summarise, merge).thinned(capacity)
-    residuals, odds, _ = catch.values[0]
-    picture = Picture.of(catch.blocks[0], np.maximum(odds / catch.limit, 1.0), residuals, centre, tau)
+    residuals, odds, _ = catch.values[0].T.copy()
+    picture = Picture.of(catch.blocks[0], np.maximum(odds / catch.limit, 1.0), residuals, tau)
     programme = picture.programme
     programme.rest, programme.rest_weight = catch.pull - programme.x.t_times(programme.pulls()), catch.weight
     return picture
