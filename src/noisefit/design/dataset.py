@@ -15,7 +15,7 @@ from noisefit.design.learn import learn
 from noisefit.design.model import Model, transforms_of, variables_of
 from noisefit.design.screen import MATRIX, Screen
 from noisefit.design.spec import EVERYTHING, Needs, Spec, merged_roles
-from noisefit.errors import DataError, quoted, unknown
+from noisefit.errors import DataError, unknown
 from noisefit.formula.evaluate import Learnt
 from noisefit.formula.functions import is_call, is_condition
 from noisefit.formula.syntax import Node
@@ -66,17 +66,12 @@ class Dataset:
     def for_model(
         cls, model: Model, data: Any, needs: Needs = EVERYTHING, optional: Mapping[str, Role] | None = None
     ) -> Dataset:
-        """Other data for a model that has learnt already. `optional` columns are read too, and may have gaps."""
-        spec, optional = model.spec, optional or {}
-        roles = {**optional, **{name: model.roles[name] for name in _roles(spec, needs)}}
-        source = new_arrays(data, model) if spec.packed else None
-        source = source or open_source(data, list(roles))
-        for name in sorted(roles.keys() - set(source.names), key=list(roles).index)[:1]:
-            use = " It holds the weights, which set each row's scale." if name == spec.weights else ""
-            raise DataError(
-                f"The data lacks the column {quoted(name)}.{use} {unknown('column', name, source.names)}"
-            )
-        return cls(source, roles, _screen(spec, needs, optional), needs)
+        """Other data for a model that has learnt. `optional` columns are read too, and may have gaps."""
+        optional = optional or {}
+        roles = {**optional, **model_roles(model, needs)}
+        source = (model.spec.packed and new_arrays(data, model)) or open_source(data, list(roles))
+        require_columns(model, roles, source)
+        return cls(source, roles, _screen(model.spec, needs, optional), needs)
 
     def prepare(self, spec: Spec) -> Prepared:
         """Learn the model of a spec that reads no column beyond this dataset's."""
@@ -121,6 +116,17 @@ class Dataset:
 def prepare(spec: Spec, data: Any) -> Prepared:
     dataset, (spec,) = Dataset.open(data, [spec])
     return dataset.prepare(spec)
+
+
+def model_roles(model: Model, needs: Needs) -> dict[str, Role]:
+    return {name: model.roles[name] for name in _roles(model.spec, needs)}
+
+
+def require_columns(model: Model, needed: Collection[str], source: Source) -> None:
+    present = set(source.names)
+    for name in (name for name in needed if name not in present):
+        use = ", whose weights set each row's scale" if name == model.spec.weights else ""
+        raise DataError(f"The data lacks a column of the model{use}. {unknown('column', name, source.names)}")
 
 
 # Small fits are often made in loops, where reading the same formula again would be most of the time.

@@ -13,7 +13,7 @@ import numpy as np
 from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design
 from noisefit.design.encode import LOWER, UPPER
-from noisefit.errors import DataError, row_label
+from noisefit.errors import DataError, NoisefitError, row_label
 from noisefit.formula.response import Response
 from noisefit.inference.errors import is_blind, root
 from noisefit.inference.means import Bounds, mean_of
@@ -80,7 +80,7 @@ class Predictor:
 
     def mean(self, block: Block) -> Floats:
         rows = self._rows(block, self.mean_needs_scale)
-        return self._mean(rows, rows.location)
+        return self._existing_mean(rows)
 
     def confidence(self, level: float) -> Callable[[Block], list[Floats]]:
         reach = critical_value(level, self.estimate.df)
@@ -89,7 +89,7 @@ class Predictor:
             rows = self._rows(block, self.mean_needs_scale)
             error, slope = self._mean_error(rows)
             ends = [self._mean(rows, rows.location + side * reach * error) for side in self._sides]
-            return [self._mean(rows, rows.location), error * slope, *ends]
+            return [self._existing_mean(rows), error * slope, *ends]
 
         return compute
 
@@ -183,6 +183,16 @@ class Predictor:
         scale = np.broadcast_to(rows.scale * stretch, len(location))
         means = mean_of(noise or self.estimate.noise, location, scale, rows.bounds, self.response)
         return np.where(np.isfinite(means), means, np.nan)
+
+    def _existing_mean(self, rows: _Rows) -> Floats:
+        means = self._mean(rows, rows.location)
+        if self.mean_needs_scale and np.isnan(means).any():
+            where, option = (" on the original scale", ", original_scale=True") if self.response else ("", "")
+            raise NoisefitError(
+                f"The mean does not exist{where}: the tails of {self.estimate.noise} noise are too heavy. "
+                f"For the median, use predict_quantiles(data, [0.5]{option})."
+            )
+        return means
 
     def _mean_error(self, rows: _Rows) -> tuple[Floats, Floats | float]:
         """The error of the mean as a move of the location, and the mean's slope by the location."""

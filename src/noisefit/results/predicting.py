@@ -33,19 +33,7 @@ class Predicting:
         """The mean of the response; its quantile for `quantile` noise."""
         predictor = self._predictor(original_scale, observed)
         dataset = self._new_rows(data, self._needs(predictor, predictor.mean_needs_scale))
-        noise = self._fitted.estimate.noise
-
-        def means(block: Any) -> Floats:
-            values = predictor.mean(block)
-            if predictor.mean_needs_scale and np.isnan(values).any():
-                scale = " on the original scale" if predictor.response else ""
-                raise NoisefitError(
-                    f"The mean does not exist{scale}: the tails of {noise} noise are too heavy. For the "
-                    f"median, use predict_quantiles(data, [0.5]{', original_scale=True' if scale else ''})."
-                )
-            return values
-
-        return np.asarray(per_row(dataset.design(self._fitted.model), means)[0])
+        return np.asarray(per_row(dataset.design(self._fitted.model), predictor.mean)[0])
 
     def predict_interval(
         self,

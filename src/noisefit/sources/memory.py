@@ -36,6 +36,17 @@ class MemoryRows(Rows):
         return self.chunk
 
 
+class ChunkSource(Source):
+    """One chunk that has been read already, as data of its own. Its rows keep their numbers."""
+
+    def __init__(self, chunk: Chunk) -> None:
+        self.names = list(chunk.columns)
+        self._rows = MemoryRows(chunk, from_text=True)
+
+    def select(self, roles: Mapping[str, Role]) -> Rows:
+        return self._rows
+
+
 class _ConvertedRows(Rows):
     """A large table with nulls, dates or chunked columns, converted a slice at a time in every pass."""
 

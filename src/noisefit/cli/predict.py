@@ -1,0 +1,93 @@
+"""`noisefit predict`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from noisefit.api.load import load
+from noisefit.cli import common
+from noisefit.design.dataset import model_roles, require_columns
+from noisefit.design.model import Model
+from noisefit.design.spec import Needs
+from noisefit.errors import quoted
+from noisefit.results.fit import Fit
+from noisefit.results.predicting import KINDS
+from noisefit.sources import open_source
+from noisefit.sources.base import Source
+from noisefit.sources.memory import ChunkSource
+from noisefit.sources.output import atomic_write, write_csv
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class _Job(NamedTuple):
+    model: Model
+    needs: Needs
+    columns: Callable[[Source], Mapping[str, Any]]
+
+
+@click.command("predict")
+@click.argument("model")
+@click.argument("data")
+@click.option("--level", type=float, default=0.95, metavar="LEVEL", help="Coverage of the intervals: 0.95.")
+@click.option("--kind", type=click.Choice(KINDS), help="For a new response (default), or for the mean.")
+@click.option("--original-scale", is_flag=True, help="For a response such as log(y), predict y itself.")
+@click.option("--observed", is_flag=True, help="For a censored fit, predict the response as it is recorded.")
+@click.option("-o", "--output", metavar="OUT", help="Write the CSV to this file, not to standard output.")
+@common.read_options
+def command(model: str, data: str, **options: Any) -> None:
+    """Write the rows of DATA as CSV, each with the prediction of a saved MODEL.
+
+    \b
+    noisefit predict engel.json households.csv -o predictions.csv
+    """
+    output = None if options["output"] == "-" else options["output"]
+    common.refuse_overwrite([model, data], [output])
+    job = _fit_job(load(model), options)
+    roles = model_roles(job.model, job.needs)
+    with common.opened(data, options) as files:
+        source = open_source(files, list(roles))
+        require_columns(job.model, roles, source)
+
+        def frames() -> Iterator[pl.DataFrame]:
+            for frame, chunk in source.records(roles):
+                added = job.columns(ChunkSource(chunk))
+                names = [_free_name(name, frame.columns, chunk.start == 0) for name in added]
+                yield frame.with_columns(**dict(zip(names, added.values(), strict=True)))
+
+        with atomic_write(output) if output else nullcontext(sys.stdout.buffer) as file:
+            write_csv(frames(), file)
+
+
+def _fit_job(fit: Fit, options: common.Options) -> _Job:
+    scales = {name: options[name] for name in ("original_scale", "observed")}
+    kind = options["kind"] or ("confidence" if fit.noise.working else "prediction")
+    if fit.noise.working and not options["kind"]:
+        common.remark(f"the bounds are those of the estimated {fit.noise}, not of a new response")
+    needs, _ = fit._interval_job(fit._predictor(**scales), options["level"], kind)
+    remarked = False
+
+    def columns(rows: Source) -> Mapping[str, Any]:
+        nonlocal remarked
+        table = fit.predict_interval(rows, options["level"], kind, **scales)
+        if not remarked and (table["estimate"].is_nan() & table["lower"].is_not_nan()).any():
+            common.remark(f"the mean does not exist under {fit.noise} noise, so estimate is left empty")
+            remarked = True
+        return {name: table[name] for name in ("estimate", "lower", "upper")}
+
+    return _Job(fit._fitted.model, needs, columns)
+
+
+def _free_name(name: str, taken: list[str], tell: bool) -> str:
+    free = name
+    while free in taken:
+        free += "_predicted"
+    if tell and free != name:
+        common.remark(f"the data has a column {quoted(name)}, so the new one is {quoted(free)}")
+    return free
