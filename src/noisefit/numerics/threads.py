@@ -95,7 +95,7 @@ def fold_in_threads(
     Floating-point warnings are off inside: a fold reports trouble through non-finite summaries.
     """
     lanes = min(len(items), thread_count())
-    if lanes == 1 or getattr(_shared.folding, "active", False):
+    if len(items) == 1 or getattr(_shared.folding, "active", False):
         with np.errstate(all="ignore"):
             return reduce(merge, map(summarise, items))
     abandoned = threading.Event()

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from noisefit.design.basis import Basis
-from noisefit.design.blocks import Block, Design, Layout
+from noisefit.design.blocks import Block, Design, Layout, OneBlock
 from noisefit.errors import DataError
 from noisefit.numerics import Floats, exact
-from noisefit.numerics.threads import add
+from noisefit.numerics.threads import add, serial_blas, thread_count
 from noisefit.solvers.estimate import Variation
 from noisefit.solvers.normal_equations import (
+    VERY_WIDE,
     LeastSquares,
     Losses,
     in_range,
@@ -37,7 +39,9 @@ _Sums = tuple[Any, float, float]  # a Gram matrix of [X y], the total weight, an
 
 def solve(design: Design, rounding: Floats | None = None) -> LeastSquares:
     """`rounding` is the relative error of each column as it was given, where that is more than float64's."""
-    with np.errstate(all="ignore"):
+    # Once woken, BLAS's threads spin on the cores that the next pass needs.
+    unhindered = isinstance(design, OneBlock) or len(design.layout.names) >= VERY_WIDE
+    with np.errstate(all="ignore"), nullcontext() if unhindered else serial_blas():
         pilot = design.first(_PILOT_ROWS)
         solution = _solve_rounded(design, pilot, rounding) or _solve_exact(design, pilot, rounding)
     if not np.isfinite(solution.coef).all():
@@ -74,7 +78,9 @@ def _solve_rounded(design: Design, pilot: Block, rounding: Floats | None) -> Lea
     telling = pilot.x.compiled and not pilot.x.coded and pilot.size > 10 * pilot.x.width
     if telling and _varies(sums := summarise(pilot)) and attempt(sums) is None:
         return None
-    sums = design.fold(summarise, add, finite=lambda sums: math.isfinite(sums[0].trace()))
+    sums = design.fold(
+        summarise, add, finite=lambda sums: math.isfinite(sums[0].trace()), block_rows=_block_rows(pilot)
+    )
     solved = attempt(sums)
     if solved is None:
         return None
@@ -93,6 +99,7 @@ def _solve_exact(design: Design, pilot: Block, rounding: Floats | None) -> Least
             summarise,
             lambda a, b: (exact.plus(a[0], b[0]), a[1] + b[1], a[2] + b[2]),
             finite=lambda sums: math.isfinite(sums[0][0].trace()),
+            block_rows=_block_rows(pilot),
         )
 
     prescale, weight_unit = np.ones(pilot.x.width + 1), 1.0
@@ -132,6 +139,11 @@ def _refine(design: Design, solution: LeastSquares) -> LeastSquares:
     return replace(
         solution, location=location + step, coef=basis.to_terms(location + step), variation=variation
     )
+
+
+def _block_rows(pilot: Block) -> int | None:
+    """A narrow Gram matrix is so quick that handing out blocks shows, unless many cores need them."""
+    return 1 << 18 if pilot.x.width <= _NARROW and thread_count() <= 4 else None
 
 
 def _provisional_shift(pilot: Block) -> Floats:

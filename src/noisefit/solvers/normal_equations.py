@@ -14,7 +14,8 @@ from noisefit.solvers.estimate import Variation
 EPSILON = 2.0**-52
 # What is left of a column counts as nothing below this share: a few roundings, or 15 digits in a file.
 COLUMN_ROUNDING = 4e-15
-_LAPACK_INVERSE_FROM = 150
+# From this width on, solving is worth loading SciPy and leaving BLAS its threads.
+VERY_WIDE = 1000
 _COMPILED_ELIMINATION_FROM = 80
 
 
@@ -178,7 +179,7 @@ def _basis(
 
 
 def _invert(matrix: Floats) -> Floats:
-    if len(matrix) < _LAPACK_INVERSE_FROM:
+    if len(matrix) < VERY_WIDE:
         return np.asarray(np.linalg.inv(matrix), dtype=float)
     from scipy.linalg import inv
 
