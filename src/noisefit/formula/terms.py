@@ -108,10 +108,14 @@ class _Expansion:
             return self.gathered((name_node(name),) for name in self.dot)
         if node.kind == "chain" and not is_condition(node):
             return self.chain(node, adding)
-        if node.kind == "chain" and any(part.kind == "chain" for part in node.parts):
+        if node.kind == "chain" and node.value[0] == "|":
             raise FormulaError(
-                f"It is unclear how far the condition in {quoted(node.text)} reaches. Put it inside I(). "
-                "Random and fixed effects after a '|' are not supported: add the column as a factor."
+                f"Random and fixed effects, as in {quoted(node.text)}, are not supported. Add the column as "
+                "a factor. For a logical or, put the condition inside I()."
+            )
+        if node.kind == "chain" and (node.value[0] == "&" or any(p.kind == "chain" for p in node.parts)):
+            raise FormulaError(
+                f"It is unclear how far the condition in {quoted(node.text)} reaches. Put it inside I()."
             )
         inner = node.parts[0] if is_call(node, "offset") and node.parts else node
         self.mentioned += [
@@ -134,7 +138,7 @@ class _Expansion:
             if operator == ":":
                 terms, right = {}, self.product(terms, right)
             elif operator == "*":
-                right = right | self.product(terms, right)
+                right = self.gathered(self.product(terms, right).values(), dict(right))
             elif operator == "/":
                 self.spend(len(terms))
                 outer = tuple(dict.fromkeys(variable for term in terms.values() for variable in term))
