@@ -54,7 +54,9 @@ def solve_rounded(
         inverse = _invert(inner)
     except np.linalg.LinAlgError:
         return None
-    inflation = np.abs(inverse.diagonal())
+    inflation = inverse.diagonal()
+    if not inflation.min(initial=1.0) > 0.5:  # at least 1, unless rounding has made the matrix indefinite
+        return None
     slopes = inverse @ products
     gradient = products - inner @ slopes
     slopes += inverse @ gradient
@@ -83,7 +85,7 @@ def solve_rounded(
         explained -= float(products[0]) ** 2
         # The intercept is what remains of sums as large as the shifts.
         summed = abs(basis.y_shift) + float(np.abs(coef) @ np.abs(basis.shift))
-        floor = 0.1 * math.sqrt(residual * float(basis.origin @ inverse @ basis.origin) * total_weight)
+        floor = 0.1 * math.sqrt(residual * abs(basis.origin @ inverse @ basis.origin) * total_weight)
         losses.coef = max(losses.coef, summed / max(abs(coef[0]), floor * typical[-1]))
     variation = Variation(y_norm * math.sqrt(max(explained, 0.0)), y_norm * math.sqrt(residual))
     return LeastSquares(basis, location, coef, inverse, variation), losses
