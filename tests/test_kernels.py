@@ -1,18 +1,20 @@
 """The compiled kernels, against the NumPy path and against rational arithmetic."""
 
 import copy
+import importlib
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 from fractions import Fraction
 
+import numba
 import numpy as np
 import pytest
 
 from noisefit.numerics import compiled, exact
 from noisefit.numerics.matrix import Coded, Dense, Matrix
+from noisefit.solvers.normal_equations import solve_rounded
 
 DTYPES = ["f8", "f4", "f2", "g", ">f8", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"]
 LAYOUTS = {
@@ -197,38 +199,47 @@ def test_each_kernel_has_one_signature():
     assert max(len(kernel.signatures) for kernel in kernels) == 1
 
 
-OUTER = """
+def test_a_gram_matrix_that_rounding_made_indefinite_is_declined():
+    gram = np.eye(4)
+    gram[1, 2] = gram[2, 1] = 1 + 2.0**-50
+    assert solve_rounded(gram, 1.0, np.array([0.0, 1.0, 0.0, 0.0]), True, None) is None
+
+
+KERNEL = """
 from noisefit.numerics.compiled import kernel
-from inner import term
+{}
 
 @kernel
-def total():
-    return term() + 1
-
-print(total(), sum(total.stats.cache_hits.values()))
-"""
-INNER = """
-from noisefit.numerics.compiled import kernel
-
-@kernel
-def term():
+def {}():
     return {}
 """
 
 
-def test_the_cache_follows_callees_and_is_optional(tmp_path):
-    def run(term, **variables):
-        (tmp_path / "inner.py").write_text(INNER.format(term))
-        environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
-        command = [sys.executable, "-B", "-W", "error", tmp_path / "outer.py"]
-        return subprocess.check_output(command, env=environment | variables, text=True).split()
+def test_the_cache_follows_callees_and_mends_itself(tmp_path, monkeypatch):
+    def run(term):
+        (tmp_path / "inner.py").write_text(KERNEL.format("", "term", term))
+        for name in ("inner", "outer"):
+            monkeypatch.setitem(sys.modules, name, None)
+            del sys.modules[name]
+        total = importlib.import_module("outer").total
+        return total(), sum(total.stats.cache_hits.values())
 
-    (tmp_path / "outer.py").write_text(OUTER)
-    assert [run(1), run(1), run(5)] == [["2", "0"], ["2", "1"], ["6", "0"]]
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    (tmp_path / "outer.py").write_text(KERNEL.format("from inner import term", "total", "term() + 1"))
+    assert [run(1), run(1), run(5)] == [(2, 0), (2, 1), (6, 0)]
     for index in tmp_path.glob("__pycache__/*.nbi"):
         index.write_bytes(b"damaged")
-    assert [run(5), run(5)] == [["6", "0"], ["6", "1"]]
+    assert [run(5), run(5)] == [(6, 0), (6, 1)]
+
+
+def test_no_writable_folder_is_needed(tmp_path):
     # A file in the place of each folder stops even the superuser from writing there.
-    shutil.rmtree(tmp_path / "__pycache__")
     (blocked := tmp_path / "__pycache__").touch()
-    assert run(5, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == ["6", "0"]
+    (script := tmp_path / "script.py").write_text(KERNEL.format("", "seven", 7) + "print(seven())")
+    folders = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
+    assert (
+        subprocess.check_output([sys.executable, "-W", "error", script], env=os.environ | folders).strip()
+        == b"7"
+    )

@@ -97,7 +97,7 @@ def _solve_exact(design: Design, pilot: Block, rounding: Floats | None) -> Least
 
         return design.fold(
             summarise,
-            lambda a, b: (exact.plus(a[0], b[0]), a[1] + b[1], a[2] + b[2]),
+            _add_exactly,
             finite=lambda sums: math.isfinite(sums[0][0].trace()),
             block_rows=_block_rows(pilot),
         )
@@ -164,6 +164,10 @@ def _sums(block: Block, gram: Callable[[Floats | None], Any]) -> _Sums:
     logs = 0.0 if block.weights is None else np.log(block.weights)
     log_weights = np.sum(logs if block.counts is None else logs * block.counts)
     return gram(multipliers), float(multipliers.sum()), float(log_weights)
+
+
+def _add_exactly(a: _Sums, b: _Sums) -> _Sums:
+    return exact.plus(a[0], b[0]), a[1] + b[1], a[2] + b[2]
 
 
 def _varies(sums: _Sums) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar, cast
@@ -21,14 +20,20 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def kernel(function: Function) -> Function:
     """Compile a function of numbers and arrays, free of the GIL. Division by zero is as in NumPy."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(_stamped(function))
     dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 
 
 def callee(function: Function) -> Function:
     """A function for kernels alone. It compiles faster, having no entry from Python."""
-    return cast(Function, numba.extending.register_jitable(error_model="numpy")(function))
+    return cast(Function, numba.extending.register_jitable(error_model="numpy")(_stamped(function)))
+
+
+def _stamped(function: Any) -> Any:
+    """Note the source now: by the first call, the file may have changed."""
+    function.source_digest = _digest(function.__code__.co_filename)
+    return function
 
 
 class _Cache:
@@ -63,7 +68,7 @@ class _Cache:
 def _ingredients(function: Any, seen: set[Any]) -> Iterator[str]:
     """The source of a function, the constants that it names, and the same for all that it calls."""
     seen.add(function)
-    yield _digest(function.__code__.co_filename)
+    yield getattr(function, "source_digest", None) or _digest(function.__code__.co_filename)
     codes, names = [function.__code__], set()
     for code in codes:
         names.update(code.co_names)
@@ -82,7 +87,6 @@ def _is_library(function: FunctionType) -> bool:
     return function.__module__.partition(".")[0] in ("numba", "numpy")
 
 
-@cache
 def _digest(path: str | Path) -> str:
     try:
         return hashlib.sha256(Path(path).read_bytes()).hexdigest()
@@ -91,4 +95,6 @@ def _digest(path: str | Path) -> str:
 
 
 # Intrinsics and overloads reach a kernel without being named by it.
-_SHARED_SOURCES = [_digest(path) for path in (exact.__file__, *sorted(Path(__file__).parent.glob("*.py")))]
+_SHARED_SOURCES = [
+    _digest(path) for path in (Path(exact.__file__), *sorted(Path(__file__).parent.glob("*.py")))
+]
