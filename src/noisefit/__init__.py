@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from noisefit.api.fit import anova as anova
     from noisefit.api.fit import fit as fit
     from noisefit.api.fit import fit_arrays as fit_arrays
+    from noisefit.api.groups import fit_groups as fit_groups
     from noisefit.api.load import load as load
+    from noisefit.api.quantiles import fit_quantiles as fit_quantiles
     from noisefit.errors import DataError as DataError
     from noisefit.errors import FitError as FitError
     from noisefit.errors import FormulaError as FormulaError
@@ -27,16 +29,22 @@ if TYPE_CHECKING:
     from noisefit.noise import SkewT as SkewT
     from noisefit.noise import StudentT as StudentT
     from noisefit.results.fit import Fit as Fit
+    from noisefit.results.groups import GroupFits as GroupFits
+    from noisefit.results.quantiles import QuantileFits as QuantileFits
     from noisefit.sources import read as read
 
 # A name is loaded when it is first used, so that a command pays only for what it does.
 _EXPORTS = {
     "api.fit": "fit fit_arrays anova",
+    "api.groups": "fit_groups",
     "api.load": "load",
+    "api.quantiles": "fit_quantiles",
     "errors": "NoisefitError FormulaError DataError FitError",
     "inference.tails": "TestResult",
     "noise": "Noise Shape PositiveShape Gaussian Laplace Quantile StudentT Logistic Huber SkewNormal SkewT",
     "results.fit": "Fit",
+    "results.groups": "GroupFits",
+    "results.quantiles": "QuantileFits",
     "sources": "read",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

@@ -13,10 +13,11 @@ import numpy as np
 from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design, Layout
 from noisefit.errors import FitError, NoisefitError, quoted, unknown
+from noisefit.inference.errors import coef_errors, scale_error
 from noisefit.noise.shape import Shape, Slant
 from noisefit.numerics import Floats
-from noisefit.solvers import maximise, starting_point
-from noisefit.solvers.covariance import Covariance
+from noisefit.solvers import starting_point
+from noisefit.solvers.covariance import MODEL
 from noisefit.solvers.estimate import Estimate
 from noisefit.solvers.landscape import Landscape
 from noisefit.solvers.profile_curve import ProfileCurve
@@ -38,11 +39,6 @@ def profile_interval(design: Design, estimate: Estimate, name: str, level: float
     parameters = _parameters(design.layout, estimate)
     if name not in parameters:
         raise NoisefitError(unknown("estimated parameter", name, parameters))
-    if estimate.noise.working:
-        raise NoisefitError(
-            f"{estimate.noise} noise is a working likelihood, so its likelihood ratios give no intervals. "
-            "Use the intervals of table()."
-        )
     if estimate.scale == 0:
         raise FitError("The fit passes through every row, so the likelihood has no profile.")
     if estimate.noise.pinball is not None:
@@ -155,6 +151,10 @@ def _pinball_interval(design: Design, estimate: Estimate, name: str, root_drop: 
     """The likelihood has corners, so each point of the profile is an exact fit without the term."""
     from scipy.optimize import brentq
 
+    from noisefit.solvers.quantile import fit_each
+
+    if estimate.noise.working:
+        root_drop *= _inflation(design, estimate, name)
     layout, keep, nobs = design.layout, estimate.basis.keep, design.tally.nobs
     parameter = _parameters(layout, estimate)[name]
     width = len(keep)
@@ -183,10 +183,7 @@ def _pinball_interval(design: Design, estimate: Estimate, name: str, root_drop: 
                 return replace(block, x=block.x.select(others), y=block.y - block.x.times(coef))
 
             held = design.mapped(without, rest)
-            return (
-                estimate.loglik
-                - maximise(held, estimate.noise, Covariance("HC0"), starting_point(held)).loglik
-            )
+            return estimate.loglik - fit_each(held, [estimate.noise], None, starting_point(held))[0].loglik
 
     def excess(steps: float) -> float:
         return math.sqrt(2 * max(fall(steps * step), 0.0)) - root_drop if steps else -root_drop
@@ -197,3 +194,24 @@ def _pinball_interval(design: Design, estimate: Estimate, name: str, root_drop: 
             far *= 4
         ends.append(value(centre + step * brentq(excess, 0.0, far, xtol=1e-9 * abs(far))))
     return ends[0], ends[1]
+
+
+def _inflation(design: Design, estimate: Estimate, name: str) -> float:
+    """The root of the factor by which a working likelihood's ratios exceed chi-squared (Kent, 1982).
+
+    It is the fit's standard error over the one that the curvature of the likelihood would give.
+    """
+    from noisefit.solvers.quantile import fit_quantile
+
+    trusting = fit_quantile(design, estimate.noise, MODEL, starting_point(design))
+    terms = [design.layout.names[at] for at in estimate.basis.keep]
+    own, nominal = (
+        coef_errors(each)[terms.index(name)] if name in terms else scale_error(each) or math.nan
+        for each in (estimate, trusting)
+    )
+    if not (own > 0 and nominal > 0):
+        raise FitError(
+            f"The standard error of {quoted(name)} is undefined, and the likelihood ratios of "
+            f"{estimate.noise} noise cannot be calibrated without it. The fit's notes say why."
+        )
+    return float(own / nominal)

@@ -79,8 +79,7 @@ def _fit(search: Search, noise: Noise, covariance: Covariance | None, start: Lea
     nobs, known = design.tally.nobs, design.layout.known_scale
     fitted, residuals, unique = search.optimum(tau)
     peak = float(noise.log_density(np.zeros(1))[0])
-    steepness = math.exp(peak) / (tau * (1 - tau))  # the log density is `peak` less this times the loss
-    mean_loss = steepness * residuals.loss / nobs
+    mean_loss = _steepness(noise) * residuals.loss / nobs
     scale = known or mean_loss * search.weight_unit
     if not scale:
         return _through_every_row(noise, start)
@@ -100,6 +99,12 @@ def _fit(search: Search, noise: Noise, covariance: Covariance | None, start: Lea
         notes=() if unique else (NOT_UNIQUE,),
     )
     return estimate if covariance is None else _with_errors(estimate, search, fitted, residuals, covariance)
+
+
+def _steepness(noise: Noise) -> float:
+    """The log density falls by this times the pinball loss."""
+    assert noise.pinball is not None
+    return math.exp(noise.log_density(np.zeros(1))[0]) / (noise.pinball * (1 - noise.pinball))
 
 
 def _with_errors(
@@ -136,6 +141,10 @@ def _with_errors(
         inverse, empty = density.window_inverse(search, design, residuals, both.summary)
         bread[:rank, :rank] = inverse * (width / spread / density.inverse_bias(tau, nobs, rank))
     matrix = bread @ meat @ bread
+    if covariance.kind == "model":  # no covariance, but the yardstick for likelihood ratios
+        assert estimate.scale is not None
+        matrix = bread
+        matrix[:rank, :rank] *= estimate.scale / (search.weight_unit * _steepness(estimate.noise) * spread)
     if covariance.kind == "nid":
         matrix[:rank, rank:] = matrix[rank:, :rank] = 0.0
     blind: Floats | None = None

@@ -53,7 +53,7 @@ def rows_of(x: Matrix, rows: Ints) -> Floats:
 
 def signs(residuals: Floats, tau: float) -> Floats:
     """The slope of the loss: tau above the fit and tau - 1 below, where a zero is if it is negative."""
-    return np.subtract(tau, np.signbit(residuals), dtype=float)
+    return np.asarray(np.subtract(tau, np.signbit(residuals), dtype=float))
 
 
 def pinball_loss(residuals: Floats, weights: Floats | None, tau: float) -> float:
@@ -90,13 +90,13 @@ def approach(programme: Programme, gram: Floats, first: int, last: int) -> Float
         if not curvature.trace() > 0:
             break
         pull = x.t_times(pulls(residuals)) + programme.rest
-        direction = np.linalg.solve(curvature, pull)
+        direction = np.linalg.solve(curvature, pull).astype(float)
         moves, descent = x.times(direction), float(pull @ direction)
         if not descent > 0:
             break
         length = 2 * reach
         for _ in range(4):  # secant steps toward the lowest point on the line
-            left = (pulls(residuals - length * moves) @ moves + programme.rest @ direction) / descent
+            left = float(pulls(residuals - length * moves) @ moves + programme.rest @ direction) / descent
             if abs(left) < 0.3:
                 break
             length /= max(1 - left, 0.25)

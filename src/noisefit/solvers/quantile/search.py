@@ -114,7 +114,8 @@ class Search:
         A picture has the true slope of the loss at its centre, so that proves the vertex optimal.
         """
         width, tau, tally = len(self.gram), picture.programme.tau, self.design.tally
-        inverse, seen = np.linalg.inv(self.gram), picture.programme.x.gram(picture.programme.weights)
+        inverse = np.linalg.inv(self.gram).astype(float)
+        seen = picture.programme.x.gram(picture.programme.weights)
         shares = (inverse * seen).sum(axis=1) / seen.trace()
         even = np.abs(shares - 1).max() < 0.2  # a rare level is missing from the sample, or stands out in it
         inverse *= picture.programme.weights.sum() / max(seen.trace() * shares.sum(), 1.0)
@@ -176,7 +177,7 @@ class Search:
         if len(tied) > len(location) and residuals[tied].any():
             # The vertex's own rows may be nearly dependent. All the tied rows place it better.
             x = block.x.take(tied)
-            step = np.linalg.lstsq(x.gram(), x.t_times(residuals[tied]))[0]
+            step = np.linalg.lstsq(x.gram(), x.t_times(residuals[tied]))[0].astype(float)
             if np.abs(residuals[tied] - x.times(step)).max() <= rounding:
                 location += step
         shifts = abs(basis.y_shift) + float(np.abs(basis.to_terms(location)) @ np.abs(basis.shift))

@@ -72,7 +72,7 @@ def _descend(programme: Programme, start: Ints | None) -> Vertex:
         rows, edges, step, held = np.full(width, -1), np.eye(width), np.zeros(width), np.zeros(width)
     else:
         rows, held = start.copy(), weights[start]
-        edges = np.linalg.inv(rows_of(x, rows)).T.copy()
+        edges = _edges(x, rows)
         step = residuals[rows] @ edges
         residuals -= x.times(step)
         residuals += noise * np.abs(step).max()
@@ -90,7 +90,7 @@ def _descend(programme: Programme, start: Ints | None) -> Vertex:
         rounding = _SUM_ROUNDING * (programme.rest_weight + free.sum())
         if not vacant and steepness[j] <= rounding:
             if not fresh:
-                edges, fresh = np.linalg.inv(rows_of(x, rows)).T.copy(), True
+                edges, fresh = _edges(x, rows), True
                 continue
             flat = steepness >= -8 * rounding
             flats = edges[flat].T * np.sign(gains - (0.5 - tau) * held)[flat] if flat.any() else None
@@ -119,6 +119,10 @@ def _descend(programme: Programme, start: Ints | None) -> Vertex:
         edges -= shares[:, None] * edge
         edges[j], fresh = edge, False
     return Vertex(step, None, pivots)
+
+
+def _edges(x: Matrix, rows: Ints) -> Floats:
+    return np.asarray(np.linalg.inv(rows_of(x, rows).T), dtype=float)
 
 
 def _lowest(moves: Floats, residuals: Floats, weights: Floats, descent: float) -> int:

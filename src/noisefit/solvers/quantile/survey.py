@@ -114,12 +114,12 @@ class Sieve:
 
     def travel(self, block: Block) -> Floats:
         assert self.steps is not None
-        return np.asarray(np.abs(block.x.times(self.steps)).sum(axis=0)) + _TINY
+        return np.asarray(np.abs(block.x.times(self.steps)).sum(axis=0) + _TINY)
 
     def reaches(self, block: Block) -> Floats:
         if self.steps is None:
             return np.array([self.reach])
-        return np.fmax(self.reach, self.step_reach * self.travel(block))
+        return np.asarray(np.fmax(self.reach, self.step_reach * self.travel(block)))
 
 
 class _Catch(NamedTuple):

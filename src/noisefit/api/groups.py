@@ -1,0 +1,94 @@
+"""One fit for each group of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from noisefit.api.fit import fit
+from noisefit.design.blocks import Block
+from noisefit.design.dataset import Dataset
+from noisefit.design.groups import GROUP, Groups, group_numbers
+from noisefit.design.model import transforms_of
+from noisefit.design.spec import Spec, make_spec
+from noisefit.errors import DataError, FitError, FormulaError, NoisefitError, quoted
+from noisefit.noise import parse_noise
+from noisefit.numerics import Ints
+from noisefit.results.groups import GroupFits, Outcome
+from noisefit.solvers.covariance import MODEL, parse_covariance
+from noisefit.solvers.groups import MAX_CELLS, solve_groups
+from noisefit.sources.base import Role
+
+
+def fit_groups(
+    formula: str,
+    data: Any,
+    by: str | Sequence[str],
+    *,
+    noise: Any = "gaussian",
+    scale: float | str | None = None,
+    weights: str | None = None,
+    counts: str | None = None,
+    censor: tuple[float | str | None, float | str | None] | None = None,
+    cov: str | None = None,
+) -> GroupFits:
+    """`fit` on the rows of each value of the `by` columns. A group that cannot be fitted gets a status."""
+    names = _column_names(by)
+    asked = parse_covariance(cov)
+    quadratic = not (isinstance(noise, str) and noise == "auto") and parse_noise(noise).quadratic
+    clusters = asked.clusters if asked else ()
+    dataset, (spec,) = Dataset.open(
+        data, [make_spec(formula, scale, weights, counts, censor, clusters + names)]
+    )
+    spec = spec._replace(labels=clusters)
+    groups = Groups(dataset.rows, names, list(spec.roles()), dataset.source.index)
+    if not groups.keys:
+        raise DataError(f"No row has a value in each column of by={quoted(by)}, so there is no group to fit.")
+
+    plain = quadratic and scale is None and spec.censor is None and asked in (None, MODEL)
+    outcomes = _together(dataset, spec, groups) if plain else []
+    waiting = np.ones(len(groups.keys), bool)
+    for outcome in outcomes:
+        waiting[outcome.groups] = False
+    fit_one = partial(
+        fit, formula, noise=noise, scale=scale, weights=weights, counts=counts, censor=censor, cov=cov
+    )
+    for number, source in groups.sources(np.flatnonzero(waiting).tolist()):
+        try:
+            outcomes.append(Outcome.of_fit(number, fit_one(source)))
+        except (DataError, FitError, FormulaError) as error:
+            outcomes.append(Outcome.of_failure(number, error))
+    statuses = {outcome.status for outcome in outcomes}
+    if len(statuses) == 1 and all(outcome.status.startswith("failed") for outcome in outcomes):
+        fit_one(next(groups.sources([0]))[1])  # the fault is in the request, not in a group: raise it
+    return GroupFits(formula, names, groups, outcomes, fit_one)
+
+
+def _column_names(by: Any) -> tuple[str, ...]:
+    names = [by] if isinstance(by, str) else by
+    if not (isinstance(names, list | tuple) and names and all(isinstance(name, str) for name in names)):
+        raise NoisefitError(f"by must be a column's name or a list of names, not {quoted(by)}.")
+    return tuple(dict.fromkeys(names))
+
+
+def _together(dataset: Dataset, spec: Spec, groups: Groups) -> list[Outcome]:
+    """Least squares for the groups whose columns are those of the whole data, and well behaved."""
+    if transforms_of(spec):  # each group learns its own centres and knots
+        return []
+    try:
+        numbered = Dataset(groups.source(), {**spec.roles(), GROUP: Role.FACTOR}, dataset.screen)
+        _, model, _, rounding = numbered.prepare(spec)
+        names = model.layout.names
+        if model.notes or not names or len(groups.keys) * (len(names) + 1) ** 2 > MAX_CELLS:
+            return []
+        solved = solve_groups(numbered.design(model, [GROUP]), _numbers, len(groups.keys), rounding)
+    except (DataError, FormulaError):  # some group has a bad row, and fitting each alone shows which
+        return []
+    return [Outcome.of_many(names, solved)] if solved.sure.any() else []
+
+
+def _numbers(block: Block) -> Ints:
+    return group_numbers(block.extras)

@@ -1,0 +1,233 @@
+"""The rows of a dataset, told apart by the values of some columns."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from noisefit.formula.levels import as_factor
+from noisefit.numerics import Ints
+from noisefit.numerics.threads import Summary
+from noisefit.sources import MemoryRows
+from noisefit.sources.base import Chunk, Column, Factor, Level, Role, Rows, Source
+from noisefit.sources.codes import looked_up
+
+Key: TypeAlias = tuple[Level, ...]
+
+GROUP = "\0group"  # the column of group numbers, as a factor: a row with a missing label has none
+_BLOCK_ROWS = 1 << 19
+_GATHERED_CELLS = 1 << 22
+
+
+def _label(columns: Sequence[Column]) -> tuple[Ints, list[Key]]:
+    """A code for each row, -1 where a label is missing, and the key of each code that occurs."""
+    factors = [as_factor(column) for column in columns]
+    codes, places = np.zeros(len(factors[0]), np.int64), np.zeros((0, 1), np.int64)
+    complete = np.logical_and.reduce([factor.codes >= 0 for factor in factors])
+    for factor in factors:
+        width = max(len(factor.levels), 1)
+        pairs = np.where(complete, codes * width + factor.codes + 1, 0)
+        if places.shape[1] * width < 8 * len(pairs):  # no sort is needed
+            taken = np.bincount(pairs, minlength=1) > 0
+            taken[0] = True
+            present, codes = np.flatnonzero(taken), (np.cumsum(taken) - 2)[pairs]
+        else:
+            present = np.union1d(pairs, 0)
+            codes = present.searchsorted(pairs) - 1
+        earlier, own = np.divmod(present[1:] - 1, width)
+        places = np.vstack([places[:, earlier], own])
+    labels = ([f.levels[at] for at in row] for f, row in zip(factors, places.tolist(), strict=True))
+    return codes, list(zip(*labels, strict=True))
+
+
+def _sorted(keys: Sequence[Key], columns: Sequence[Column]) -> list[Key]:
+    """Numbers before text, or as the user declared."""
+    ranks = []
+    for column, labels in zip(columns, zip(*keys, strict=True), strict=False):
+        declared = column.levels if isinstance(column, Factor) and column.declared else ()
+        rest = sorted(set(labels).difference(declared), key=lambda level: (isinstance(level, str), level))
+        places = {level: place for place, level in enumerate([*declared, *rest])}
+        ranks.append([places[level] for level in labels])
+    return [keys[at] for at in np.lexsort(ranks[::-1]).tolist()] if keys else []
+
+
+class _Numberer(NamedTuple):
+    by: Sequence[str]
+    numbers: Mapping[Key, int]
+
+    def lookup(self, codes: Ints, keys: Sequence[Key]) -> Factor:
+        table = np.array([*map(self.numbers.__getitem__, keys), -1], np.int32)
+        return Factor(table[codes], range(len(self.numbers)))
+
+    def numbered(self, chunk: Chunk) -> Chunk:
+        groups = self.lookup(*_label([chunk.columns[name] for name in self.by]))
+        return Chunk(chunk.start, chunk.size, {**chunk.columns, GROUP: groups})
+
+
+def group_numbers(columns: Mapping[str, Column]) -> Ints:
+    groups = columns[GROUP]
+    assert isinstance(groups, Factor)
+    return groups.codes
+
+
+class _Converted(Rows):
+    """The same rows with other columns."""
+
+    def __init__(self, rows: Rows, convert: Callable[[Chunk], Chunk]) -> None:
+        self.rows, self.convert = rows, convert
+        self.in_memory, self.from_text, self.size = rows.in_memory, rows.from_text, rows.size
+
+    def chunks(self) -> Iterator[Chunk]:
+        return map(self.convert, self.rows.chunks())
+
+    def first(self) -> Chunk:
+        return self.convert(self.rows.first())
+
+    def fold(
+        self,
+        summarise: Callable[[Chunk], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        block_rows: int,
+    ) -> Summary:
+        convert = self.convert
+        return self.rows.fold(lambda chunk: summarise(convert(chunk)), merge, block_rows)
+
+
+class _OneGroup(Rows):
+    """A group that is too large to hold. Each pass over it reads all the data."""
+
+    def __init__(self, rows: Rows, number: int, size: int) -> None:
+        self.rows, self.number, self.size = rows, number, size
+        self.from_text = rows.from_text
+
+    def chunks(self) -> Iterator[Chunk]:
+        start = 0
+        for chunk in self.rows.chunks():
+            if len(own := np.flatnonzero(group_numbers(chunk.columns) == self.number)):
+                yield Chunk(start, len(own), {name: column[own] for name, column in chunk.columns.items()})
+                start += len(own)
+
+
+class _Selected(Source):
+    """Rows whose columns are chosen and read already."""
+
+    def __init__(self, rows: Rows, names: Sequence[str], index: Any = None) -> None:
+        self.rows, self.names, self.index = rows, names, index
+
+    def select(self, roles: Mapping[str, Role]) -> Rows:
+        def narrowed(chunk: Chunk) -> Chunk:
+            return Chunk(chunk.start, chunk.size, {name: chunk.columns[name] for name in roles})
+
+        if isinstance(self.rows, MemoryRows):
+            return MemoryRows(narrowed(self.rows.chunk), from_text=self.rows.from_text)
+        return _Converted(self.rows, narrowed)
+
+
+class Groups:
+    """`rows` has the column GROUP, which numbers `keys`. `names` are the columns that a model reads."""
+
+    def __init__(self, rows: Rows, by: Sequence[str], names: Sequence[str], index: Any) -> None:
+        self.names, self.index = names, index
+        rows.expect_passes()
+        columns = [rows.first().columns[name] for name in by]
+        if isinstance(rows, MemoryRows):
+            codes, keys = _label(columns)
+            sizes = _sizes(codes, keys)
+        else:
+            sizes = rows.fold(
+                lambda chunk: _sizes(*_label([chunk.columns[n] for n in by])), _sum, _BLOCK_ROWS
+            )
+        self.unlabelled = sizes.pop((), 0)
+        self.keys = _sorted(list(sizes), columns)
+        self.sizes = [sizes[key] for key in self.keys]
+        self.numbers = {key: number for number, key in enumerate(self.keys)}
+        numberer = _Numberer(by, self.numbers)
+        self.rows: Rows = _Converted(rows, numberer.numbered)
+        if isinstance(rows, MemoryRows):
+            chunk = Chunk(0, rows.size or 0, {**rows.chunk.columns, GROUP: numberer.lookup(codes, keys)})
+            self.rows = MemoryRows(chunk, from_text=rows.from_text)
+
+    def source(self) -> Source:
+        """All the rows, with GROUP."""
+        return _Selected(self.rows, [*self.names, GROUP])
+
+    def sources(self, numbers: Sequence[int]) -> Iterator[tuple[int, Source]]:
+        """The rows of each of these groups. A pass gathers as many groups as fit in memory."""
+        most = _GATHERED_CELLS // len(self.names)
+        batch: list[int] = []
+        held = 0
+        for number in numbers:
+            if batch and held + self.sizes[number] > most:
+                yield from self._gathered(batch)
+                batch, held = [], 0
+            if self.sizes[number] > most and not self.rows.in_memory:
+                yield (
+                    number,
+                    _Selected(_OneGroup(self.rows, number, self.sizes[number]), self.names, self.index),
+                )
+            else:
+                batch.append(number)
+                held += self.sizes[number]
+        yield from self._gathered(batch) if batch else ()
+
+    def _gathered(self, numbers: Sequence[int]) -> Iterator[tuple[int, Source]]:
+        if isinstance(self.rows, MemoryRows):
+            columns, positions, (order, edges) = self.rows.chunk.columns, None, self._whole_order
+        else:
+            wanted, names = np.zeros(len(self.keys) + 1, bool), self.names
+            wanted[numbers] = True
+
+            def choose(chunk: Chunk) -> list[tuple[Any, ...]]:
+                (own,) = np.nonzero(wanted[group_numbers(chunk.columns)])
+                return [
+                    (
+                        chunk.start + own,
+                        group_numbers(chunk.columns)[own],
+                        *(chunk.columns[n][own] for n in names),
+                    )
+                ]
+
+            positions, codes, *stacked = (
+                _joined(pieces)
+                for pieces in zip(*self.rows.fold(choose, list.__iadd__, _BLOCK_ROWS), strict=True)
+            )
+            columns, (order, edges) = dict(zip(names, stacked, strict=True)), self._order(np.asarray(codes))
+        for number in numbers:
+            own = order[edges[number] : edges[number + 1]]
+            chunk = Chunk(0, len(own), {name: columns[name][own] for name in self.names})
+            index = None if self.index is None else self.index[own if positions is None else positions[own]]
+            yield number, _Selected(MemoryRows(chunk, from_text=self.rows.from_text), self.names, index)
+
+    @cached_property
+    def _whole_order(self) -> tuple[Ints, Ints]:
+        return self._order(group_numbers(self.rows.first().columns))
+
+    def _order(self, codes: Ints) -> tuple[Ints, Ints]:
+        """The rows by group, and where each group begins among them."""
+        return np.argsort(codes, kind="stable"), np.bincount(codes + 1, minlength=len(self.keys) + 1).cumsum()
+
+
+def _sizes(codes: Ints, keys: Sequence[Key]) -> Counter[Key]:
+    """Rows with a missing label count under the empty key."""
+    counts = np.bincount(codes + 1, minlength=len(keys) + 1).tolist()
+    return Counter(dict(zip([(), *keys], counts, strict=True)))
+
+
+def _sum(left: Counter[Key], right: Counter[Key]) -> Counter[Key]:
+    left.update(right)
+    return left
+
+
+def _joined(pieces: Sequence[Any]) -> Any:
+    """The pieces of a column as one. Labels keep their missing values and their declared order."""
+    filled = [piece for piece in pieces if len(piece)] or pieces
+    if not any(isinstance(piece, Factor) for piece in filled):
+        return np.concatenate(filled)
+    factors, known = [as_factor(piece) for piece in filled], dict[Level, int]()
+    tables = [np.array([known.setdefault(level, len(known)) for level in f.levels], int) for f in factors]
+    codes = [looked_up(table, factor.codes, -1) for table, factor in zip(tables, factors, strict=True)]
+    return Factor(np.concatenate(codes), list(known), factors[0].declared)
