@@ -41,7 +41,7 @@ def assert_as_alone(result, formula, data, by, level=0.9, **options):
     keys = []
     for key, rows in data.groupby(by):
         alone = nf.fit(formula, rows, **options)
-        own = table[(table[by] == key).all(axis=1)]
+        own = table[(table[by] == list(key)).all(axis=1)]
         assert list(own["term"]) == list(alone.coef)
         np.testing.assert_allclose(own[NUMBERS], alone.table(level)[NUMBERS], rtol=1e-7)
         np.testing.assert_allclose(own["scale"], np.nan if alone.scale is None else alone.scale, rtol=1e-9)

@@ -380,7 +380,8 @@ def test_quantile_profile_is_calibrated_when_the_noise_is_not_its_own():
 
 def test_small_fits_load_no_compiler_or_optimiser():
     code = (
-        "import sys, noisefit as nf; nf.fit('y ~ x', {'x': [1, 2, 3, 4], 'y': [1, 3, 2, 7]}, noise='laplace');"
+        "import sys, noisefit as nf; data = {'x': [1, 2, 3, 4], 'y': [1, 3, 2, 7]};"
+        "nf.fit('y ~ x', data, noise='laplace');"
         "assert not {'numba', 'scipy.optimize', 'scipy.stats'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
