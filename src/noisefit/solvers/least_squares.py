@@ -95,19 +95,19 @@ def _solve_exact(design: Design, pilot: Block, rounding: Floats | None) -> Least
             columns = block.x.with_column(block.y).standardised(None, prescale)
             return _sums(block, lambda w: columns.exact_gram(None if w is None else w * weight_unit))
 
-        return design.fold(
-            summarise,
-            _add_exactly,
-            finite=lambda sums: math.isfinite(sums[0][0].trace()),
-            block_rows=_block_rows(pilot),
-        )
+        def finite(sums: _Sums) -> bool:
+            return math.isfinite(sums[0][0].trace())
+
+        return design.fold(summarise, _add_exactly, finite=finite, block_rows=_block_rows(pilot))
 
     prescale, weight_unit = np.ones(pilot.x.width + 1), 1.0
     gram, total_weight, log_weights = accumulate(None, weight_unit)
     if not design.tally.used:
         raise DataError("No row is left to fit: each has a missing value, or a weight or count of zero.")
     if not in_range(gram[0].diagonal()):
-        largest = design.fold(lambda block: block.x.with_column(block.y).largest(), np.maximum)
+        largest = design.fold(
+            lambda block: block.x.with_column(block.y).largest(), lambda a, b: np.maximum(a, b)
+        )
         if not in_range(np.where(largest > 0, gram[0].diagonal(), 1.0)):
             prescale = power_of_two(1 / np.where(largest > 0, np.maximum(largest, 1e-300), 1.0))
             if design.layout.weighted:
