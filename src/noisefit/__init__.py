@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from noisefit.api.explain import explain as explain
     from noisefit.api.fit import anova as anova
     from noisefit.api.fit import fit as fit
     from noisefit.api.fit import fit_arrays as fit_arrays
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 # A name is loaded when it is first used, so that a command pays only for what it does.
 _EXPORTS = {
+    "api.explain": "explain",
     "api.fit": "fit fit_arrays anova",
     "api.groups": "fit_groups",
     "api.load": "load",

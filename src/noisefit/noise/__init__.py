@@ -1,6 +1,7 @@
 """Distributions of the standardised residual. Location, scale and censoring belong to the likelihood."""
 
 from noisefit.noise.base import Noise
+from noisefit.noise.formulas import Formulas
 from noisefit.noise.gaussian import Gaussian
 from noisefit.noise.huber import Huber
 from noisefit.noise.laplace import Laplace, Quantile
@@ -13,6 +14,7 @@ from noisefit.noise.student_t import StudentT
 
 __all__ = [
     "NOISES",
+    "Formulas",
     "Gaussian",
     "Huber",
     "Laplace",

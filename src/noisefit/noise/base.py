@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from noisefit.errors import NoisefitError
 from noisefit.noise.derivatives import STEP, Derivatives, Z, differences, tail_from_density
+from noisefit.noise.formulas import Formulas
 from noisefit.noise.quadrature import EDGES, NEGLIGIBLE, HalfLine, log_sum
 from noisefit.noise.shape import Shape
 from noisefit.numerics import Floats
@@ -49,6 +50,10 @@ class Noise(ABC):
     @property
     def pinball(self) -> float | None:
         """The quantile whose pinball loss this noise implies, if it does."""
+        return None
+
+    def formulas(self) -> Formulas | None:
+        """What `explain` shows. Without them it describes the loss by its values."""
         return None
 
     @property

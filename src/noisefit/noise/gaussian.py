@@ -10,6 +10,7 @@ import numpy as np
 
 from noisefit.noise.base import Symmetric, floats
 from noisefit.noise.derivatives import Derivatives, Z
+from noisefit.noise.formulas import Formulas
 from noisefit.numerics import Floats
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -24,6 +25,16 @@ class Gaussian(Symmetric):
     @property
     def quadratic(self) -> bool:
         return True
+
+    def formulas(self) -> Formulas:
+        return Formulas(
+            "exp(-z^2 / 2) / sqrt(2 * pi)",
+            "z^2 / 2",
+            "log(2 * pi) / 2",
+            "squared error",
+            "The fit estimates the mean. A row pulls on it in proportion to its residual, so one wild row "
+            "can move it any distance.",
+        )
 
     def log_density(self, z: Floats) -> Floats:
         return -0.5 * np.square(z) - LOG_ROOT_TWO_PI

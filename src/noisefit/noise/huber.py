@@ -10,6 +10,7 @@ import numpy as np
 
 from noisefit.noise.base import Symmetric, floats
 from noisefit.noise.derivatives import Derivatives, Z
+from noisefit.noise.formulas import Formulas
 from noisefit.noise.gaussian import LOG_ROOT_TWO_PI, Gaussian
 from noisefit.noise.shape import PositiveShape
 from noisefit.numerics import Floats
@@ -38,6 +39,17 @@ class Huber(Symmetric):
     def _surplus(self) -> float:
         """How much more area a tail has than the Gaussian one that it replaces."""
         return self._tail_area - ROOT_TWO_PI * math.erfc(self.k / math.sqrt(2)) / 2
+
+    def formulas(self) -> Formulas:
+        area = "sqrt(2 * pi) * erf(k / sqrt(2)) + 2 * exp(-k^2 / 2) / k"
+        return Formulas(
+            f"exp(-z^2 / 2 + max(abs(z) - k, 0)^2 / 2) / ({area})",
+            "z^2 / 2 if abs(z) <= k else k * (abs(z) - k / 2)",
+            f"log({area})",
+            "Huber's loss",
+            "It is squared error within k scales of the fit and absolute error beyond, so no row pulls "
+            "harder than one at k.",
+        )
 
     def log_density(self, z: Floats) -> Floats:
         core = np.clip(floats(z), -self.k, self.k)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from noisefit.noise.base import BuiltIn, floats
+from noisefit.noise.formulas import Formulas
 from noisefit.noise.shape import Probability
 from noisefit.numerics import Floats
 
@@ -71,6 +72,15 @@ class Laplace(TwoExponentials):
     def rates(self) -> tuple[float, float]:
         return 1.0, 1.0
 
+    def formulas(self) -> Formulas:
+        return Formulas(
+            "exp(-abs(z)) / 2",
+            "abs(z)",
+            "log(2)",
+            "absolute error",
+            "The fit estimates the median. Every row pulls on it equally hard, however large its residual.",
+        )
+
 
 @dataclass(frozen=True)
 class Quantile(TwoExponentials):
@@ -89,3 +99,14 @@ class Quantile(TwoExponentials):
     @property
     def pinball(self) -> float:
         return self.tau
+
+    def formulas(self) -> Formulas:
+        return Formulas(
+            "tau * (1 - tau) * exp(-max(tau * z, (tau - 1) * z))",
+            "max(tau * z, (tau - 1) * z)",
+            "-log(tau * (1 - tau))",
+            "the pinball loss",
+            "Rows above the fit pull with force tau and rows below with 1 - tau, so it settles where a "
+            "share tau of them lie below. That holds whatever the true noise: this density is only a means "
+            "to the quantile.",
+        )

@@ -9,6 +9,7 @@ import numpy as np
 
 from noisefit.noise.base import Symmetric, floats
 from noisefit.noise.derivatives import Derivatives, Z
+from noisefit.noise.formulas import Formulas
 from noisefit.numerics import Floats
 
 
@@ -17,6 +18,16 @@ class Logistic(Symmetric):
     """The distribution function 1 / (1 + exp(-z))."""
 
     label = "logistic"
+
+    def formulas(self) -> Formulas:
+        return Formulas(
+            "exp(-z) / (1 + exp(-z))^2",
+            "2 * log(cosh(z / 2))",
+            "log(4)",
+            "the log-cosh loss",
+            "It passes smoothly from squared error near zero to absolute error far out, so the pull of a row "
+            "is bounded.",
+        )
 
     def log_density(self, z: Floats) -> Floats:
         distance = np.abs(floats(z))

@@ -11,6 +11,7 @@ import numpy as np
 
 from noisefit.noise.base import BuiltIn, floats
 from noisefit.noise.derivatives import Derivatives, Z, pairs
+from noisefit.noise.formulas import Formulas
 from noisefit.noise.gaussian import Gaussian
 from noisefit.noise.interpolation import interpolated
 from noisefit.noise.shape import Slant
@@ -41,6 +42,25 @@ class Slanted(BuiltIn):
     def _gate(self) -> StudentT:
         """The noise whose distribution function does the slanting."""
         return StudentT(self.symmetric.stated("df") + 1)
+
+    def formulas(self) -> Formulas:
+        alpha, df = self.shape["alpha"], self.shape.get("df", math.inf)
+        plain = StudentT(df).formulas()
+        if alpha is not None and math.isinf(alpha):
+            return plain.folded(alpha)
+        gate, legend = "Phi(alpha * z)", "Phi is the standard normal distribution function."
+        if df != math.inf:
+            gate = "T(alpha * z * sqrt((df + 1) / (df + z^2)), df + 1)"
+            legend = "T(t, d) is Student's distribution function on d degrees of freedom."
+        return Formulas(
+            f"2 * {gate} * {plain.density}",
+            f"{plain.loss} - log(2 * {gate})",
+            plain.constant,
+            "a lopsided " + plain.loss_name.removeprefix("a "),
+            "With alpha above 0, a row below the location costs more than one as far above it; with alpha "
+            "below 0, less. The location is then not the mean: predictions add scale times the mean of z.",
+            legend,
+        )
 
     def log_density(self, z: Floats) -> Floats:
         z, alpha, eta = floats(z), self._alpha, self.symmetric.eta

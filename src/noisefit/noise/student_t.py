@@ -11,6 +11,7 @@ from numpy.polynomial.polynomial import polyder, polyval
 
 from noisefit.noise.base import Symmetric, floats
 from noisefit.noise.derivatives import Derivatives, Z
+from noisefit.noise.formulas import Formulas
 from noisefit.noise.gaussian import LOG_ROOT_TWO_PI, Gaussian
 from noisefit.noise.interpolation import interpolated
 from noisefit.noise.shape import DegreesOfFreedom
@@ -64,6 +65,18 @@ class StudentT(Symmetric):
     @property
     def eta(self) -> float:
         return 1 / self.stated("df")
+
+    def formulas(self) -> Formulas:
+        if self.quadratic:
+            return Gaussian().formulas()
+        return Formulas(
+            "Gamma((df + 1) / 2) / (sqrt(pi * df) * Gamma(df / 2)) * (1 + z^2 / df)^(-(df + 1) / 2)",
+            "(df + 1) / 2 * log(1 + z^2 / df)",
+            "log(sqrt(pi * df) * Gamma(df / 2) / Gamma((df + 1) / 2))",
+            "a logarithmic loss",
+            "It is like squared error near zero and then flattens: beyond sqrt(df) scales, the farther a row "
+            "lies the less it pulls. As df grows it becomes squared error.",
+        )
 
     def log_density(self, z: Floats) -> Floats:
         eta = self.eta

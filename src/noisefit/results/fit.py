@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from noisefit.results.predicting import Predicting
 from noisefit.results.storage import Path, read_floats, write_model
 from noisefit.solvers import least_squares
 from noisefit.sources.tables import make_table
+
+if TYPE_CHECKING:
+    from noisefit.render.explanation import Explanation
 
 
 class Fit(Estimates, Predicting, Printable):
@@ -111,6 +114,12 @@ class Fit(Estimates, Predicting, Printable):
         columns, index = influence(prepared.design, self._fitted.estimate), prepared.dataset.source.index
         return make_table(columns, index is not None, None if index is None else index[columns["row"]])
 
+    def explain(self) -> Explanation:
+        """The steps from this fit's noise to the loss that it minimised, with its own numbers."""
+        from noisefit.render.explain_fit import explain_fit
+
+        return explain_fit(self._fitted)
+
     def save(self, path: Path) -> None:
         """Write the fit as JSON, without any of its rows. `nf.load` reads it."""
         extras = {"pandas": self._pandas, "profile_intervals": self._profiled}
@@ -131,14 +140,31 @@ class Fit(Estimates, Predicting, Printable):
         return self._weak_intervals(LEVEL, None)
 
     def _weak_intervals(self, level: float, data: Any) -> Intervals:
-        estimate = self._fitted.estimate
-        if not estimate.free_shape:
+        if not self._has_weak_slant():
             return {}
-        from noisefit.inference.profile import has_weak_slant, weak_intervals
+        from noisefit.inference.profile import weak_intervals
 
-        if not has_weak_slant(estimate, self.nobs):
-            return {}
-        return weak_intervals(self._training(data).design, estimate, level)
+        return weak_intervals(self._training(data).design, self._fitted.estimate, level)
+
+    def _has_weak_slant(self) -> bool:
+        if not self._fitted.estimate.free_shape:
+            return False
+        from noisefit.inference.profile import has_weak_slant
+
+        return has_weak_slant(self._fitted.estimate, self.nobs)
+
+    def _secure(self) -> None:
+        """Make sure that the summary can be printed whatever becomes of the data.
+
+        Profile intervals cost a hundred passes or more, so they wait until they are wanted where a copy is cheap.
+        """
+        if self._prepared is None or not self._has_weak_slant():
+            return
+        if dataset := self._prepared.dataset.copied():
+            design = dataset.design(self._fitted.model)
+            vars(self)["_prepared"] = self._prepared._replace(dataset=dataset, design=design)
+        else:
+            _ = self._profiled
 
     def _rows(self, data: Any = None) -> Prepared:
         """Any rows with this fit's columns; by default the training rows."""
