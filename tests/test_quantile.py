@@ -70,6 +70,7 @@ def problems(size):
     rare = np.zeros((size, 3))
     rare[size // 2, 0] = rare[-2:, 1] = rare[5:12, 2] = 1
     three, twelve = random.integers(0, 3, size), random.integers(0, 12, size)
+    close = np.c_[np.arange(size), np.arange(size) + 1e-4 * X[:, 0], grid[:, 0]]
     order, few = np.argsort(y), uniform < 0.05
     return {
         "plain": (X, y, 0.5, None),
@@ -95,6 +96,7 @@ def problems(size):
         "ties in one group": (np.c_[few, X[:, 0] * few], np.where(few, y, np.round(noise / 3)), 0.5, None),
         "leverage": (random.standard_cauchy((size, 3)), random.standard_cauchy(size), 0.9, None),
         "factor": (np.eye(12)[twelve, 1:], np.round(twelve / 3 + noise), 0.5, None),
+        "nearly collinear": (close, np.round(close[:, 0] + noise / 3), 0.5, None),
         "gap at the median": (X, y + 100 * (uniform < 0.5), 0.5, None),
     }
 
@@ -333,6 +335,11 @@ def test_errors_approach_their_theoretical_values():
         np.testing.assert_allclose(fit(x, y, tau, cov=cov).se, expected, rtol=0.06)
     result = nf.fit_arrays(x, random.laplace(0, 3, size), noise="laplace")
     assert result.scale_se == pytest.approx(3 / np.sqrt(size), rel=0.02)
+
+
+def test_a_level_whose_rows_all_tie_has_a_positive_error():
+    data = {"g": ["a"] * 4 + ["b"] * 20, "y": [1.0] * 4 + list(range(20))}
+    assert nf.fit("y ~ g", data, noise="laplace").se["Intercept"] > 0
 
 
 def test_sandwiches_agree_where_they_must(either_way):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,48 +24,60 @@ _BLOCK_ROWS = 1 << 19
 _GATHERED_CELLS = 1 << 22
 
 
-def _label(columns: Sequence[Column]) -> tuple[Ints, list[Key]]:
-    """A code for each row, -1 where a label is missing, and the key of each code that occurs."""
+class _Labelled(NamedTuple):
+    codes: Ints  # of each row: 0 where a label is missing, else 1 more than its key's place
+    keys: list[Key]
+    sizes: Ints  # of each code
+
+    def by_key(self) -> Counter[Key]:
+        """Rows with a missing label count under the empty key."""
+        return Counter(dict(zip([(), *self.keys], self.sizes.tolist(), strict=True)))
+
+
+def _label(columns: Sequence[Column]) -> _Labelled:
     factors = [as_factor(column) for column in columns]
-    codes, places = np.zeros(len(factors[0]), np.int64), np.zeros((0, 1), np.int64)
-    complete = np.logical_and.reduce([factor.codes >= 0 for factor in factors])
-    for factor in factors:
-        width = max(len(factor.levels), 1)
-        pairs = np.where(complete, codes * width + factor.codes + 1, 0)
+    codes, places = np.zeros(0, np.intp), np.zeros((0, 1), np.intp)
+    for at, factor in enumerate(factors):
+        width, pairs = max(len(factor.levels), 1), np.add(factor.codes, 1, dtype=np.intp)
+        if at:
+            pairs = np.where((codes > 0) & (pairs > 0), (codes - 1) * width + pairs, 0)
         if places.shape[1] * width < 8 * len(pairs):  # no sort is needed
-            taken = np.bincount(pairs, minlength=1) > 0
-            taken[0] = True
-            present, codes = np.flatnonzero(taken), (np.cumsum(taken) - 2)[pairs]
+            sizes = np.bincount(pairs)
+            present = np.append(0, 1 + np.flatnonzero(sizes[1:]))
+            codes = pairs if len(present) == len(sizes) else np.append(0, (sizes[1:] > 0).cumsum())[pairs]
+            sizes = sizes[present]
         else:
-            present = np.union1d(pairs, 0)
-            codes = present.searchsorted(pairs) - 1
+            present, codes, sizes = np.unique(np.append(0, pairs), return_inverse=True, return_counts=True)
+            codes, sizes[0] = codes[1:], sizes[0] - 1
         earlier, own = np.divmod(present[1:] - 1, width)
         places = np.vstack([places[:, earlier], own])
-    labels = ([f.levels[at] for at in row] for f, row in zip(factors, places.tolist(), strict=True))
-    return codes, list(zip(*labels, strict=True))
+    labels = (map(f.levels.__getitem__, row) for f, row in zip(factors, places.tolist(), strict=True))
+    return _Labelled(codes, list(zip(*labels, strict=True)), sizes)
 
 
 def _sorted(keys: Sequence[Key], columns: Sequence[Column]) -> list[Key]:
     """Numbers before text, or as the user declared."""
     ranks = []
-    for column, labels in zip(columns, zip(*keys, strict=True), strict=False):
+    for at, column in enumerate(columns):
+        labels: list[Any] = [key[at] for key in keys]
         declared = column.levels if isinstance(column, Factor) and column.declared else ()
-        rest = sorted(set(labels).difference(declared), key=lambda level: (isinstance(level, str), level))
-        places = {level: place for place, level in enumerate([*declared, *rest])}
-        ranks.append([places[level] for level in labels])
-    return [keys[at] for at in np.lexsort(ranks[::-1]).tolist()] if keys else []
+        rest = set(labels).difference(declared)
+        texts = {label for label in rest if isinstance(label, str)}
+        places = dict(zip([*declared, *sorted(rest - texts), *sorted(texts)], count()))
+        ranks.append(list(map(places.__getitem__, labels)))
+    return list(map(keys.__getitem__, np.lexsort(ranks[::-1]).tolist()))
 
 
 class _Numberer(NamedTuple):
     by: Sequence[str]
     numbers: Mapping[Key, int]
 
-    def lookup(self, codes: Ints, keys: Sequence[Key]) -> Factor:
-        table = np.array([*map(self.numbers.__getitem__, keys), -1], np.int32)
-        return Factor(table[codes], range(len(self.numbers)))
+    def lookup(self, labelled: _Labelled) -> Factor:
+        table = np.array([-1, *map(self.numbers.__getitem__, labelled.keys)], np.int32)
+        return Factor(table.take(labelled.codes), range(len(self.numbers)))
 
     def numbered(self, chunk: Chunk) -> Chunk:
-        groups = self.lookup(*_label([chunk.columns[name] for name in self.by]))
+        groups = self.lookup(_label([chunk.columns[name] for name in self.by]))
         return Chunk(chunk.start, chunk.size, {**chunk.columns, GROUP: groups})
 
 
@@ -135,11 +148,11 @@ class Groups:
         rows.expect_passes()
         columns = [rows.first().columns[name] for name in by]
         if isinstance(rows, MemoryRows):
-            codes, keys = _label(columns)
-            sizes = _sizes(codes, keys)
+            labelled = _label(columns)
+            sizes = labelled.by_key()
         else:
             sizes = rows.fold(
-                lambda chunk: _sizes(*_label([chunk.columns[n] for n in by])), _sum, _BLOCK_ROWS
+                lambda chunk: _label([chunk.columns[n] for n in by]).by_key(), _sum, _BLOCK_ROWS
             )
         self.unlabelled = sizes.pop((), 0)
         self.keys = _sorted(list(sizes), columns)
@@ -148,7 +161,7 @@ class Groups:
         numberer = _Numberer(by, self.numbers)
         self.rows: Rows = _Converted(rows, numberer.numbered)
         if isinstance(rows, MemoryRows):
-            chunk = Chunk(0, rows.size or 0, {**rows.chunk.columns, GROUP: numberer.lookup(codes, keys)})
+            chunk = Chunk(0, rows.size or 0, {**rows.chunk.columns, GROUP: numberer.lookup(labelled)})
             self.rows = MemoryRows(chunk, from_text=rows.from_text)
 
     def source(self) -> Source:
@@ -209,12 +222,6 @@ class Groups:
     def _order(self, codes: Ints) -> tuple[Ints, Ints]:
         """The rows by group, and where each group begins among them."""
         return np.argsort(codes, kind="stable"), np.bincount(codes + 1, minlength=len(self.keys) + 1).cumsum()
-
-
-def _sizes(codes: Ints, keys: Sequence[Key]) -> Counter[Key]:
-    """Rows with a missing label count under the empty key."""
-    counts = np.bincount(codes + 1, minlength=len(keys) + 1).tolist()
-    return Counter(dict(zip([(), *keys], counts, strict=True)))
 
 
 def _sum(left: Counter[Key], right: Counter[Key]) -> Counter[Key]:

@@ -16,6 +16,7 @@ from noisefit.formula.terms import term_label
 from noisefit.inference.fitted import Intervals
 from noisefit.inference.tails import checked_level, critical_value, two_sided_p
 from noisefit.numerics import Floats, Ints
+from noisefit.numerics.threads import add, fold_in_threads
 from noisefit.render.page import Grid, Heading, Page, Printable, number
 from noisefit.render.summary import LEVEL
 from noisefit.results.fit import Fit
@@ -24,6 +25,7 @@ from noisefit.sources.base import Source
 from noisefit.sources.tables import make_table
 
 OK = "ok"
+_P_VALUES_AT_ONCE = 4096
 _GROUPS_SHOWN, _TERMS_SHOWN, _TROUBLES_SHOWN = 20, 5, 8
 
 
@@ -168,7 +170,7 @@ class GroupFits(Printable, Mapping[Any, Fit]):
             "estimate": coef,
             "se": se,
             "statistic": statistic,
-            "p_value": two_sided_p(statistic, df),
+            "p_value": _p_values(statistic, df),
             "lower": lower,
             "upper": upper,
             "nobs": column(lambda o: o.nobs[:, None]).astype(int),
@@ -176,7 +178,7 @@ class GroupFits(Printable, Mapping[Any, Fit]):
             "notes": texts(lambda o: o.notes),
             "status": texts(lambda o: o.status),
         }
-        labels = (_label_column(values, groups) for values in zip(*self._groups.keys, strict=True))
+        labels = (_label_column([key[at] for key in self._groups.keys], groups) for at in range(len(self.by)))
         names = (f"by:{name}" if name in own else name for name in self.by)
         return {**dict(zip(names, labels, strict=True)), **own}
 
@@ -205,6 +207,13 @@ class GroupFits(Printable, Mapping[Any, Fit]):
         if len(self) > len(shown) or len(terms) > _TERMS_SHOWN or len(troubled) > _TROUBLES_SHOWN:
             page.append("table() and --json have every group and term.")
         return page
+
+
+def _p_values(statistics: Floats, df: Floats) -> Floats:
+    pieces = [slice(at, at + _P_VALUES_AT_ONCE) for at in range(0, len(df), _P_VALUES_AT_ONCE)]
+    return np.concatenate(
+        fold_in_threads(pieces, lambda rows: [two_sided_p(statistics[rows], df[rows])], add)
+    )
 
 
 def _as_key(key: Any) -> Key:

@@ -42,15 +42,21 @@ def inverted(search: Search, curvature: Floats) -> tuple[Floats, Floats]:
     return (axes[:, filled] / sizes[filled]) @ axes[:, filled].T, axes[:, ~filled]
 
 
-def window_gram(residuals: Residuals, resolution: float) -> Callable[[Block], Floats]:
-    """For blocks whose y holds the weighted residuals. Over the window's width, the sum is the curvature."""
+def window_grams(residuals: Residuals, resolution: float) -> Callable[[Block], tuple[Floats, Floats | float]]:
+    """Of the rows in the window, and of those on the fit, for blocks whose y holds the weighted residuals.
+
+    Over the window's width, the first is the curvature.
+    """
     low, high = residuals.window
 
-    def inside(block: Block) -> Floats:
+    def grams(block: Block) -> tuple[Floats, Floats | float]:
         slack = resolution if block.weights is None else resolution * block.weights
-        return _gram(block, np.flatnonzero((block.y >= low - slack) & (block.y <= high + slack)), residuals)
+        (inside,) = np.nonzero((block.y >= low - slack) & (block.y <= high + slack))
+        tied = residuals.on_fit > block.x.width
+        on_fit = _gram(block, inside[block.y[inside] == 0], residuals) if tied else 0.0
+        return _gram(block, inside, residuals), on_fit
 
-    return inside
+    return grams
 
 
 def _gram(block: Block, rows: Ints, residuals: Residuals) -> Floats:

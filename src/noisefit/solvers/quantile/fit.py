@@ -16,7 +16,7 @@ from noisefit.numerics.matrix import COMPILED_FROM_CELLS
 from noisefit.numerics.threads import add, serial_blas
 from noisefit.solvers.covariance import Covariance
 from noisefit.solvers.estimate import EXACT_FIT, Estimate
-from noisefit.solvers.normal_equations import LeastSquares
+from noisefit.solvers.normal_equations import EPSILON, LeastSquares
 from noisefit.solvers.quantile import density
 from noisefit.solvers.quantile.alongside import Alongside
 from noisefit.solvers.quantile.programme import signs
@@ -55,7 +55,9 @@ def fit_each(
     large = design.tally.used * len(start.location) > COMPILED_FROM_CELLS
     with np.errstate(all="ignore"), serial_blas() if large else nullcontext():
         search = Search.of(design, start)
-        return [_fit(search, noise, covariance, start) for noise in noises]
+        if start.basis.rotation is None:
+            return [_fit(search, noise, covariance, start) for noise in noises]
+        return [_fit_twice(design, search, noise, covariance, start) for noise in noises]
 
 
 def _through_every_row(noise: Noise, start: LeastSquares) -> Estimate:
@@ -101,6 +103,31 @@ def _fit(search: Search, noise: Noise, covariance: Covariance | None, start: Lea
     return estimate if covariance is None else _with_errors(estimate, search, fitted, residuals, covariance)
 
 
+def _fit_twice(
+    design: Design, search: Search, noise: Noise, covariance: Covariance | None, start: LeastSquares
+) -> Estimate:
+    """Rotating nearly collinear columns costs them digits. A fit to what the first one leaves needs few."""
+    first = _fit(search, noise, None, start)
+    basis = first.basis
+    assert basis.rotation is not None
+    origin = None if basis.origin is None else np.append(1.0, -(basis.shift * basis.unit)[1:])
+    plain, anchor = replace(basis, rotation=None, origin=origin), basis.rotation @ first.location
+
+    def subtract(block: Block) -> Block:
+        return replace(block, y=block.y - plain.y_shift - plain.apply(block.x).times(anchor))
+
+    size = abs(basis.y_shift) + float(np.abs(anchor) @ (8 + np.abs(basis.shift * basis.unit)))
+    rest = replace(start, basis=replace(basis, y_shift=0.0), location=np.zeros(len(anchor)))
+    search = Search.of(design.mapped(subtract, design.layout), rest, blur=4 * EPSILON * size)
+    second = _fit(search, noise, covariance, rest)
+    return replace(
+        second,
+        basis=replace(basis, y_shift=basis.y_shift + second.basis.y_shift),
+        location=first.location + second.location,
+        coef=plain.to_terms(anchor) + second.coef,
+    )
+
+
 def _steepness(noise: Noise) -> float:
     """The log density falls by this times the pinball loss."""
     assert noise.pinball is not None
@@ -114,9 +141,9 @@ def _with_errors(
     assert tau is not None
     nobs, rank, free = design.tally.nobs, len(fitted.location), len(estimate.covariance)
     mean_loss = residuals.loss / nobs
-    # Rows on the fit have no side. The others make up for them, so that squared signs average tau (1 - tau).
+    # Squared signs should average tau (1 - tau). In a tail they fall short, as the fit takes up its rows.
     squares = residuals.below * (1 - tau) ** 2 + (nobs - residuals.below - residuals.on_fit) * tau**2
-    boost = math.sqrt((nobs - rank) * tau * (1 - tau) / squares) if squares else 0.0
+    boost = math.sqrt((nobs - residuals.on_fit) * tau * (1 - tau) / squares) if squares else 0.0
 
     def scores(block: Block) -> Scores:
         pulls = signs(block.y, tau)
@@ -129,8 +156,12 @@ def _with_errors(
         return [(block.x, pulls if block.weights is None else pulls * block.weights), *of_scale]
 
     design = design.mapped(lambda block: replace(block, y=fitted.residuals(block)), design.layout)
-    both = Alongside(design, density.window_gram(residuals, fitted.resolution), add)
+    both = Alongside(design, density.window_grams(residuals, fitted.resolution), add)
     meat, cluster_df = sandwich(both, np.eye(free), scores, covariance, rank)
+    in_window, on_fit = both.summary
+    if covariance.kind != "nid":  # rows on the fit have no side, and count as independent
+        small_sample = nobs / (nobs - rank) if covariance.kind in ("HC1", "cluster") else 1.0
+        meat[:rank, :rank] += on_fit * (tau * (1 - tau) * small_sample)
     bread, notes = np.eye(free) / nobs, estimate.notes
     width = residuals.window[1] - residuals.window[0]
     empty = np.eye(rank)
@@ -138,7 +169,7 @@ def _with_errors(
         curvature = density.neighbour_gram(search, tau, spread, fitted.resolution)
         bread[:rank, :rank], empty = density.inverted(search, curvature)
     elif width > 0 and rank:
-        inverse, empty = density.window_inverse(search, design, residuals, both.summary)
+        inverse, empty = density.window_inverse(search, design, residuals, in_window)
         bread[:rank, :rank] = inverse * (width / spread / density.inverse_bias(tau, nobs, rank))
     matrix = bread @ meat @ bread
     if covariance.kind == "model":  # no covariance, but the yardstick for likelihood ratios

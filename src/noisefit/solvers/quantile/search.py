@@ -49,9 +49,10 @@ class Search:
     least_squares: Floats
     gram: Floats  # X'WX, with a trace of 1
     jitter: float
+    blur: float = 0.0  # the rounding in the response, where it is what an earlier fit left
 
     @classmethod
-    def of(cls, design: Design, start: LeastSquares) -> Search:
+    def of(cls, design: Design, start: LeastSquares, blur: float = 0.0) -> Search:
         used, width = design.tally.used, len(start.location)
         gathered = used <= 3 * sample_size(used, width) or not design.first(1).x.compiled
         if not gathered:
@@ -70,7 +71,8 @@ class Search:
         spread = start.variation.residual / math.sqrt(design.tally.nobs) / math.sqrt(unit) or 1.0
         typical = min(smallest(sizes, len(sizes) // 2), spread) if len(sizes) else spread
         gram = np.linalg.inv(start.inverse / start.inverse.trace()) if width else start.inverse
-        return cls(design, basis, unit, sample, location, gram / (gram.trace() or 1.0), _JITTER * typical)
+        gram = gram / (gram.trace() or 1.0)
+        return cls(design, basis, unit, sample, location, gram, _JITTER * typical, blur)
 
     def optimum(self, tau: float) -> Optimum:
         sample, tally, width = self.sample, self.design.tally, len(self.gram)
@@ -181,7 +183,7 @@ class Search:
             if np.abs(residuals[tied] - x.times(step)).max() <= rounding:
                 location += step
         shifts = abs(basis.y_shift) + float(np.abs(basis.to_terms(location)) @ np.abs(basis.shift))
-        return Fitted(location, rounding, 4 * rounding + 2 * EPSILON * shifts + 4 * self.jitter)
+        return Fitted(location, rounding, 4 * rounding + 2 * EPSILON * shifts + 4 * self.jitter + self.blur)
 
 
 def _is_unique(block: Block, vertex: Vertex, fitted: Fitted) -> bool:
