@@ -1,10 +1,12 @@
 """A real cluster of two worker processes folds the same rows as one process."""
 
+import json
 import os
 import signal
 import sys
 from itertools import pairwise
 
+import cloudpickle
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -12,6 +14,8 @@ import pytest
 from columns import values_of
 from distributed import Client, LocalCluster
 
+import noisefit as nf
+from noisefit.cli import main
 from noisefit.errors import DataError, NoisefitError
 from noisefit.numerics.threads import add
 from noisefit.sources import delimited, open_source, read
@@ -80,23 +84,64 @@ def test_files_on_a_scheduler(client, frame, tmp_path, monkeypatch):
             open_source(data).select({"y": Role.NUMBER}).fold(lambda chunk: chunk.size, add, 100)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"noise": noise}
+        for noise in ("laplace", "quantile(0.9)", "student_t", "logistic", "huber", "skew_normal", "skew_t")
+    ]
+    + [{}, {"cov": "cluster(firm)"}, {"cov": "hac(2)"}, {"scale": "~ g", "censor": (-1, None)}],
+    ids=str,
+)
+def test_every_source_gives_the_same_fit(client, frame, tmp_path, options):
+    formula = "y ~ scale(x) + g"
+    expected = nf.fit(formula, frame, **options)
+    for number, block in enumerate(blocks_of(frame)):
+        block.to_csv(tmp_path / f"{number}.csv", index=False)
+    for data in partitioned(frame), iter(blocks_of(frame)), tmp_path / "*.csv":
+        fit = nf.fit(formula, data, **options)
+        assert (fit.nobs, fit.n_dropped) == (expected.nobs, expected.n_dropped)
+        assert fit.loglik == pytest.approx(expected.loglik, rel=1e-11)
+        assert dict(fit.coef) == pytest.approx(dict(expected.coef), rel=1e-7)
+        assert dict(fit.se) == pytest.approx(dict(expected.se), rel=1e-6)
+
+
+def test_predictions_checks_and_comparisons_on_a_cluster(client, frame):
+    expected, got = (
+        nf.compare("y ~ x + g", data, noises=["gaussian", "student_t"])
+        for data in (frame, partitioned(frame))
+    )
+    assert [fit.bic for fit in got.fits] == pytest.approx([fit.bic for fit in expected.fits])
+    assert str(got.best.check()) == str(expected.best.check())
+    np.testing.assert_allclose(got.best.predict(partitioned(frame)), expected.best.predict(frame))
+
+
+def test_the_command_takes_a_scheduler(client, frame, tmp_path, capsys):
+    frame.to_parquet(path := tmp_path / "rows.parquet")
+    assert main(["fit", str(path), "y ~ x + g", "--json", "--scheduler", client.scheduler.address]) == 0
+    assert json.loads(capsys.readouterr().out)["coef"] == pytest.approx(dict(nf.fit("y ~ x + g", frame).coef))
+
+
+class Fatal(nf.Logistic):
+    """Kills the first worker that uses it."""
+
+    def derivatives(self, z, free=()):
+        if os.getpid() != self.home and not self.died.exists():
+            self.died.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().derivatives(z, free)
+
+
+def test_a_worker_may_die_in_a_fit(client, frame, tmp_path):
+    rows, noise = pd.concat([frame] * 5, ignore_index=True), Fatal()
+    vars(noise).update(home=os.getpid(), died=tmp_path / "died")
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    fit = nf.fit("y ~ x + g", dd.from_pandas(rows, npartitions=4), noise=noise)
+    assert noise.died.exists()
+    assert dict(fit.coef) == pytest.approx(dict(nf.fit("y ~ x + g", rows, noise="logistic").coef), rel=1e-9)
+
+
 def test_a_missing_extra_names_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(NoisefitError, match=r'pip install "\.\[dask\]"'), on_cluster(read("a.csv"), ""):
         pass
-
-
-def test_a_worker_may_die_in_a_fold(client, frame, tmp_path):
-    rows = open_source(partitioned(frame)).select({"y": Role.NUMBER})
-    rows.expect_passes()
-    expected = rows.fold(lambda chunk: chunk.columns["y"].sum(), add, 100)
-    died = tmp_path / "died"
-
-    def fatal(chunk):
-        if chunk.start == 900 and not died.exists():
-            died.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return chunk.columns["y"].sum()
-
-    assert rows.fold(fatal, add, 100) == expected
-    assert died.exists()

@@ -1,5 +1,7 @@
 """Changes to the data that must not change the fit, for every kind of noise."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -115,7 +117,7 @@ def test_any_split_into_blocks_and_either_path(options, monkeypatch):
     data.loc[::17, "z"] = np.nan
     whole = nf.fit(formula, data, **options)
     cuts = [0, 0, 1, 40, 41, 200, len(data)]
-    blocks = (data[begin:end] for begin, end in zip(cuts, cuts[1:], strict=False))
+    blocks = (data[begin:end] for begin, end in itertools.pairwise(cuts))
     assert_same(nf.fit(formula, blocks, **options), whole)
     monkeypatch.setattr(dataset, "COMPILED_FROM_CELLS", 0)
     compiled = nf.fit(formula, data, **options)

@@ -53,7 +53,10 @@ def test_least_squares_matches_r(case):
     options, expect = case["options"], case["expect"]
     level = options.get("level", 0.95)
     table, rows = fit.table(level), fit.influence()
-    got = {name: getattr(fit, name) for name in "nobs df_resid sigma loglik aic bic r2 adj_r2".split()}
+    got = {
+        name: getattr(fit, name)
+        for name in ["nobs", "df_resid", "sigma", "loglik", "aic", "bic", "r2", "adj_r2"]
+    }
     columns = {"coef": "estimate", "t": "statistic", "p": "p_value", "ci_lower": "lower", "ci_upper": "upper"}
     for key, column in {**columns, "se": "se"}.items():
         got[key] = spaced(dict(zip(table["term"], table[column], strict=True)))

@@ -86,7 +86,7 @@ def fit_arrays(
 def _fit(spec: Spec, data: Any, noise: Any, asked: Covariance | None) -> Fit:
     stated = _GAUSSIAN if isinstance(noise, str) and noise == "gaussian" else parse_noise(noise)
     fitted = fit_prepared(prepare(spec, data), stated, asked)
-    _ = fitted._profiled  # now, while the data is sure to be as it was
+    fitted._secure()
     return fitted
 
 

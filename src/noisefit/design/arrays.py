@@ -101,11 +101,11 @@ def new_arrays(data: Any, model: Model) -> ArraySource | None:
     X, vectors = data, {}
     if isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) > 0:
         X, vectors = data[0], dict(data[1]) if isinstance(data[1], Mapping) else {"y": data[1]}
-    elif isinstance(data, Source | Files | str | os.PathLike):
-        return None
-    elif (table := open_table(data)) is not None and not model.headers and "x0" in table.names:
-        return None
-    elif table is None and not isinstance(data, list | tuple | range) and not hasattr(data, "__array__"):
+    elif (
+        isinstance(data, Source | Files | str | os.PathLike)
+        or ((table := open_table(data)) is not None and not model.headers and "x0" in table.names)
+        or (table is None and not isinstance(data, list | tuple | range) and not hasattr(data, "__array__"))
+    ):
         return None
     width = len(model.spec.dot)
     if width > 1 and open_table(X) is None and np.ndim(X) == 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from copy import copy, deepcopy
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ from noisefit.sources.base import Column, Factor, Role, Source
 
 # A command that has just parsed a file has not loaded the compiled kernels, and may not gain by it.
 _COMPILED_FROM_PARSED_CELLS = 4_000_000
+_COPIED_CELLS = 4_000_000
 _FLOAT32_ROUNDING = 2.0**-23
 
 
@@ -107,6 +109,15 @@ class Dataset:
             return Encoded(rows, encoder)
         block, tally = encoder.encode(rows.chunk)
         return OneBlock(block, model.layout, tally)
+
+    def copied(self) -> Dataset | None:
+        """The same rows in arrays of their own, which the caller cannot change; None if they are many."""
+        rows = self.rows
+        if not isinstance(rows, MemoryRows) or rows.chunk.size * len(self.roles) > _COPIED_CELLS:
+            return None
+        dataset = copy(self)
+        dataset.rows = deepcopy(rows)
+        return dataset
 
     def compiles(self, model: Model) -> bool:
         least = _COMPILED_FROM_PARSED_CELLS if self.rows.from_text else COMPILED_FROM_CELLS

@@ -12,6 +12,7 @@ from noisefit.design.model import Model
 from noisefit.design.screen import MATRIX, Screen
 from noisefit.design.spec import Needs
 from noisefit.errors import DataError, row_label
+from noisefit.formula.coding import Coding
 from noisefit.formula.evaluate import Values
 from noisefit.numerics import Floats
 from noisefit.numerics.matrix import Dense, Matrix
@@ -39,9 +40,11 @@ class Encoder(NamedTuple):
             model, needs = self.model, self.needs
             values, kept, weights, counts, dropped = self.screen.apply(chunk, model.learnt, trusted)
             y, offset = self._response(values), None
-            block = Block(self._terms(values), y, chunk.start, chunk.size, kept, None, weights, counts)
+            block = Block(
+                self._matrix(model.mean, values), y, chunk.start, chunk.size, kept, None, weights, counts
+            )
             if needs.scale and model.log_scale is not None:
-                block.scale_x = model.log_scale.matrix(values, self.compiled)
+                block.scale_x = self._matrix(model.log_scale, values)
             extras: dict[str, Column] = {}
             for name in self.extras + model.spec.labels * needs.labels:
                 extras[name] = values.columns[name]
@@ -62,12 +65,11 @@ class Encoder(NamedTuple):
             nobs = values.size if counts is None else int(counts.sum())
             return block, Tally(chunk.size, values.size, nobs, dropped)
 
-    def _terms(self, values: Values) -> Matrix:
-        mean = self.model.mean
-        if not self.model.spec.packed or MATRIX not in values.columns:
-            return mean.matrix(values, self.compiled)
-        dense = [Dense(0, None)] * mean.intercept + [Dense(int(mean.intercept), values.column(MATRIX))]
-        return Matrix(values.size, len(mean.names), dense, (), self.compiled)
+    def _matrix(self, coding: Coding, values: Values) -> Matrix:
+        if MATRIX not in values.columns or coding.bare_columns != self.model.spec.dot:
+            return coding.matrix(values, self.compiled)
+        dense = [Dense(0, None)] * coding.intercept + [Dense(int(coding.intercept), values.column(MATRIX))]
+        return Matrix(values.size, len(coding.names), dense, (), self.compiled)
 
     def _response(self, values: Values) -> Any:
         model = self.model

@@ -105,7 +105,7 @@ class Model:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Model:
-        spec = make_spec(*(saved[field] for field in Spec._fields[:7]))
+        spec = make_spec(*(saved[field] for field in Spec._fields[:6]), bool(saved["label_response"]))
         spec = spec._replace(
             dot=_texts(saved["dot"]), labels=_texts(spec.labels), packed=bool(saved["packed"])
         )

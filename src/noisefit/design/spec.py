@@ -69,7 +69,11 @@ class Spec(NamedTuple):
 
     @property
     def special_columns(self) -> list[str]:
-        return [*filter(None, (self.weights, self.counts)), *self.bound_columns, *self.labels]
+        return [
+            name
+            for name in (self.weights, self.counts, *self.bound_columns, *self.labels)
+            if name is not None
+        ]
 
     def mentioned(self) -> list[str]:
         return [*(name for formula in self.formulas for name in formula.mentioned), *self.special_columns]
@@ -94,7 +98,9 @@ class Spec(NamedTuple):
             uses += [use for variable in formula.variables for use in column_uses(variable)]
             uses += [use for offset in formula.offsets for use in column_uses(offset, Role.NUMBER)]
         numbers = [self.weights] * needs.weights + [self.counts] * needs.counts
-        uses += [(name, Role.NUMBER) for name in numbers + self.bound_columns * needs.bounds if name]
+        uses += [
+            (name, Role.NUMBER) for name in numbers + self.bound_columns * needs.bounds if name is not None
+        ]
         return merged_roles(uses + [(name, Role.FACTOR) for name in self.labels * needs.labels])
 
 

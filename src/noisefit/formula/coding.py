@@ -55,6 +55,8 @@ class Coding:
         if len(set(self.names)) < len(self.names):
             twice = Counter(self.names).most_common(1)[0][0]
             raise FormulaError(f"Two coefficients would be named {quoted(twice)}. Rename that column.")
+        bare = all(len(term) == 1 and term[0].kind == "name" for term in formula.terms)
+        self.bare_columns = tuple(term[0].value for term in formula.terms) if bare else None
         self.dense_width = formula.intercept + sum(len(piece.shifts) for piece in self._pieces)
 
     def _add(self, term: Term, contrasts: _Contrasts) -> None:

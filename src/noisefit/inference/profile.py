@@ -24,7 +24,8 @@ from noisefit.solvers.profile_curve import ProfileCurve
 
 STRONG_SLANT = 7.0  # standard errors from zero, on the asinh scale
 CONFOUNDED = 0.5  # a correlation with the slant at which a coefficient shares its trouble
-LIMIT_ROWS = 5000  # at the slant's limit every coefficient needs a profile, of some hundred passes
+# At the slant's limit every coefficient needs a profile, of some hundred passes. Larger fits get them on request.
+LIMIT_ROWS, LIMIT_TERMS = 5000, 6
 
 
 class _Parameter(NamedTuple):
@@ -78,7 +79,7 @@ def weak_intervals(design: Design, estimate: Estimate, level: float) -> dict[str
     alpha, width, covariance = estimate.noise.stated(slant.name), len(estimate.location), estimate.covariance
 
     def affected(weights: Floats) -> bool:
-        if weights[at] or (math.isinf(alpha) and weights[:width].any()):
+        if weights[at] or (math.isinf(alpha) and width <= LIMIT_TERMS and weights[:width].any()):
             return True
         if design.layout.has_intercept:
             return bool(weights[0] or weights[width])

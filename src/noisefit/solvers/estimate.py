@@ -47,6 +47,10 @@ class Estimate:
     variation: Variation | None = None  # least squares only
     blind: Floats | None = None  # c'(location) has no standard error where c' blind c / c'c is not 0
 
+    def __post_init__(self) -> None:
+        # A model file holds one triangle, and a loaded fit must agree to the last bit.
+        object.__setattr__(self, "covariance", np.add(self.covariance, self.covariance.T, order="C") / 2)
+
     @property
     def parameter_count(self) -> int:
         return len(self.location) + len(self.log_scale) + len(self.free_shape)

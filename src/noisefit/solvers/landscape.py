@@ -6,22 +6,26 @@ import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 
 import numpy as np
 
 from noisefit.design.basis import Basis
-from noisefit.design.blocks import Design, OneBlock
+from noisefit.design.blocks import Design, OneBlock, uniform_hash
 from noisefit.likelihood import Likelihood
 from noisefit.noise import Noise
 from noisefit.noise.parse import starting_shapes
 from noisefit.noise.shape import Shape, Slant
 from noisefit.numerics import Floats
-from noisefit.solvers.newton import Point, Problem, Status, race, summits
+from noisefit.solvers.newton import Point, Problem, Status, climb, race, summits
 from noisefit.solvers.slant import BOTH_SIGNS, WEAK, Centring, SlantSearch
 from noisefit.solvers.starts import outline, quartiles, residuals, trimmed_location, typical_size
 
 SAMPLE_ROWS = 2000
 SAMPLE_ROWS_PER_TERM = 25
+_PART_SHARE = 12
+_PART_STEPS = 4
+_PART_CELLS = 1 << 20
 RIVAL = 3.0  # a summit this close to the best on the sample may be the best on all rows
 SMALL_MARGIN = 5.0  # on few rows a quadratic says little of where a climb ends
 RESOLUTION = 2.0**-46  # a few dozen roundings of the response
@@ -33,6 +37,7 @@ TIGHT, ROUGH, SAMPLED = 1e-18, 1e-12, 1e-5
 class Landscape:
     design: Design  # in working coordinates
     sample: OneBlock  # the design itself, if that is small
+    part: Design | None  # a larger sample
     likelihood: Likelihood
     basis: Basis
     scale_basis: Basis | None
@@ -54,7 +59,14 @@ class Landscape:
         design.expect_passes()
         rows = max(SAMPLE_ROWS, SAMPLE_ROWS_PER_TERM * (width + scale_width))
         small = design.tally.used <= 2 * rows
-        sample = design.sample(2 * rows if small else rows)
+        # On the way from the sample to all rows, a climb on a part of them saves passes over the whole.
+        stride = min(design.tally.used // _PART_SHARE, _PART_CELLS // (width + scale_width + 4)) // rows
+        part = design.sample(stride * rows) if stride > 2 else None
+        if part is None:
+            sample = design.sample(2 * rows if small else rows)
+        else:
+            strata = np.arange(part.block.size // stride)
+            sample = OneBlock(part.block.take(((strata + uniform_hash(strata)) * stride).astype(int)), layout)
         y, weights = sample.block.y, sample.block.weights
         centre = quartiles(y)[1]
         if spread is None and basis.origin is not None:
@@ -72,7 +84,15 @@ class Landscape:
         )
         sample = OneBlock(next(sample.in_basis(basis, scale_basis).blocks()), layout)
         working = sample if small else design.in_basis(basis, scale_basis)
-        return cls(working, sample, likelihood, basis, scale_basis, log_weight)
+        return cls(
+            working,
+            sample,
+            part and part.in_basis(basis, scale_basis),
+            likelihood,
+            basis,
+            scale_basis,
+            log_weight,
+        )
 
     @cached_property
     def slant_at(self) -> int | None:
@@ -112,7 +132,8 @@ class Landscape:
         """The ends of all climbs, given the least-squares coefficients."""
         starts = self._starts(location)
         if self.design is not self.sample:
-            ends = self.refine(*self._from_sample(starts))
+            rivals, signs = self._from_sample(starts)
+            ends = self.refine(self._nearer(rivals), signs)
             if summits(ends):
                 return ends
         return self.refine(starts, BOTH_SIGNS)
@@ -152,6 +173,18 @@ class Landscape:
         # Rows outside the sample may be outliers, which a noise at the light end of its range cannot bear.
         rivals = [np.where(theta == problem.lower, theta + 0.01, theta) for theta in rivals]
         return rivals, search.promising_signs(found[0]) if search and found else []
+
+    def _nearer(self, rivals: list[Floats]) -> list[Floats]:
+        """A lone summit of the sample, moved toward that of all rows by Newton's steps on a part of them."""
+        if self.part is None or len(rivals) != 1:
+            return rivals
+        problem = self.problem(self.part, SAMPLED)
+        for point in islice(climb(problem, rivals[0]), _PART_STEPS):
+            # Closer than a standard error, a step only follows the part's own noise.
+            if point.concave and point.decrement < 2 * len(point.theta):
+                moved = point.theta + point.step
+                return [moved] if ((problem.lower < moved) & (moved < problem.upper)).all() else rivals
+        return rivals
 
     def _starts(self, location: Floats) -> list[Floats]:
         """For each starting shape, the location and scale that match the quartiles of the residuals."""

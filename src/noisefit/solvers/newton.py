@@ -80,7 +80,7 @@ def climb(problem: Problem, start: Floats) -> Iterator[Point]:
         return
     previous = np.inf
     for _ in range(problem.max_steps):
-        step, concave = _direction(problem, theta, local)
+        step, concave = direction(problem, theta, local)
         decrement = float(step @ local.gradient)
         point = Point(theta, local, step, decrement, concave, Status.CLIMBING)
         if local.collapsed:
@@ -164,7 +164,7 @@ def tangent(problem: Problem, summit: Point, at: int) -> Floats:
     return pace
 
 
-def _direction(problem: Problem, theta: Floats, local: Local) -> tuple[Floats, bool]:
+def direction(problem: Problem, theta: Floats, local: Local) -> tuple[Floats, bool]:
     """Newton's step in the coordinates that no bound holds, and whether the function is concave in them."""
     at_lower, at_upper = theta <= problem.lower, theta >= problem.upper
     held: Flags = (at_lower & (local.gradient <= 0)) | (at_upper & (local.gradient >= 0))

@@ -19,13 +19,14 @@ from noisefit.numerics.threads import add
 from noisefit.solvers import least_squares
 from noisefit.solvers.covariance import Covariance
 from noisefit.solvers.estimate import Estimate
-from noisefit.solvers.landscape import Landscape
-from noisefit.solvers.newton import FLAT, Point, Status, height, spectrum, summits
+from noisefit.solvers.landscape import ROUGH, Landscape
+from noisefit.solvers.newton import FLAT, Point, Status, direction, height, spectrum, summits
 from noisefit.solvers.normal_equations import LeastSquares
 from noisefit.solvers.sandwich import Scores, ones, sandwich
 
 DRIFT = 1e-7  # information per row along which a censored fit is taken to have no maximum
 ILL_CONDITIONED = 1e-7
+POLISH = 1e-4  # the longest step that is trusted without a look at where it ends
 REWEIGHTINGS = 3
 SINGULAR = 100 * FLAT
 BOUNDARY_NOTES = {
@@ -69,10 +70,23 @@ def fit_smooth(
         raise _failure(landscape, ends)
     best = summits(ends)[0]
     _require_finite(landscape, best)
-    return _estimate(landscape, best, covariance)
+    return _estimate(landscape, _polished(landscape, best), covariance)
+
+
+def _polished(landscape: Landscape, best: Point) -> Point:
+    """One more Newton step, which costs no pass and doubles the correct digits of the parameters."""
+    if np.isinf(best.theta).any():
+        return best
+    problem = landscape.problem(landscape.design, ROUGH)
+    step, concave = direction(problem, best.theta, best.local)
+    theta, gain = best.theta + step, float(step @ best.local.gradient) / 2
+    if not (concave and np.abs(step).max(initial=0.0) < POLISH and (theta >= problem.lower).all()):
+        return best
+    return best._replace(theta=theta, local=best.local._replace(value=best.value + gain))
 
 
 def _observed_rows(block: Block) -> int:
+    assert block.censored is not None
     return block.size - int(np.count_nonzero(block.censored))
 
 
@@ -82,7 +96,9 @@ def _rebased(location: Floats, source: Basis, target: Basis) -> Floats:
     return moved
 
 
-def _reweighted(design: Design, landscape: Landscape, ends: Sequence[Point]) -> tuple[Landscape, list[Point]] | None:
+def _reweighted(
+    design: Design, landscape: Landscape, ends: Sequence[Point]
+) -> tuple[Landscape, list[Point]] | None:
     """Climb on in new coordinates, if rows differ so much in their say that those of least squares fail."""
     likelihood, width = landscape.likelihood, landscape.likelihood.width
     unfinished = [end for end in ends if end.status is Status.STUCK and np.isfinite(end.value)]
