@@ -1,4 +1,4 @@
-"""The likelihood of `y = x'coef + scale * z`: weights, counts, the scale model and censoring, for any noise."""
+"""The likelihood of `y = x'coef + scale * z` for any noise: weights, counts, scale model and censoring."""
 
 from __future__ import annotations
 
@@ -108,7 +108,8 @@ class Likelihood:
             scale = counts.sum().reshape(1, 1) if block.scale_x is None else block.scale_x.gram(counts)
             return block.x.gram(counts * pull * pull), scale
 
-        return design.fold(summarise, add)
+        location, scale = design.fold(summarise, add)
+        return location, scale
 
     @cached_property
     def _above(self) -> np.ndarray:

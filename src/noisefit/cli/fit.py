@@ -18,7 +18,10 @@ from noisefit.errors import NoisefitError
     "--noise",
     default="gaussian",
     metavar="NOISE",
-    help="gaussian (default), laplace, 'quantile(0.9)', student_t, logistic, huber, skew_normal, skew_t or auto.",
+    help=(
+        "gaussian (default), laplace, 'quantile(0.9)', student_t, logistic, huber, skew_normal, skew_t or "
+        "auto."
+    ),
 )
 @click.option("--scale", metavar="SCALE", help="A known scale, or a formula for its log such as '~ x'.")
 @common.model_options

@@ -97,7 +97,7 @@ def array_problem(
 
 
 def new_arrays(data: Any, model: Model) -> ArraySource | None:
-    """X, or a tuple of X and y, for a model that was fitted to arrays; None for a table with its own names."""
+    """X, or a tuple of X and y, for a model of arrays. None for a table with columns x0, x1, ..."""
     X, vectors = data, {}
     if isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) > 0:
         X, vectors = data[0], dict(data[1]) if isinstance(data[1], Mapping) else {"y": data[1]}
@@ -147,6 +147,7 @@ def _matrix(X: Any) -> Array:
         ) from None
     if matrix.ndim not in (1, 2):
         raise DataError(
-            f"X must have a row for each observation and a column for each term, not the shape {matrix.shape}."
+            "X must have a row for each observation and a column for each term, not the shape "
+            f"{matrix.shape}."
         )
     return matrix[:, None] if matrix.ndim == 1 else matrix

@@ -87,7 +87,7 @@ _VECTORS = ("y", "offset", "weights", "counts", "censored")
 def _stack_column(pieces: list[Any]) -> Column:
     filled = [piece for piece in pieces if len(piece)] or pieces
     if not isinstance(filled[0], Factor):
-        return np.concatenate(filled)
+        return np.asarray(np.concatenate(filled))
     numbering: dict[Any, int] = {}
     codes = []
     for piece in filled:
@@ -200,7 +200,8 @@ class Design(ABC):
                 wanted = np.intersect1d(block.kept, wanted, assume_unique=True, return_indices=True)[1]
             return [block.take(wanted)]
 
-        return OneBlock(Block.stack(self.fold(choose, list.__add__)), self.layout)
+        chosen = self.fold(choose, list.__iadd__)
+        return OneBlock(Block.stack(chosen), self.layout)
 
 
 def mix_bits(keys: Array) -> Array:

@@ -55,7 +55,10 @@ class Dataset:
     def open(
         cls, data: Any, specs: Sequence[Spec], optional: Collection[str] = ()
     ) -> tuple[Dataset, list[Spec]]:
-        """For fitting specs that share their weights, counts and bounds. They come back with `.` filled in."""
+        """For fitting specs that share their weights, counts and bounds.
+
+        They come back with `.` filled in.
+        """
         source = open_source(data, [name for spec in specs for name in spec.mentioned()])
         names = tuple(source.names)
         specs = [_among(spec, names) for spec in specs]

@@ -89,8 +89,8 @@ class Encoder(NamedTuple):
         )
         for row in np.flatnonzero(lower >= upper)[:1].tolist():
             raise DataError(
-                f"In {row_label(values.position(row))} the lower censoring bound, {lower[row]:g}, is not below "
-                f"the upper one, {upper[row]:g}. Correct the bounds."
+                f"In {row_label(values.position(row))} the lower censoring bound, {lower[row]:g}, is not "
+                f"below the upper one, {upper[row]:g}. Correct the bounds."
             )
         return lower, upper
 

@@ -48,8 +48,8 @@ class Model:
             for variable, text in formula.raised:
                 if variable not in self.factors:
                     raise FormulaError(
-                        f"In a formula {quoted(text)} crosses {variable.text} with itself, which adds nothing. "
-                        f"For the power, write I({text})."
+                        f"In a formula {quoted(text)} crosses {variable.text} with itself, which adds "
+                        f"nothing. For the power, write I({text})."
                     )
         self.mean = Coding(spec.mean, self.numberings)
         self.log_scale = None if spec.log_scale is None else Coding(spec.log_scale, self.numberings)
@@ -69,11 +69,17 @@ class Model:
         for coding in filter(None, (self.mean, self.log_scale)):
             for term, span in coding.spans.items():
                 if not span:
-                    yield f"{term_label(term)} has no coefficient: the used rows hold a single level of a factor."
+                    yield (
+                        f"{term_label(term)} has no coefficient: the used rows hold a single level of a "
+                        "factor."
+                    )
         for formula in self.spec.formulas:
             for variable in formula.doubled:
                 if variable not in self.factors:
-                    yield f"{variable.text} crossed with itself is {variable.text}. Its square is I({variable.text}^2)."
+                    yield (
+                        f"{variable.text} crossed with itself is {variable.text}. Its square is "
+                        f"I({variable.text}^2)."
+                    )
 
     @property
     def classes(self) -> list[Level]:

@@ -92,7 +92,8 @@ class Screen(NamedTuple):
             for row, *at in np.argwhere(np.isinf(column))[:1].tolist():
                 raise DataError(
                     f"Column {quoted(f'x{at[0]}' if at else name)} holds an infinity ({column[row, *at]}) in "
-                    f"{row_label(values.position(row))}. Correct the value, or make it missing to drop the row."
+                    f"{row_label(values.position(row))}. Correct the value, or make it missing to drop the "
+                    "row."
                 )
 
 

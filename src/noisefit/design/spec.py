@@ -140,7 +140,8 @@ def make_spec(
             or not (log_scale.intercept or log_scale.terms or log_scale.has_dot)
         ):
             raise FormulaError(
-                f"The scale formula {quoted(scale)} must have terms, and no response or offset. Write it like '~ x'."
+                f"The scale formula {quoted(scale)} must have terms, and no response or offset. Write it "
+                "like '~ x'."
             )
         if (columns := spec.response.columns())[1:] == [] and set(columns) & set(log_scale.mentioned):
             raise FormulaError(

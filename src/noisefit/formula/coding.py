@@ -87,8 +87,8 @@ class Coding:
             stride *= len(own)
         if at + stride > MAX_COLUMNS:
             raise FormulaError(
-                f"With {quoted(term_label(term))} the model has {at + stride:,} coefficients or more, and the "
-                f"limit is {MAX_COLUMNS:,}. Use fewer terms, or factors with fewer levels."
+                f"With {quoted(term_label(term))} the model has {at + stride:,} coefficients or more, and "
+                f"the limit is {MAX_COLUMNS:,}. Use fewer terms, or factors with fewer levels."
             )
         if not stride:
             return
@@ -142,7 +142,8 @@ def _contrasts(term: Term, factors: Sequence[Node], spanned: set[frozenset[Node]
     """The fewest pieces that add the term to what is spanned, and nothing twice.
 
     A factor with all its levels spans both the constant and its contrasts. So the term spans a piece for each
-    subset of its factors, and two pieces that differ by one factor's contrasts join into one with all its levels.
+    subset of its factors, and two pieces that differ by one factor's contrasts join into one with all its
+    levels.
     """
     numerics = frozenset(term).difference(factors)
     pieces: list[_Contrasts] = []

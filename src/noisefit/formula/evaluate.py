@@ -100,9 +100,10 @@ class Values:
             places = numbering.places(factor.levels)
             if places.min(initial=0) < 0 and (unseen := looked_up(places < 0, factor.codes, False)).any():
                 row = int(unseen.argmax())
+                level = level_text(factor.levels[factor.codes[row]])
                 raise DataError(
-                    f"{quoted(variable.label)} has a level in {row_label(self.position(row))} that the model was "
-                    f"not fitted to. {unknown('level', level_text(factor.levels[factor.codes[row]]), numbering.labels)}"
+                    f"{quoted(variable.label)} has a level in {row_label(self.position(row))} that the model "
+                    f"was not fitted to. {unknown('level', level, numbering.labels)}"
                 )
             self._computed[key] = factor.codes, places
         codes, places = self._computed[key]

@@ -53,7 +53,8 @@ def learn_levels(variable: Node, typed: bool) -> Passes[list[Level]]:
         if count > MAX_LEVELS:
             raise DataError(
                 f"{quoted(variable.label)} has more than {MAX_LEVELS:,} levels, which is the limit for a "
-                "factor. If it is an identifier, leave it out of the formula; cov='cluster(...)' takes any number."
+                "factor. If it is an identifier, leave it out of the formula; cov='cluster(...)' takes any "
+                "number."
             )
 
     def summarise(factor: Factor, _: Floats | None) -> _Seen:

@@ -62,7 +62,7 @@ class Response(NamedTuple):
         return values
 
     def log_slopes(self, column: Floats) -> Floats:
-        """The log of the Jacobian at each value of the column; NaN where two values could give one response."""
+        """The log of the Jacobian at each value; NaN where two values could give one response."""
         logs = np.zeros(len(column))
         for step in self.steps:
             logs += math.log(abs(step.number))

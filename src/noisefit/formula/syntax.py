@@ -48,7 +48,7 @@ class Node:
         return str(self.value) if self.kind == "name" else self.text
 
     def walk(self) -> Iterator[Node]:
-        """Every node within, inner ones first. Only a call's first argument is data; the others are options."""
+        """Every node within, inner ones first, but for the options of a call."""
         for part in self.parts[:1] if self.kind == "call" else self.parts:
             yield from part.walk()
         yield self
@@ -87,8 +87,9 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.text = text
         self.tokens = [
-            _Token(kind := str(match.lastgroup), match[kind], *match.span(kind))
+            _Token(kind, match[kind], *match.span(kind))
             for match in _TOKEN.finditer(text.rstrip())
+            if (kind := match.lastgroup)
         ]
         self.tokens.append(_Token("end", "", len(text), len(text)))
         self.at = 0

@@ -97,8 +97,8 @@ class _Expansion:
         if node.kind == "number":
             if node.value not in (0, 1):
                 raise FormulaError(
-                    f"The number {node.text} cannot be a term. Put arithmetic inside I(), as in I({node.text}*x), "
-                    "and `backticks` around a name."
+                    f"The number {node.text} cannot be a term. Put arithmetic inside I(), as in "
+                    f"I({node.text}*x), and `backticks` around a name."
                 )
             self.intercept = adding == bool(node.value)
             return {frozenset(): ()} if node.value else {}

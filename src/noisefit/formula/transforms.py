@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 
@@ -21,7 +22,10 @@ _NO_NEW_DIRECTION = 1e-9
 
 @dataclass(frozen=True)
 class Transform(ABC):
-    """Its fields after `text` are the function's options. What it learns is a list of `state_size` numbers."""
+    """Its fields after `text` are the function's options.
+
+    What it learns is a list of `state_size` numbers.
+    """
 
     text: str
 
@@ -154,7 +158,7 @@ class Spline(Transform):
         self._require_whole("degree", 1, MAX_DEGREE)
         if self.df is not None:
             self._require_whole("df", self.degree, MAX_SPLINE_COLUMNS)
-        if type(self.knots) in (int, float):
+        if isinstance(self.knots, Real):
             object.__setattr__(self, "knots", (self.knots,))
         listed = self.knots is None or (type(self.knots) is tuple and self.df is None)
         bounds = (self.lower_bound, self.upper_bound)

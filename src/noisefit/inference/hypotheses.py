@@ -23,7 +23,8 @@ def parse_hypotheses(texts: Sequence[object], names: Sequence[str]) -> Floats:
     for text in texts:
         if not isinstance(text, str) or len(text) > MAX_LENGTH:
             raise FormulaError(
-                f'A hypothesis is text such as "a = b", of at most {MAX_LENGTH:,} characters, not {quoted(text)}.'
+                f'A hypothesis is text such as "a = b", of at most {MAX_LENGTH:,} characters, not '
+                f"{quoted(text)}."
             )
         with np.errstate(all="ignore"):
             equations = list(_Reader(text, names).equations())

@@ -26,7 +26,10 @@ _NOT_NESTED = (
 
 
 def test_nested(small: Fitted, big: Fitted, source: Source | None, test: str | None) -> TestResult:
-    """`source` is the bigger fit's data. It is needed only where the names of the terms do not show the nesting."""
+    """`source` is the bigger fit's data.
+
+    It is needed only where the names of the terms do not show the nesting.
+    """
     _require_same_rows(small, big)
     restrictions = big.estimate.parameter_count - small.estimate.parameter_count
     if not restrictions:
@@ -42,8 +45,8 @@ def test_nested(small: Fitted, big: Fitted, source: Source | None, test: str | N
     if test == "wald" or (test is None and not trusts_noise):
         if not terms_only:
             raise NoisefitError(
-                f"A Wald test, as under cov={quoted(str(big.covariance))}, compares only terms of the location. "
-                "Pass test='lr' to compare the noises by their likelihoods."
+                f"A Wald test, as under cov={quoted(str(big.covariance))}, compares only terms of the "
+                "location. Pass test='lr' to compare the noises by their likelihoods."
             )
         if span is None:
             kept = set(small.terms)
@@ -74,8 +77,8 @@ def _require_same_rows(small: Fitted, big: Fitted) -> None:
     one, other = small.model, big.model
     if one.response != other.response:
         raise NoisefitError(
-            f"The fits have different responses, {quoted(one.response.text)} and {quoted(other.response.text)}. "
-            "Use nf.compare for those."
+            f"The fits have different responses, {quoted(one.response.text)} and "
+            f"{quoted(other.response.text)}. Use nf.compare for those."
         )
     for option in "weights", "counts", "censor":
         if getattr(one.spec, option) != getattr(other.spec, option):

@@ -66,7 +66,7 @@ class Predictor:
 
     @cached_property
     def centre(self) -> _Point:
-        """What `predict` stands for: the noise's mean, NaN if it has none, or the quantile of a working noise."""
+        """The noise's mean, NaN if it has none, or the quantile of a working noise."""
         return self._point(lambda noise: 0.0 if noise.working else noise.mean())
 
     @property
@@ -260,7 +260,8 @@ def _working(block: Block, x: Matrix, basis: Basis) -> Matrix:
     if basis.aliases is not None:
         for row in np.flatnonzero((np.abs(x.times(basis.aliases)) > 1).any(axis=0))[:1]:
             raise DataError(
-                f"The fit cannot predict {row_label(block.positions()[row])}: its value depends on an aliased "
-                "term, on which the training rows said nothing. See fit.aliased, and leave that row or term out."
+                f"The fit cannot predict {row_label(block.positions()[row])}: its value depends on an "
+                "aliased term, on which the training rows said nothing. See fit.aliased, and leave that row "
+                "or term out."
             )
     return basis.apply(x)

@@ -24,7 +24,8 @@ from noisefit.solvers.profile_curve import ProfileCurve
 
 STRONG_SLANT = 7.0  # standard errors from zero, on the asinh scale
 CONFOUNDED = 0.5  # a correlation with the slant at which a coefficient shares its trouble
-# At the slant's limit every coefficient needs a profile, of some hundred passes. Larger fits get them on request.
+# At the slant's limit every coefficient needs a profile, of some hundred passes. Larger fits get them on
+# request.
 LIMIT_ROWS, LIMIT_TERMS = 5000, 6
 
 
@@ -106,7 +107,10 @@ def _free_shapes(estimate: Estimate) -> list[Shape]:
 
 
 def _parameters(layout: Layout, estimate: Estimate) -> dict[str, _Parameter]:
-    """By name. A term keeps its name; a parameter of the noise that has the same one gets "noise:" in front."""
+    """By name.
+
+    A term keeps its name; a parameter of the noise that has the same one gets "noise:" in front.
+    """
     identity, width = np.eye(estimate.parameter_count), len(estimate.location)
     shape_at = width + len(estimate.log_scale)
 

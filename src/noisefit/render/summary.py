@@ -83,7 +83,10 @@ def _goodness(fitted: Fitted) -> Iterator[str]:
     sigma, r2, adj_r2, test = fitted.sigma, fitted.r2, fitted.adj_r2, fitted.f_test
     if sigma is not None and r2 is not None and adj_r2 is not None:
         uncentred = "" if fitted.model.layout.has_intercept else "uncentred "
-        line = f"sigma {number(sigma)} on {fitted.df_resid:,} df   {uncentred}R2 {r2:.4f} (adjusted {adj_r2:.4f})"
+        line = (
+            f"sigma {number(sigma)} on {fitted.df_resid:,} df   {uncentred}R2 {r2:.4f} (adjusted "
+            f"{adj_r2:.4f})"
+        )
         yield (
             line
             if test is None
@@ -94,7 +97,10 @@ def _goodness(fitted: Fitted) -> Iterator[str]:
 
 def _remarks(fitted: Fitted, profiled: Intervals) -> Iterator[str]:
     if profiled:
-        yield "* Profile-likelihood interval. The slant is weakly determined, so se, z and p overstate the precision."
+        yield (
+            "* Profile-likelihood interval. The slant is weakly determined, so se, z and p overstate the "
+            "precision."
+        )
     if fitted.aliased:
         yield f"Aliased, and left out because earlier terms determine them: {listed(fitted.aliased)}."
     if censor := fitted.model.spec.censor:

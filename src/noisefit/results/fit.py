@@ -85,7 +85,7 @@ class Fit(Estimates, Predicting, Printable):
         )
 
     def loglik_at(self, coef: Any, scale: Any = None, *, data: Any = None) -> float:
-        """The log-likelihood at other coefficients and another scale. What is left out keeps its fitted value.
+        """The log-likelihood at other values. What is left out keeps its fitted value.
 
         `coef` is a mapping or a sequence. So is `scale` for the coefficients of a scale formula.
         """
@@ -107,7 +107,7 @@ class Fit(Estimates, Predicting, Printable):
         return log_likelihood(design, estimate.noise, location, log_scale)
 
     def influence(self, data: Any = None) -> Any:
-        """For each used row: its position, fitted value, residual, leverage, Cook's distance and studentized residual."""
+        """For each used row: `row, fitted, residual, leverage, cooks_distance, studentized`."""
         from noisefit.inference.influence import influence
 
         prepared = self._training(data)
@@ -156,7 +156,8 @@ class Fit(Estimates, Predicting, Printable):
     def _secure(self) -> None:
         """Make sure that the summary can be printed whatever becomes of the data.
 
-        Profile intervals cost a hundred passes or more, so they wait until they are wanted where a copy is cheap.
+        Profile intervals cost a hundred passes or more, so they wait until they are wanted where a copy is
+        cheap.
         """
         if self._prepared is None or not self._has_weak_slant():
             return

@@ -44,7 +44,7 @@ class Predicting:
         original_scale: bool = False,
         observed: bool = False,
     ) -> Any:
-        """A table of `estimate`, its `se`, and bounds for a new response or, with "confidence", for the mean."""
+        """`estimate`, its `se`, and bounds for a new response or, with "confidence", for the mean."""
         predictor = self._predictor(original_scale, observed)
         needs, compute = self._interval_job(predictor, level, kind)
         dataset = self._new_rows(data, needs)
@@ -100,8 +100,8 @@ class Predicting:
             response = model.transformation
             if response is None or not response.invertible:
                 raise NoisefitError(
-                    f"The response {quoted(model.response.text)} cannot be undone, so there is no original scale. "
-                    "It must be one column under log, exp, sqrt, a rising power, or a change of units."
+                    f"The response {quoted(model.response.text)} cannot be undone, so there is no original "
+                    "scale. It must be one column under log, exp, sqrt, a rising power, or a change of units."
                 )
         undone = response if response and response.steps else None
         return Predictor(self._fitted.estimate, self._fitted.tally.nobs, undone, observed)
@@ -116,6 +116,6 @@ class Predicting:
         noise = self._fitted.estimate.noise
         if noise.working:
             raise NoisefitError(
-                f"{noise} noise estimates one quantile and says nothing of the others. For prediction intervals "
-                "use nf.fit_quantiles; kind='confidence' gives the interval of this quantile."
+                f"{noise} noise estimates one quantile and says nothing of the others. For prediction "
+                "intervals use nf.fit_quantiles; kind='confidence' gives the interval of this quantile."
             )

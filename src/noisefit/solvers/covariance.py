@@ -48,6 +48,7 @@ def parse_covariance(value: object) -> Covariance | None:
 
 def settle_covariance(asked: Covariance | None, noise: Noise, least_squares: bool) -> Covariance:
     """The default where nothing was asked; an error where what was asked has no meaning."""
+    valid: tuple[str, ...]
     if noise.pinball is not None:
         default, valid = Covariance("HC0"), ("HC0", "HC1", "nid", "cluster", "hac")
     elif least_squares:

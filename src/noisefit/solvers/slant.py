@@ -113,7 +113,10 @@ class SlantSearch:
         return ends + race(inner, slow, margin, height(ends))
 
     def everywhere(self, starts: Iterable[Floats], margin: float, signs: Container[int]) -> list[Point]:
-        """A limit can be a summit of its own. It is tried if its sign is in `signs`, or a climb heads for it."""
+        """A limit can be a summit of its own.
+
+        It is tried if its sign is in `signs`, or a climb heads for it.
+        """
         at, ends = self.at, self.moderate(starts, margin)
         found = summits(ends)
         if not found:

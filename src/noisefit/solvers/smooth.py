@@ -30,11 +30,13 @@ POLISH = 1e-4  # the longest step that is trusted without a look at where it end
 REWEIGHTINGS = 3
 SINGULAR = 100 * FLAT
 BOUNDARY_NOTES = {
-    "df": "The tails are no heavier than Gaussian ones, so df is at its limit, inf, and has no standard error.",
+    "df": (
+        "The tails are no heavier than Gaussian ones, so df is at its limit, inf, and has no standard error."
+    ),
     "alpha": (
-        "The slant alpha is at its limit: the noise is cut off at zero and the line runs along the edge of the "
-        "data. Standard errors of the coefficients are undefined there (NaN). Use profile_interval, or state a "
-        "finite alpha."
+        "The slant alpha is at its limit: the noise is cut off at zero and the line runs along the edge of "
+        "the data. Standard errors of the coefficients are undefined there (NaN). Use profile_interval, or "
+        "state a finite alpha."
     ),
 }
 FLAT_NOTE = (
