@@ -65,6 +65,11 @@ def plain(text: str) -> str:
     return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs") else c for c in text)
 
 
+def shortened(text: str, most: int) -> str:
+    """The middle goes, because long names tend to differ at their ends."""
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
+
+
 def as_text(page: Page) -> str:
     """Sentences are wrapped; a blank line stands around each grid and before each heading."""
     lines: list[str] = []

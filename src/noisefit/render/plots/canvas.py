@@ -1,0 +1,116 @@
+"""Panels, and the figures and SVG that they are drawn into."""
+
+from __future__ import annotations
+
+import io
+import math
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import matplotlib
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from numpy.typing import ArrayLike
+
+from noisefit.render.page import plain, shortened
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+BLUE, RED, GREEN, ORANGE, PINK, SKY = "#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9"
+COLOURS = (BLUE, RED, GREEN, ORANGE, PINK, SKY)
+INK, GREY, PALE = "#1f2933", "#6b7785", "#dde2e8"
+
+_PANEL_INCHES = (4.6, 3.3)
+_STYLE: dict[Any, Any] = {
+    "font.size": 9.5,
+    "text.color": INK,
+    "text.usetex": False,
+    "text.parse_math": True,  # `label` relies on it to turn \$ back into $
+    "axes.edgecolor": GREY,
+    "axes.labelcolor": INK,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10.5,
+    "axes.titleweight": "bold",
+    "axes.formatter.limits": (-4, 7),
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "legend.fontsize": 8.5,
+    "legend.frameon": False,
+    "svg.fonttype": "none",  # the browser draws the text, in any script
+    "svg.hashsalt": "noisefit",  # the same fit gives the same file
+}
+_FALLBACK_FONTS = (
+    *("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Hiragino Sans", "Microsoft YaHei"),
+    *("Malgun Gothic", "WenQuanYi Micro Hei", "WenQuanYi Zen Hei", "Droid Sans Fallback", "Arial Unicode MS"),
+)
+_settings = threading.RLock()  # matplotlib's are global
+
+
+class Panel(NamedTuple):
+    title: str
+    caption: str  # how to read it
+    draw: Callable[[Axes], None]
+
+
+class Picture(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        file = io.BytesIO()
+        self.savefig(file, format="png")
+        return file.getvalue()
+
+
+def label(text: str, most: int = 40) -> str:
+    """Users' text, short enough for an axis and never read as mathematics."""
+    return shortened(plain(text), most).replace("$", r"\$")
+
+
+def points(axes: Axes, x: ArrayLike, y: ArrayLike, colour: str = INK, **style: Any) -> None:
+    """A cloud whose dots shrink and fade as they multiply."""
+    count = max(np.size(x), 1)
+    look = {"markersize": np.clip(14 / count**0.25, 2.2, 5.5), "alpha": np.clip(2.6 / count**0.28, 0.3, 0.85)}
+    look |= {"marker": "o", "linestyle": "none", "markeredgewidth": 0, "rasterized": count > 300}
+    axes.plot(x, y, color=colour, **(look | style))
+
+
+def figure(panels: Sequence[Panel], title: str = "", columns: int = 3) -> Figure:
+    rows = math.ceil(len(panels) / columns)
+    columns = math.ceil(len(panels) / rows)
+    width, height = _PANEL_INCHES
+    with _styled():
+        picture = Picture((width * columns, height * rows + 0.3 * bool(title)), layout="constrained")
+        for at, panel in enumerate(panels, 1):
+            axes = picture.add_subplot(rows, columns, at)
+            axes.set_title(label(panel.title, 48))
+            panel.draw(axes)
+        if title:
+            picture.suptitle(label(title, 45 * columns), fontsize=12)
+    return picture
+
+
+def svg(panel: Panel) -> str:
+    file = io.StringIO()
+    with _styled(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font|Matplotlib currently does not support")
+        picture = Figure(_PANEL_INCHES, layout="constrained")
+        panel.draw(picture.add_subplot())
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        picture.savefig(file, format="svg", dpi=150, metadata=blank)
+    text = file.getvalue()
+    return text[text.index("<svg") :]
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    installed = set(fontManager.get_font_names())
+    families = ["sans-serif", *(name for name in _FALLBACK_FONTS if name in installed)]
+    with _settings, matplotlib.style.context(["default", _STYLE | {"font.family": families}]):
+        yield
