@@ -26,6 +26,7 @@ from noisefit.solvers import least_squares
 from noisefit.sources.tables import make_table
 
 if TYPE_CHECKING:
+    from noisefit.results.check import Check
     from noisefit.render.explanation import Explanation
 
 
@@ -119,6 +120,18 @@ class Fit(Estimates, Predicting, Printable):
         from noisefit.render.explain_fit import explain_fit
 
         return explain_fit(self._fitted)
+
+    def check(self, data: Any = None, order: str | None = None) -> Check:
+        """Is the model believable on the training rows, or on other ones given as `data`?
+
+        `order` names a column of numbers or dates along which the noise should be independent.
+        """
+        from noisefit.checks.examine import examine
+        from noisefit.results.check import Check
+
+        prepared = self._rows(data)
+        training = data is None or self._is_training(prepared.design)
+        return Check(examine(self._fitted, prepared, training, order), self._pandas)
 
     def save(self, path: Path) -> None:
         """Write the fit as JSON, without any of its rows. `nf.load` reads it."""

@@ -1,0 +1,117 @@
+"""Does the size of the residuals change with a variable, a factor or the fitted value, beyond the model?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import fdtrc
+
+from noisefit.checks.algebra import additions, standard_units
+from noisefit.checks.groups import LARGEST_SIZE, GroupSums
+from noisefit.checks.setting import Setting
+from noisefit.checks.verdict import CLEAR, Judgement, Skipped, among, verdict_of
+from noisefit.formula.syntax import Node
+from noisefit.numerics import Floats
+from noisefit.solvers.sandwich import ones
+
+MATERIAL = 1.3  # at this ratio of scales, a 95% interval misses about 8% of the widest rows
+_SMALLEST = 8
+_REACH = 0.9  # of the ranks, which run from -1 to 1: so from the 5th to the 95th percentile
+_PREFERENCE = 1.25  # how much more the fitted value must explain to be named in place of a variable
+
+
+class Trend(NamedTuple):
+    variable: Node | None  # None for the fitted value
+    p_value: float
+    strength: float  # the chi-squared statistic less its mean, per row
+    ratio: float
+    widest: str  # a level, or "low", "middle" or "high"
+    narrowest: str
+    factor: bool = False
+
+
+@dataclass(frozen=True)
+class ConstantScale(Judgement):
+    """The effect is the ratio of the largest scale to the smallest."""
+
+    trend: Trend
+    answered: bool  # the standard errors allow for it
+
+
+def judge(setting: Setting, groups: Sequence[GroupSums], inflation: float, in_sample: float) -> Judgement:
+    trends = [*_along_variables(setting, in_sample)]
+    trends += [trend for sums in groups if (trend := _between_levels(setting, sums, inflation))]
+    if not trends:
+        return Skipped.because("no variable")
+    p_value = among(min(trend.p_value for trend in trends), len(trends))
+    clear = [trend for trend in trends if among(trend.p_value, len(trends)) < CLEAR]
+    material = [trend for trend in clear if trend.ratio >= MATERIAL]
+    worst = max(
+        material or clear or trends, key=lambda t: t.strength / (_PREFERENCE if t.variable is None else 1)
+    )
+    # Laplace has robust errors by default, so there they are not the user's answer to anything.
+    answered = setting.fitted.covariance.kind != "model" and setting.estimate.noise.pinball is None
+    verdict = verdict_of(p_value, bool(material) and not answered)
+    return ConstantScale(verdict, p_value, worst.ratio, worst, answered)
+
+
+def _along_variables(setting: Setting, inflation: float) -> Iterator[Trend]:
+    """A parabola in the ranks, which neither a variable's units nor its outliers can move."""
+    rows = setting.rows
+    counts, total = rows.usable, rows.usable.sum()
+    columns: dict[Node | None, Floats] = {**setting.variables}  # type: ignore[dict-item]
+    columns[None] = standard_units(rows.fitted(), rows.counts)
+    ranks = {node: _ranks(column, counts) for node, column in columns.items()}
+    sizes = np.minimum(np.abs(rows.score), LARGEST_SIZE)
+    mean = sizes @ counts / total
+    x = ones(rows.block) if rows.block.scale_x is None else rows.block.scale_x
+    pairs = (np.stack([rank, rank * rank]) for rank in ranks.values())
+    found = additions(x, sizes - mean, pairs, counts, inflation=inflation)
+    for (node, rank), added in zip(ranks.items(), found, strict=True):
+        if not added.df:
+            continue
+        inner = np.flatnonzero((np.abs(rank) <= _REACH) & (counts > 0))
+        if not len(inner) or np.ptp(rank[inner]) == 0:
+            inner = np.flatnonzero(counts)
+        ends = inner[[added.curve[inner].argmax(), added.curve[inner].argmin()]]
+        places = (rank[ends] - rank[inner].min()) / np.ptp(rank[inner])
+        widest, narrowest = (("low", "middle", "high")[round(2 * place)] for place in places.tolist())
+        ratio = _ratio(setting, *(1 + added.curve[ends] / mean))
+        strength = (added.explained / added.variance - added.df) / total
+        yield Trend(node, added.p_value, strength, ratio, widest, narrowest)
+
+
+def _ranks(column: Floats, counts: Floats) -> Floats:
+    places = np.unique(column, return_inverse=True)[1]
+    shares = np.bincount(places, counts) / counts.sum()
+    return np.asarray((2 * np.cumsum(shares) - shares - 1)[places])
+
+
+def _between_levels(setting: Setting, sums: GroupSums, inflation: float) -> Trend | None:
+    """Levene's test."""
+    judged = np.flatnonzero(sums.counts >= _SMALLEST)
+    if sums.grouping.factor is None or len(judged) < 2:
+        return None
+    counts, df = sums.counts[judged], len(judged) - 1
+    means, total = sums.sizes[judged] / counts, counts.sum()
+    mean = means @ counts / total
+    variance = max((sums.squares[judged].sum() - means**2 @ counts) / (total - len(judged)), 1e-12)
+    # A level's residuals share its estimated mean, so each level has one row fewer to go by.
+    errors = variance * inflation / (counts - 1)
+    statistic = float(((means - mean) ** 2 / errors).sum())
+    # Among many levels the extremes are mostly luck, so each is drawn toward the mean by its error.
+    between = max(statistic - df, 0.0) / (1 / errors).sum() * len(judged) / df
+    shrunk = 1 + (means / mean - 1) * (between / (between + errors) if df > 1 else 1.0)
+    widest, narrowest = (sums.grouping.labels[judged[at]] for at in (shrunk.argmax(), shrunk.argmin()))
+    p_value = float(fdtrc(df, total - len(judged), statistic / df))
+    ratio = _ratio(setting, shrunk.max(), shrunk.min())
+    strength = (statistic * inflation - df) / setting.nobs
+    return Trend(sums.grouping.factor, p_value, strength, ratio, widest, narrowest, True)
+
+
+def _ratio(setting: Setting, wide: float, narrow: float) -> float:
+    """From spreads of quantile residuals to scales. A parabola may dip below zero, which no scale does."""
+    return setting.scores.width(wide) / setting.scores.width(max(narrow, wide / 20))

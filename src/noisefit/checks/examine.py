@@ -1,0 +1,151 @@
+"""All checks of a fit, in two passes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from noisefit.checks import (
+    collinearity,
+    constant_scale,
+    coverage,
+    independence,
+    linearity,
+    outliers,
+    shape,
+)
+from noisefit.checks.groups import Groups
+from noisefit.checks.inflation import inflation
+from noisefit.checks.scores import histogram
+from noisefit.checks.setting import Setting
+from noisefit.checks.verdict import Judgement, Reason, Skipped
+from noisefit.design.blocks import Block, mix_bits
+from noisefit.design.dataset import Dataset, Prepared
+from noisefit.errors import NoisefitError, quoted, unknown
+from noisefit.inference.fitted import Fitted
+from noisefit.numerics import Floats, Ints
+from noisefit.sources.base import Role
+
+NAMES = ("shape", "constant_scale", "linearity", "outliers", "collinearity", "coverage", "independence")
+FEWEST = 8  # rows, beyond one per coefficient
+SHOWN_ROWS = 5000
+_BLOCK_ROWS = 1 << 15
+
+
+class Sample(NamedTuple):
+    """Up to `SHOWN_ROWS` rows from all over the data, the same each time. A censored response is its bound."""
+
+    position: Ints
+    count: Floats
+    fitted: Floats  # the location, which under a skew noise is not the mean
+    response: Floats
+    scale: Floats
+    standardised: Floats
+    quantile_residual: Floats  # NaN where the fit had to pass through the row, or claims no distribution
+    leverage: Floats
+    censored: Ints  # -1 at the lower bound, 1 at the upper, else 0
+
+
+@dataclass(frozen=True)
+class Examination:
+    fitted: Fitted
+    nobs: int
+    training: bool
+    judgements: Mapping[str, Judgement]
+    sample: Sample | None = None  # None for a fit through every row
+    histogram: Floats | None = None  # of all quantile residuals, between `scores.EDGES`
+
+    @property
+    def cells(self) -> tuple[coverage.Cell, ...]:
+        """The coverage figures, by level and group."""
+        found = self.judgements["coverage"]
+        return found.cells if isinstance(found, coverage.Coverage) else ()
+
+
+def examine(fitted: Fitted, prepared: Prepared, training: bool, order: str | None = None) -> Examination:
+    """`training` says whether these are the rows that were fitted."""
+    with np.errstate(all="ignore"):
+        setting = Setting.of(fitted, _with_order(prepared, order), training, order)
+        exact = fitted.estimate.scale == 0
+        found: dict[str, Judgement] = {"collinearity": collinearity.judge(setting)}
+        reason: Reason = "exact" if exact else "few rows"
+        counted = None
+        if not exact and (fitted.df_resid if training else setting.nobs) >= FEWEST:
+            if setting.rows.usable.sum() >= FEWEST:
+                judged, counted = _judge_residuals(setting, order)
+                found.update(judged)
+                reason = "working"
+        if order is None:
+            found["independence"] = Skipped.because("no order")
+        judgements = {name: found.get(name) or Skipped.because(reason) for name in NAMES}
+        sample = None if exact else _shown(setting)
+    return Examination(fitted, setting.nobs, training, judgements, sample, counted)
+
+
+def _judge_residuals(setting: Setting, order: str | None) -> tuple[dict[str, Judgement], Floats | None]:
+    noise, residuals = setting.estimate.noise, setting.residuals
+    groups, watch = Groups.of(setting), outliers.Watch.of(setting)
+    orders: list[str | None] = [order] if order else []
+    orders += [None] * (setting.fitted.covariance.kind == "hac")
+    series = [independence.Neighbours.of(setting, each) for each in orders]
+
+    def summarise(block: Block) -> list[Any]:
+        rows = residuals(block)
+        parts = [histogram(rows.score, rows.usable), watch.summarise(rows)]
+        return [*parts, *(each.summarise(rows) for each in series), *groups.summarise(rows)]
+
+    counted, extremes, *rest = setting.design.fold(
+        summarise, lambda a, b: [x + y for x, y in zip(a, b, strict=True)], block_rows=_BLOCK_ROWS
+    )
+    serials = {each.order: each.serial(pieces) for each, pieces in zip(series, rest, strict=False)}
+    sums = groups.sums(rest[len(series) :])
+    whole = inflation(setting, serials.get(None), 1.0)
+    sampled = inflation(setting, serials.get(None), setting.rows.counts.sum() / setting.nobs)
+    found = {"linearity": linearity.judge(setting, sampled.level)}
+    if order:
+        found["independence"] = independence.judge(setting, order, serials[order])
+    if noise.working:
+        tau = noise.pinball or float(noise.cdf(np.zeros(1))[0])
+        return {**found, "coverage": coverage.judge(sums, tau, whole.level)}, None
+    found["coverage"] = coverage.judge(sums, None, whole.size)
+    found["shape"] = shape.judge(setting, counted, sums[0], whole.size)
+    found["constant_scale"] = constant_scale.judge(setting, sums, whole.size, sampled.size)
+    found["outliers"] = watch.judge(setting, extremes)
+    return found, counted
+
+
+def _with_order(prepared: Prepared, order: str | None) -> Prepared:
+    """The same rows with one more column, in which a gap drops no row."""
+    dataset = prepared.dataset
+    if not isinstance(order, str | None):
+        raise NoisefitError(f"order must name a column, not be {quoted(order)}. Add the values to the table.")
+    if order is None or order in dataset.roles:
+        return prepared
+    if order not in dataset.source.names:
+        raise NoisefitError(f"order names no column. {unknown('column', order, dataset.source.names)}")
+    screen = dataset.screen._replace(optional=(*dataset.screen.optional, order))
+    roles = {**dataset.roles, order: Role.NUMBER}
+    return prepared._replace(dataset=Dataset(dataset.source, roles, screen, dataset.needs))
+
+
+def _shown(setting: Setting) -> Sample:
+    block, estimate = setting.sample, setting.estimate
+    if block.size > SHOWN_ROWS:
+        block = block.take(np.sort(np.argpartition(mix_bits(~block.positions()), SHOWN_ROWS)[:SHOWN_ROWS]))
+    rows = replace(setting.residuals, copies=1)(block)
+    fitted, scale = rows.fitted() + estimate.basis.y_shift, np.broadcast_to(rows.scale, block.size)
+    residuals = block.y - rows.location
+    return Sample(
+        block.positions(),
+        rows.counts,
+        fitted,
+        fitted + residuals,
+        scale,
+        residuals / scale,
+        np.where((rows.usable > 0) & (not estimate.noise.working), rows.score, np.nan),
+        rows.leverage,
+        np.zeros(block.size, np.int8) if block.censored is None else block.censored,
+    )

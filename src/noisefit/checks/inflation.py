@@ -1,0 +1,45 @@
+"""How much more than among independent rows the checks' statistics vary under a true model."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from noisefit.checks.independence import Serial
+from noisefit.checks.setting import Setting
+from noisefit.solvers.clusters import number_clusters
+
+
+class Inflation(NamedTuple):
+    """Factors on the variance of a sum of residuals, and of a sum of their sizes or higher powers."""
+
+    level: float = 1.0
+    size: float = 1.0
+
+
+def inflation(setting: Setting, serial: Serial | None, share: float) -> Inflation:
+    """For a sum over this share of the rows. Only dependence that `cov` declares is allowed for.
+
+    Normal scores that correlate by r have higher powers that correlate by at most r squared.
+    """
+    level = size = 1.0
+    rows, drawn = setting.rows, setting.rows.counts.sum() / setting.nobs
+    scores = np.clip(rows.score, -3.0, 3.0)
+    scores -= scores @ rows.counts / rows.counts.sum()
+    squares = scores * scores @ rows.counts
+    for name in setting.fitted.covariance.clusters if squares else ():
+        codes = next(iter(number_clusters([rows.block.extras[name]])))[0]
+        pairs = np.square(np.bincount(codes, rows.counts)).sum() / rows.counts.sum() - 1
+        if pairs > 0:
+            products = np.square(np.bincount(codes, scores * rows.counts)).sum() / squares - 1
+            correlation = min(max(products / pairs, 0.0), 1.0)
+            level += pairs * share / drawn * correlation
+            size += pairs * share / drawn * correlation**2
+    if serial is not None:
+        correlation = max(serial.correlation, 0.0)
+        level += 2 * share * correlation / (1 - correlation)
+        size += 2 * share * serial.correlation**2 / (1 - serial.correlation**2)
+    # New rows all share the error of the estimates.
+    shared = 1.0 if setting.training else 1 + share * setting.nobs / setting.fitted.df_resid
+    return Inflation(level * shared, size * shared)

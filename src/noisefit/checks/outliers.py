@@ -1,0 +1,92 @@
+"""Are some rows further out than the noise allows among so many, and do they move the fit?"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
+
+from noisefit.checks.residuals import Rows
+from noisefit.checks.scores import MASSES
+from noisefit.checks.setting import Setting
+from noisefit.checks.verdict import CLEAR, Judgement, among, verdict_of
+from noisefit.noise import Noise
+from noisefit.numerics import Floats
+
+MATERIAL_SHIFT = 1.0  # standard errors
+MATERIAL_WIDENING = 0.1
+NAMED = 5
+
+
+class Extremes(NamedTuple):
+    farthest: list[tuple[float, int]]  # minus the size of a residual, and its row's position
+    count: float  # of the outliers, which the sums below are over too
+    location_pull: Floats
+    scale_pull: float
+
+    def __add__(self, other: Extremes) -> Extremes:  # type: ignore[override]
+        sums = (mine + theirs for mine, theirs in zip(self[1:], other[1:], strict=True))
+        return Extremes(sorted(self.farthest + other.farthest)[:NAMED], *sums)
+
+
+@dataclass(frozen=True)
+class Outliers(Judgement):
+    """The effect is the most that they move a coefficient, in standard errors."""
+
+    count: int
+    positions: tuple[int, ...]  # the farthest first
+    widening: float  # the share by which they widen the scale
+
+
+@dataclass(frozen=True)
+class Watch:
+    noise: Noise
+    unit: float  # of the scale, as in the Gram matrix
+    limit: float  # beyond which a residual is an outlier
+    df: float  # of a least-squares residual that is studentized without its own row, else infinite
+    adjusted: bool  # leverage shrinks even a far residual only where the loss is quadratic
+
+    @classmethod
+    def of(cls, setting: Setting) -> Watch:
+        estimate, tail = setting.estimate, -math.log1p(-CLEAR) / setting.nobs / 2
+        exact = estimate.variation is not None and setting.training and len(estimate.log_scale)
+        df = setting.fitted.df_resid - 1.0 if exact else math.inf
+        limit = -float(stdtrit(df, tail) if exact else ndtri(tail))
+        limit *= math.sqrt((df + 1) / (df + limit**2)) if exact else 1.0
+        adjusted = estimate.variation is not None or not setting.training
+        return cls(estimate.noise, estimate.scale or estimate.spread, limit, df, adjusted)
+
+    def summarise(self, rows: Rows) -> Extremes:
+        sizes = np.abs(rows.score) if self.adjusted else np.minimum(np.abs(rows.raw), np.abs(rows.score))
+        far = np.flatnonzero(sizes >= min(self.limit, sizes.max(initial=0.0)))
+        block, sizes = rows.block.take(far), sizes[far]
+        ranked = np.argsort(-sizes, kind="stable")[:NAMED]
+        farthest = list(zip((-sizes[ranked]).tolist(), block.positions()[ranked].tolist(), strict=True))
+        counts, z = rows.usable[far] * (sizes > self.limit), rows.z[far]
+        step = 1e-4 * (1 + np.abs(z))
+        slopes = (self.noise.log_density(z - step) - self.noise.log_density(z + step)) / (2 * step)
+        slopes = np.where(np.isfinite(slopes), slopes, z)
+        room = np.maximum(1 - rows.leverage[far], 0.01) if math.isfinite(self.df) else 1.0
+        pulls = counts * slopes * self.unit / np.broadcast_to(rows.scale, len(rows.z))[far] / room
+        return Extremes(farthest, counts.sum(), block.x.t_times(pulls), counts @ (slopes * z / room - 1))
+
+    def judge(self, setting: Setting, extremes: Extremes) -> Outliers:
+        size, df = -extremes.farthest[0][0], self.df
+        if math.isfinite(df):
+            tail = stdtr(df, -size * math.sqrt(df / max(df + 1 - size * size, 1e-300)))
+        else:
+            tail = ndtr(-size)
+        p_value = among(2 * float(tail), setting.nobs)
+        on_location, on_scale = np.square(setting.scores.cell_scores()) @ MASSES
+        pull = extremes.location_pull
+        shift = math.sqrt(max(pull @ setting.inverse @ pull, 0.0) / on_location)
+        # For least squares this is the ratio of the scales with and without them.
+        share = 2 * extremes.scale_pull / (on_scale * setting.nobs)
+        widening = 1 / math.sqrt(max(1 - share, 1e-6)) - 1
+        material = widening >= MATERIAL_WIDENING or (setting.training and shift >= MATERIAL_SHIFT)
+        positions = tuple(dict.fromkeys(at for size, at in extremes.farthest if -size > self.limit))
+        verdict = verdict_of(p_value, material) if positions else "ok"
+        return Outliers(verdict, p_value, shift, math.ceil(extremes.count - 1e-9), positions, widening)

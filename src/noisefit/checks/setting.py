@@ -1,0 +1,177 @@
+"""What the checks know before their pass over the rows: a bounded sample, and how to form residuals."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from noisefit.checks.algebra import inverted, standard_units
+from noisefit.checks.residuals import Residuals, Rows, on_fit, precisions, standardised
+from noisefit.checks.scores import NormalScores
+from noisefit.design.blocks import Block, Design
+from noisefit.design.dataset import Prepared
+from noisefit.design.model import Model, variables_of
+from noisefit.errors import DataError
+from noisefit.formula.evaluate import Values
+from noisefit.formula.functions import transform_of
+from noisefit.formula.syntax import Node
+from noisefit.inference.fitted import Fitted
+from noisefit.noise import StudentT
+from noisefit.numerics import Floats
+from noisefit.numerics.threads import add
+from noisefit.solvers.estimate import Estimate
+from noisefit.solvers.quantile.alongside import Alongside
+
+SAMPLE_ROWS = 1 << 15
+_SAMPLE_CELLS = 1 << 21
+_COPIED_ROWS = 1 << 17
+FEW_VALUES = 7  # a response with no more is a rating or a class, not a rounded measurement
+_COARSEST = 1.25  # a step of more standard deviations of the noise is no mere rounding
+
+
+class Ties(NamedTuple):
+    """How the response repeats itself."""
+
+    distinct: int
+    step: float  # of the grid that it lies on, or 0
+    share: float  # of the rows at its most frequent value
+    value: float
+    side: int  # -1 if that value is the smallest, 1 if the largest, else 0
+
+
+@dataclass(frozen=True)
+class Setting:
+    fitted: Fitted
+    design: Design  # in working coordinates, with the variables and factors among its extras
+    training: bool
+    sample: Block
+    gram: Floats  # of the working columns, weighted by `precisions`
+    on_fit: int  # rows that the fit passes through
+
+    @classmethod
+    def of(cls, fitted: Fitted, prepared: Prepared, training: bool, order: str | None = None) -> Setting:
+        """One pass."""
+        model, estimate = fitted.model, fitted.estimate
+        names = [name for node in numeric_variables(model) for name in node.columns()]
+        design = prepared.dataset.design(model, list(dict.fromkeys(names + [order] * bool(order))), True)  # type: ignore[list-item]
+        design.expect_passes()
+        if not design.tally.used:
+            raise DataError(
+                "No row is left to check: each has a missing value, or a weight or count of zero."
+            )
+
+        def sums(block: Block) -> tuple[Floats, int]:
+            touching = on_fit(standardised(estimate, block)[2]).sum() if _interpolates(estimate) else 0
+            return block.x.gram(precisions(estimate, block)), int(touching)
+
+        working = design.in_basis(estimate.basis, estimate.scale_basis)
+        both = Alongside(working, sums, add)
+        rows = max(
+            min(SAMPLE_ROWS, _SAMPLE_CELLS // (model.mean.dense_width + 1)), 8 * model.mean.dense_width
+        )
+        sample = both.sample(rows).block
+        return cls(fitted, working, training, sample, *both.summary)
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.fitted.estimate
+
+    @property
+    def nobs(self) -> int:
+        return self.design.tally.nobs
+
+    @cached_property
+    def scores(self) -> NormalScores:
+        return NormalScores(self.estimate.noise)
+
+    @cached_property
+    def inverse(self) -> Floats:
+        return inverted(self.gram)
+
+    @cached_property
+    def residuals(self) -> Residuals:
+        estimate, rank = self.estimate, len(self.estimate.location)
+        doubt = None
+        if self.training:
+            inverse = self.inverse
+        else:
+            unit = estimate.spread / (estimate.scale or estimate.spread) / self.scores.width()
+            inverse = np.nan_to_num(estimate.covariance[:rank, :rank]) * unit**2
+            doubt = NormalScores(StudentT(self.fitted.df_resid)) if len(estimate.log_scale) else None
+        # Many more rows on the fit than coefficients are ties in the data, which the checks should see.
+        interpolating = self.training and _interpolates(estimate) and self.on_fit <= 2 * rank
+        copies = max(_COPIED_ROWS // self.design.tally.used, 4)
+        return Residuals(
+            estimate,
+            self.scores,
+            inverse,
+            self.fitted.tally.nobs,
+            self.training,
+            interpolating and not self.rounding,
+            self.rounding,
+            copies,
+            doubt,
+        )
+
+    @cached_property
+    def rows(self) -> Rows:
+        """Of the sample."""
+        return self.residuals(self.sample)
+
+    @cached_property
+    def variables(self) -> dict[Node, Floats]:
+        """The numeric variables of the sample, in standard units. Constant ones are left out."""
+        block, model = self.rows.block, self.fitted.model
+        values = Values(block.extras, block.size, int, model.learnt)
+        columns = {n: standard_units(values.floats(n), self.rows.counts) for n in numeric_variables(model)}
+        return {node: column for node, column in columns.items() if column.any()}
+
+    @cached_property
+    def ties(self) -> Ties:
+        block = self.sample
+        observed = slice(None) if block.censored is None else block.censored == 0
+        y = (block.y if block.offset is None else block.y + block.offset)[observed]
+        if not len(y):
+            return Ties(0, 0.0, 0.0, math.nan, 0)
+        unit = (np.ptp(y) or 1.0) * 2.0**-36
+        _, first, places = np.unique(np.round((y - y.min()) / unit), return_index=True, return_inverse=True)
+        values = y[first]
+        counts = np.bincount(places, None if block.counts is None else block.counts[observed])
+        step = float(np.diff(values).min(initial=np.inf))
+        steps = np.diff(values) / step
+        on_grid = 1 < len(values) <= counts.sum() / 2 and np.abs(steps - np.round(steps)).max() < 0.01
+        top = int(counts.argmax())
+        return Ties(
+            len(values),
+            step if on_grid else 0.0,
+            float(counts[top] / counts.sum()) if counts[top] > 2 else 0.0,
+            float(values[top] + self.estimate.basis.y_shift),
+            (top == len(values) - 1) - (top == 0),
+        )
+
+    @cached_property
+    def rounding(self) -> float:
+        """The step of a response that is a rounded measurement, or 0."""
+        typical = np.exp(np.mean(np.log(self.estimate.row_scales(self.sample)))) * self.scores.width()
+        fine = self.ties.distinct > FEW_VALUES and self.ties.step < _COARSEST * typical
+        return self.ties.step if fine and not self.estimate.noise.working else 0.0
+
+
+def numeric_variables(model: Model) -> list[Node]:
+    """A spline or a polynomial stands for its argument."""
+    nodes = (node for node in variables_of(model.spec) if node not in model.factors)
+    return list(
+        dict.fromkeys(node.parts[0] if getattr(transform_of(node), "width", None) else node for node in nodes)
+    )
+
+
+def _interpolates(estimate: Estimate) -> bool:
+    """A pinball loss rests on some rows, and so does a noise that is cut off at zero."""
+    noise = estimate.noise
+    if noise.pinball is not None:
+        return True
+    return bool(estimate.at_boundary) and bool(np.isinf(noise.log_density(np.array([-1.0, 1.0]))).any())
