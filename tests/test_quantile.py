@@ -138,6 +138,16 @@ def test_large_fits_meet_the_optimality_condition(name):
     assert (duals <= tau + 1e-7).all()
 
 
+def test_a_wide_factor_gives_the_quantile_of_each_level():
+    random = np.random.default_rng(0)
+    level = random.permutation(np.arange(120).repeat(401))
+    y = level % 7 + random.standard_t(3, len(level))
+    result = nf.fit("y ~ C(level)", {"y": y, "level": level}, noise="quantile(0.75)")
+    expected = [np.sort(y[level == each])[300] for each in range(120)]
+    np.testing.assert_allclose(result.predict({"level": np.arange(120)}), expected, atol=1e-12)
+    assert not result.notes
+
+
 @pytest.mark.parametrize("case", cases("rq_"))
 def test_matches_r(case):
     data = pd.read_csv(data_path(case))

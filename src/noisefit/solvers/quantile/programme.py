@@ -9,7 +9,7 @@ import numpy as np
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.matrix import Matrix
 
-_SPARSE_FROM_WIDTH = 64
+SPARSE_FROM_WIDTH = 64
 _MAX_NEWTON_STEPS = 12
 
 
@@ -42,7 +42,7 @@ class Programme:
 
 def stored(x: Matrix) -> Matrix:
     """Rows that are used many times are written out, unless they are mostly the zeros of wide factors."""
-    if not x.compiled or (x.coded and x.width >= _SPARSE_FROM_WIDTH):
+    if not x.compiled or (x.coded and x.width >= SPARSE_FROM_WIDTH):
         return x
     return Matrix(x.size, x.width, x.dense, x.coded, False, x.shift, x.unit)
 

@@ -13,7 +13,7 @@ from noisefit.design.blocks import uniform_hash
 from noisefit.numerics import Flags, Floats, Ints
 from noisefit.numerics.matrix import Matrix
 from noisefit.solvers.normal_equations import EPSILON
-from noisefit.solvers.quantile.programme import Programme, rows_of, smallest, stored
+from noisefit.solvers.quantile.programme import SPARSE_FROM_WIDTH, Programme, rows_of, smallest, stored
 
 _SUM_ROUNDING = 2.0**-48
 _DITHER = (uniform_hash(np.arange(16_384)) - 0.5) * EPSILON
@@ -61,82 +61,96 @@ def minimise(programme: Programme, rows: Ints | None = None) -> Vertex:
     return vertex._replace(step=taken + vertex.step, pivots=pivots + vertex.pivots)
 
 
+class _Edges:
+    """Edge j lifts the fit by 1 at the vertex's row j, and keeps it on the vertex's other rows."""
+
+    def __init__(self, x: Matrix, rows: Ints | None) -> None:
+        inverse = np.eye(x.width) if rows is None else np.linalg.inv(rows_of(x, rows).T)
+        self.directions: Floats = np.asarray(inverse, dtype=float)
+        self.lengths = _lengths(self.directions)
+        self.fresh = True  # no exchange has added its rounding
+
+    def exchange(self, j: int, row: Floats) -> None:
+        shares = self.directions @ row
+        edge = self.directions[j] / shares[j]
+        changed: Ints | slice = slice(None)
+        if len(row) >= SPARSE_FROM_WIDTH and 4 * np.count_nonzero(row) < len(row):  # the row of a wide factor
+            changed = np.append(np.flatnonzero(np.abs(shares) > 4 * EPSILON * np.abs(shares).max()), j)
+        self.directions[changed] -= shares[changed, None] * edge
+        self.directions[j], self.fresh = edge, False
+        self.lengths[changed] = _lengths(self.directions[changed])
+
+
+def _lengths(directions: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.vecdot(directions, directions)))
+
+
 def _descend(programme: Programme, start: Ints | None) -> Vertex:
     x, weights, tau, rest = stored(programme.x), programme.weights, programme.tau, programme.rest
-    size, width = x.size, x.width
-    residuals, free = programme.residuals.copy(), weights.copy()
+    residuals, free, edges = programme.residuals.copy(), weights.copy(), _Edges(x, start)
     # Noise the size of rounding parts rows that would land on the fit together, so that no pivots cycle.
-    noise = dither(size)
-    # Edge j lifts the fit by 1 at the vertex's row j and keeps its other rows. -1 is a place with no row yet.
-    if start is None:
-        rows, edges, step, held = np.full(width, -1), np.eye(width), np.zeros(width), np.zeros(width)
+    noise = dither(x.size)
+    if start is None:  # -1 marks a place that has no row yet
+        rows, step, held, vacant = np.full(x.width, -1), np.zeros(x.width), np.zeros(x.width), x.width
     else:
-        rows, held = start.copy(), weights[start]
-        edges = _edges(x, rows)
-        step = residuals[rows] @ edges
+        rows, step, held, vacant = start.copy(), residuals[start] @ edges.directions, weights[start], 0
         residuals -= x.times(step)
         residuals += noise * np.abs(step).max()
         residuals[rows], free[rows] = np.inf, 0.0
-    vacant, fresh = width if start is None else 0, True
-    for pivots in range(200 * width + 2000):
+    for pivots in range(200 * x.width + 2000):
         pull = x.t_times(free * (tau - np.signbit(residuals))) + rest
-        gains = edges @ pull
-        excess = np.maximum(gains - (1 - tau) * held, -gains - tau * held)
-        lengths = np.sqrt(np.einsum("ij,ij->i", edges, edges))
-        steepness = excess / lengths
+        # Along an edge the other rows' loss falls by `gains`, and the row that is left behind starts to cost.
+        gains = edges.directions @ pull - (0.5 - tau) * held
+        steepness = (np.abs(gains) - 0.5 * held) / edges.lengths
         if vacant:
             steepness[rows >= 0] = -np.inf
         j = int(steepness.argmax())
-        rounding = _SUM_ROUNDING * (programme.rest_weight + free.sum())
+        rounding = _SUM_ROUNDING * (programme.rest_weight + float(free.sum()))
         if not vacant and steepness[j] <= rounding:
-            if not fresh:
-                edges, fresh = _edges(x, rows), True
+            if not edges.fresh:
+                edges = _Edges(x, rows)
                 continue
             flat = steepness >= -8 * rounding
-            flats = edges[flat].T * np.sign(gains - (0.5 - tau) * held)[flat] if flat.any() else None
+            flats = edges.directions[flat].T * np.sign(gains[flat]) if flat.any() else None
             return Vertex(step, rows, pivots, flats, np.signbit(residuals))
-        sign = 1.0 if gains[j] > 0 else -1.0
-        edge = edges[j] * sign
+        sign, size = 1.0 if gains[j] > 0 else -1.0, float(edges.lengths[j])
+        edge = edges.directions[j] * sign
         moves = x.times(edge)
         # Stopping a rounding error early keeps off a flat stretch, and rows that barely move are passed by.
-        slack = rounding * lengths[j] / 2
-        entering = _lowest(moves, residuals, free, max(excess[j] - slack, slack))
+        descent = size * max(float(steepness[j]) - rounding / 2, rounding / 2)
+        entering = _lowest(moves, residuals, free, descent)
         if entering < 0:
-            return Vertex(step + edge * (_typical(residuals, free) / lengths[j]), None, pivots)
-        length = residuals[entering] / moves[entering]
+            return Vertex(step + edge * (_typical(residuals, free) / size), None, pivots)
+        length = float(residuals[entering] / moves[entering])
         residuals -= length * moves
-        residuals += (length * lengths[j]) * noise
+        residuals += (length * size) * noise
         step += length * edge
-        leaving = rows[j]
-        if leaving < 0:
+        if (leaving := rows[j]) < 0:
             vacant -= 1
         else:
             residuals[leaving], free[leaving] = -sign * length, held[j]
         rows[j], held[j] = entering, weights[entering]
         residuals[entering], free[entering] = np.inf, 0.0
-        shares = edges @ (x.take(rows[j : j + 1]).table()[:, 0] if x.compiled else x.table()[:, entering])
-        edge = edges[j] / shares[j]
-        edges -= shares[:, None] * edge
-        edges[j], fresh = edge, False
+        edges.exchange(j, rows_of(x, rows[j : j + 1])[0] if x.compiled else x.table()[:, entering])
     return Vertex(step, None, pivots)
-
-
-def _edges(x: Matrix, rows: Ints) -> Floats:
-    return np.asarray(np.linalg.inv(rows_of(x, rows).T), dtype=float)
 
 
 def _lowest(moves: Floats, residuals: Floats, weights: Floats, descent: float) -> int:
     """The row at which a line has used up its descent, each row that it crosses taking some; else -1."""
     lateness = -moves / residuals
-    if len(moves) > 8 * _SORTED_AT_FIRST:
-        first = np.flatnonzero(lateness <= smallest(lateness, _SORTED_AT_FIRST))
-        if 0 < len(first) <= 8 * _SORTED_AT_FIRST:
-            found = _lowest(moves[first], residuals[first], weights[first], descent)
-            if found >= 0:
-                return int(first[found])
-    order = lateness.argsort()
-    at = np.abs(moves * weights)[order].cumsum().searchsorted(descent)
-    return int(order[at]) if at < len(order) and lateness[order[at]] < 0 else -1
+
+    def among(order: Ints) -> int:
+        at = np.abs(moves[order] * weights[order]).cumsum().searchsorted(descent)
+        return int(order[at]) if at < len(order) and lateness[order[at]] < 0 else -1
+
+    if len(moves) <= 4 * _SORTED_AT_FIRST:
+        return among(lateness.argsort())
+    (ahead,) = np.nonzero(lateness < 0)
+    if len(ahead) > 4 * _SORTED_AT_FIRST:
+        first = ahead[lateness[ahead].argpartition(_SORTED_AT_FIRST)[:_SORTED_AT_FIRST]]
+        if (found := among(first[lateness[first].argsort()])) >= 0:
+            return found
+    return among(ahead[lateness[ahead].argsort()])
 
 
 def _typical(residuals: Floats, weights: Floats) -> float:
