@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from noisefit.api.explain import explain as explain
+    from noisefit.api.classify import fit_classifier as fit_classifier
     from noisefit.api.fit import anova as anova
     from noisefit.api.fit import fit as fit
     from noisefit.api.fit import fit_arrays as fit_arrays
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from noisefit.noise import SkewNormal as SkewNormal
     from noisefit.noise import SkewT as SkewT
     from noisefit.noise import StudentT as StudentT
+    from noisefit.results.classifier import Classifier as Classifier
     from noisefit.results.fit import Fit as Fit
     from noisefit.results.groups import GroupFits as GroupFits
     from noisefit.results.quantiles import QuantileFits as QuantileFits
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 # A name is loaded when it is first used, so that a command pays only for what it does.
 _EXPORTS = {
     "api.explain": "explain",
+    "api.classify": "fit_classifier",
     "api.fit": "fit fit_arrays anova",
     "api.groups": "fit_groups",
     "api.load": "load",
@@ -44,6 +47,7 @@ _EXPORTS = {
     "errors": "NoisefitError FormulaError DataError FitError",
     "inference.tails": "TestResult",
     "noise": "Noise Shape PositiveShape Gaussian Laplace Quantile StudentT Logistic Huber SkewNormal SkewT",
+    "results.classifier": "Classifier",
     "results.fit": "Fit",
     "results.groups": "GroupFits",
     "results.quantiles": "QuantileFits",

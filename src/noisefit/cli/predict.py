@@ -8,22 +8,26 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
+import numpy as np
 
 from noisefit.api.load import load
 from noisefit.cli import common
 from noisefit.design.dataset import model_roles, require_columns
 from noisefit.design.model import Model
-from noisefit.design.spec import Needs
-from noisefit.errors import quoted
+from noisefit.design.spec import TERMS_ONLY, Needs
+from noisefit.errors import NoisefitError, quoted
 from noisefit.results.fit import Fit
 from noisefit.results.predicting import KINDS
 from noisefit.sources import open_source
 from noisefit.sources.base import Source
+from noisefit.sources.columns import level_text
 from noisefit.sources.memory import ChunkSource
 from noisefit.sources.output import atomic_write, write_csv
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from noisefit.results.classifier import Classifier
 
 
 class _Job(NamedTuple):
@@ -44,12 +48,15 @@ class _Job(NamedTuple):
 def command(model: str, data: str, **options: Any) -> None:
     """Write the rows of DATA as CSV, each with the prediction of a saved MODEL.
 
+    A fit adds estimate, lower and upper. A classifier adds class, and p_NAME for each class.
+
     \b
     noisefit predict engel.json households.csv -o predictions.csv
     """
     output = None if options["output"] == "-" else options["output"]
     common.refuse_overwrite([model, data], [output])
-    job = _fit_job(load(model), options)
+    loaded = load(model)
+    job = _fit_job(loaded, options) if isinstance(loaded, Fit) else _classifier_job(loaded)
     roles = model_roles(job.model, job.needs)
     with common.opened(data, options) as files:
         source = open_source(files, list(roles))
@@ -82,6 +89,24 @@ def _fit_job(fit: Fit, options: common.Options) -> _Job:
         return {name: table[name] for name in ("estimate", "lower", "upper")}
 
     return _Job(fit._fitted.model, needs, columns)
+
+
+def _classifier_job(classifier: Classifier) -> _Job:
+    import polars as pl
+
+    context = click.get_current_context()
+    for name in ("level", "kind", "original_scale", "observed"):
+        if context.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT:
+            raise NoisefitError(f"--{name.replace('_', '-')} is for a fit, not a classifier. Leave it out.")
+    labels = [level_text(level) for level in classifier.classes]
+
+    def columns(rows: Source) -> Mapping[str, Any]:
+        probabilities = classifier.predict_proba(rows)
+        places = np.where(np.isnan(probabilities[:, 0]), len(labels), probabilities.argmax(axis=1))
+        by_class = {f"p_{label}": column for label, column in zip(labels, probabilities.T, strict=True)}
+        return {"class": pl.Series([*labels, None]).gather(places), **by_class}
+
+    return _Job(classifier._trained.model, TERMS_ONLY, columns)
 
 
 def _free_name(name: str, taken: list[str], tell: bool) -> str:

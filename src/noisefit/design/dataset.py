@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from copy import copy, deepcopy
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -78,13 +79,23 @@ class Dataset:
         require_columns(model, roles, source)
         return cls(source, roles, _screen(model.spec, needs, optional), needs)
 
+    def screened(self, screen: Screen, known: Learnt | None = None) -> Dataset:
+        """The same columns under another rule for which rows are used, so with all to learn but `known`."""
+        other = copy(self)
+        other.screen, other._learnt = screen, known or Learnt()
+        return other
+
+    def factors(self, spec: Spec) -> list[Node]:
+        columns = self.rows.first().columns
+        return [variable for variable in variables_of(spec) if _is_factor(variable, columns)]
+
     def prepare(self, spec: Spec) -> Prepared:
         """Learn the model of a spec that reads no column beyond this dataset's."""
         first = self.rows.first()
         if not first.size:
             raise DataError("The data has no rows.")
         model = self.learn(spec)
-        return Prepared(self, model, self.design(model), _rounding(model, first.columns))
+        return Prepared(self, model, self.design(model), rounding_of(model, first.columns))
 
     def learn(self, spec: Spec) -> Model:
         columns = self.rows.first().columns
@@ -93,8 +104,7 @@ class Dataset:
             model := _numeric_model(spec, headers)
         ):
             return model
-        factors = [variable for variable in variables_of(spec) if _is_factor(variable, columns)]
-        factors += [spec.response] * spec.label_response
+        factors = self.factors(spec) + [spec.response] * spec.label_response
         transforms, known = transforms_of(spec), self._learnt
         learn(factors, transforms, self.rows, self.screen, known)
         learnt = Learnt(
@@ -175,7 +185,7 @@ def _later_role(role: Role, column: Column | None) -> Role:
     return Role.NUMBER if role is Role.EITHER else role
 
 
-def _rounding(model: Model, columns: Mapping[str, Column]) -> Floats | None:
+def rounding_of(model: Model, columns: Mapping[str, Column]) -> Floats | None:
     single = {name for name, column in columns.items() if getattr(column, "dtype", None) == np.float32}
     if not single:
         return None

@@ -94,7 +94,7 @@ class Model:
     @cached_property
     def plain_columns(self) -> frozenset[str]:
         """The columns whose every value reaches x or y as it is, so that a NaN in them shows in the sums."""
-        if self.spec.censor or self.spec.label_response:
+        if self.spec.censor:
             return frozenset()
         alone = [self.response, *(term[0] for term in self.spec.mean.terms if len(term) == 1)]
         names = {node.value for node in alone if node.kind == "name" and node.key not in self.numberings}
@@ -111,10 +111,11 @@ class Model:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Model:
-        spec = make_spec(*(saved[field] for field in Spec._fields[:6]), bool(saved["label_response"]))
-        spec = spec._replace(
-            dot=_texts(saved["dot"]), labels=_texts(spec.labels), packed=bool(saved["packed"])
+        options = {name: saved[name] for name in ("formula", "scale", "weights", "counts", "censor")}
+        spec = make_spec(
+            **options, labels=_texts(saved["labels"]), label_response=bool(saved["label_response"])
         )
+        spec = spec._replace(dot=_texts(saved["dot"]), packed=bool(saved["packed"]))
         learnt = Learnt()
         for key, levels in saved["levels"].items():
             if not levels or not all(isinstance(level, Level) for level in levels):

@@ -1,0 +1,1 @@
+"""Generative classifiers: fit each class's distribution by maximum likelihood, then apply Bayes' rule."""

@@ -1,0 +1,127 @@
+"""The fitted distributions of the features in each class, and the scores that they give to rows.
+
+Scores are classes x rows: log densities, up to a term that all classes share.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from noisefit.numerics import Flags, Floats
+from noisefit.numerics.matrix import Matrix
+
+# Stands for the log of zero, since a count of 0 times -inf would be NaN.
+IMPOSSIBLE = -1e250
+# Linear scores cancel to within this many roundings at most; for classes further apart, take distances.
+_LINEAR_UP_TO = 1e5
+
+
+@dataclass(frozen=True)
+class Gaussians:
+    """In working coordinates, `(x - shift) * unit`. A column that is left out has zeros in `whiteners`.
+
+    `whiteners` holds one over each standard deviation, as classes x columns; or lower triangular matrices
+    W with W cov W' = I: one that the classes share, or one for each.
+    """
+
+    shift: Floats
+    unit: Floats | None
+    means: Floats
+    whiteners: Floats
+
+    @property
+    def independent(self) -> bool:
+        return self.whiteners.ndim == 2
+
+    @property
+    def _diagonals(self) -> Floats:
+        return self.whiteners if self.independent else self.whiteners.diagonal(0, 1, 2)
+
+    @cached_property
+    def used(self) -> Flags:
+        return self._diagonals[0] > 0
+
+    @cached_property
+    def log_heights(self) -> Floats:
+        """For each class, or all at once, and each column: its share of minus half the log determinant."""
+        return np.log(np.where(self.used, self._diagonals, 1.0))
+
+    def class_means(self) -> Floats:
+        return self.shift + (self.means if self.unit is None else self.means / self.unit)
+
+    def roots(self) -> Floats:
+        """Standard deviations, or matrices L with L L' = cov, in the columns' own units."""
+        unit = np.ones(len(self.shift)) if self.unit is None else self.unit
+        if self.independent:
+            return self.used / np.where(self.used, self.whiteners, 1.0) / unit
+        inverses = np.linalg.inv(self.whiteners + np.diag(~self.used))
+        return np.asarray(np.tril(inverses) * self.used / unit[:, None])
+
+    def covariances(self) -> Floats:
+        """Variances, as classes x columns, if the columns are independent."""
+        roots = self.roots()
+        with np.errstate(over="ignore", under="ignore"):
+            return roots**2 if self.independent else roots @ roots.swapaxes(1, 2)
+
+    def linear(self) -> tuple[Floats, Floats]:
+        """Under a shared covariance, the scores' slopes and intercepts in the columns' own units."""
+        slopes, intercepts = self._linear
+        slopes = slopes if self.unit is None else slopes * self.unit
+        return slopes, intercepts - slopes @ self.shift
+
+    @cached_property
+    def _linear(self) -> tuple[Floats, Floats]:
+        whitened = self.means @ self.whiteners[0].T
+        return whitened @ self.whiteners[0], -0.5 * np.square(whitened).sum(axis=1)
+
+    def scores(self, x: Matrix) -> Floats:
+        x = x.standardised(self.shift, self.unit)
+        if self.independent:
+            scores = self._independent_scores(x, False)
+            return self._independent_scores(x, True) if np.isnan(scores[0]).any() else scores
+        if len(self.whiteners) == 1 and self._linear[1].min() > -_LINEAR_UP_TO:
+            scores = x.times(self._linear[0])
+            scores += self._linear[1][:, None]
+            return scores
+        constants = np.broadcast_to(self.log_heights.sum(axis=1), len(self.means))
+        if x.compiled:
+            from noisefit.classify import kernels
+
+            return kernels.whitened_scores(x, self.means, self.whiteners, constants)
+        scores = np.empty((len(self.means), x.size))
+        for k, mean in enumerate(self.means):
+            whitened = self.whiteners[k % len(self.whiteners)] @ (x.table() - mean[:, None])
+            np.einsum("ji,ji->i", whitened, whitened, out=scores[k])
+        return constants[:, None] - 0.5 * scores
+
+    def _independent_scores(self, x: Matrix, gaps: bool) -> Floats:
+        slopes = -0.5 * self.whiteners**2
+        if x.compiled:
+            from noisefit.classify import kernels
+
+            return kernels.independent_scores(x, self.means, slopes, self.log_heights, gaps)
+        table, scores = x.table(), np.empty((len(self.means), x.size))
+        for k, mean in enumerate(self.means):
+            squares = np.square(table - mean[:, None])
+            scores[k] = slopes[k] @ (np.where(np.isnan(table), 0.0, squares) if gaps else squares)
+        return scores + (
+            self.log_heights @ ~np.isnan(table) if gaps else self.log_heights.sum(axis=1)[:, None]
+        )
+
+
+@dataclass(frozen=True)
+class Frequencies:
+    """For each class, the probability of every level of every factor, or of every counted column."""
+
+    probabilities: Floats
+
+    @cached_property
+    def logs(self) -> Floats:
+        logs = np.full_like(self.probabilities, IMPOSSIBLE)
+        return np.log(self.probabilities, out=logs, where=self.probabilities > 0)
+
+    def scores(self, x: Matrix) -> Floats:
+        return x.times(self.logs)

@@ -1,0 +1,215 @@
+"""From the classes' moments to their Gaussian distributions, and what to do where those degenerate."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from noisefit.classify import rank
+from noisefit.classify.densities import Gaussians
+from noisefit.classify.examples import Examples
+from noisefit.classify.moments import Moments, Scatter
+from noisefit.errors import FitError, listed, quoted
+from noisefit.numerics import Flags, Floats, Ints
+from noisefit.solvers.normal_equations import COLUMN_ROUNDING, EPSILON
+
+Shrinkage: TypeAlias = float | Literal["auto"] | None
+
+
+class GaussianFit(NamedTuple):
+    density: Gaussians
+    loglik: float
+    parameters: int
+    notes: list[str]
+    shrinkage: Floats | None  # for each covariance
+    regular: bool  # no variance had to be borrowed
+
+
+def fit_gaussians(
+    examples: Examples, moments: Moments, unit: Floats | None, shrinkage: Shrinkage = None
+) -> GaussianFit:
+    return _Fitting(examples, moments, unit).fit(shrinkage)
+
+
+class _Fitting:
+    """Arrays have a row for each class, or for each covariance, and a column for each feature."""
+
+    def __init__(self, examples: Examples, moments: Moments, unit: Floats | None) -> None:
+        self.examples, self.moments, self.unit = examples, moments, unit
+        self.names, _, self.classes = examples.features
+        self.notes: list[str] = []
+        self.regular = True
+        if not moments.counts.all():
+            k, column = np.argwhere(moments.counts == 0)[0]
+            raise FitError(
+                f"Column {quoted(self.names[column])} is missing in every row of class "
+                f"{quoted(self.classes[k])}, so its distribution there is unknown. Leave the column out."
+            )
+        # Measured from the mean nearest to zero, no class's values grow, so none lose digits.
+        means = moments.anchors + moments.deltas
+        magnitudes = np.abs(means)
+        self.origin = means[magnitudes.argmin(axis=0), np.arange(means.shape[1])]
+        self.means = (moments.anchors - self.origin) + moments.deltas
+        self.pooled = moments.kind is Scatter.POOLED
+        self.largest = magnitudes.max(axis=0)
+        self.magnitudes = self.largest[None] if self.pooled else magnitudes
+        self.counts = moments.counts.sum(axis=0, keepdims=True) if self.pooled else moments.counts
+        self.variances = moments.squares() / self.counts
+        self.flat = self.variances <= (EPSILON * self.magnitudes) ** 2
+        self.used = np.ones(len(self.origin), bool)
+        self.rounding = COLUMN_ROUNDING + (0.0 if examples.rounding is None else examples.rounding)
+
+    def fit(self, shrinkage: Shrinkage) -> GaussianFit:
+        variances = self._settle_constants(bool(shrinkage)) if self.flat.any() else self.variances
+        amounts, misfit = None, 1.0
+        if self.moments.kind is Scatter.DIAGONAL:
+            whiteners = self.used / np.sqrt(np.where(self.used, variances, 1.0))
+            misfit = self.variances * whiteners**2
+        elif not self.used.any():
+            whiteners = np.zeros_like(self.moments.scatter)
+        else:
+            covariances = self.moments.scatter / self.counts[:, :, None]
+            if shrinkage:
+                whiteners, amounts = self._shrunk_whiteners(covariances, variances, shrinkage)
+                misfit = ((whiteners @ covariances) * whiteners).sum(axis=2)
+            else:
+                whiteners = self._whiteners(covariances)
+        shift = self.origin if self.unit is None else self.origin / self.unit
+        density = Gaussians(shift, self.unit, self.means, whiteners)
+        constant = (0.0 if self.unit is None else np.log(self.unit)) - 0.5 * math.log(2 * math.pi)
+        loglik = (self.counts * self.used * (density.log_heights + constant - 0.5 * misfit)).sum()
+        width = int(np.count_nonzero(self.used))
+        spreads = len(whiteners) * (width if density.independent else width * (width + 1) // 2)
+        parameters = len(self.classes) * width + spreads
+        return GaussianFit(density, float(loglik), parameters, self.notes, amounts, self.regular)
+
+    def _named(self, chosen: Flags | Ints | list[int]) -> str:
+        return listed(self.names[at] for at in np.arange(len(self.used))[chosen].tolist())
+
+    def _settle_constants(self, shrunk: bool) -> Floats:
+        """The variances to use. Where one is zero the likelihood has no maximum."""
+        everywhere = self.flat.all(axis=0)
+        alike = np.ptp(self.means, axis=0) <= 2 * EPSILON * self.largest
+        self.used = ~(everywhere & alike)
+        if not self.used.all():
+            self.notes.append(f"Left out, being the same in every row: {self._named(~self.used)}.")
+        flat = self.flat & self.used
+        if not flat.any():
+            return self.variances
+        if self.pooled:
+            self._require_rows(0, 1)
+            raise FitError(
+                f"{self._named(flat[0])}: constant within every class but not between them, so the likelihood "
+                "has no maximum. If it gives the class away, leave it out; else use model='naive_bayes'."
+            )
+        k = int(flat.any(axis=1).argmax())
+        if self.moments.kind is Scatter.SEPARATE and not shrunk:
+            self._require_rows(k, 1)
+            raise FitError(
+                f"{self._named(flat[k])}: constant within class {quoted(self.classes[k])}, whose covariance "
+                "is therefore singular. Leave it out, or use shrinkage='auto' or model='lda'."
+            )
+        counts, total = self.counts, self.counts.sum(axis=0)
+        within = (self.variances * counts).sum(axis=0) / total
+        between = (np.square(self.means - (self.means * counts).sum(axis=0) / total) * counts).sum(axis=0)
+        self.regular = False
+        self.notes += [
+            f"Constant within class {quoted(self.classes[k])}: {self._named(flat[k])}. The variance there is "
+            "as if the class had one more row, with the spread of the others."
+            for k in np.flatnonzero(flat.any(axis=1)).tolist()
+        ]
+        return np.where(flat, np.where(everywhere, between / total, within) / (counts + 1), self.variances)
+
+    def _require_rows(self, k: int, width: int) -> None:
+        """Called once a covariance is known to be singular, in case this is why."""
+        rows, means = self.counts[k, 0], len(self.classes) if self.pooled else 1
+        if rows - means < width:
+            columns = len(self.used)
+            who = (
+                f"The {means} classes together have"
+                if self.pooled
+                else f"Class {quoted(self.classes[k])} has"
+            )
+            raise FitError(
+                f"{who} {rows:g} row{'s' * bool(rows != 1)}, but a covariance of {columns:,} "
+                f"column{'s' * (columns != 1)} needs {columns + means:,}. Use more rows, fewer columns, "
+                f"shrinkage='auto' or model={'naive_bayes' if self.pooled else 'lda'!r}."
+            )
+
+    def _kept(self, matrices: Floats) -> Floats:
+        return matrices if self.used.all() else matrices[:, self.used][:, :, self.used]
+
+    def _widened(self, whiteners: Floats) -> Floats:
+        if self.used.all():
+            return whiteners
+        wide, (columns,) = np.zeros_like(self.moments.scatter), self.used.nonzero()
+        wide[:, columns[:, None], columns] = whiteners
+        return wide
+
+    def _shrunk_whiteners(
+        self, covariances: Floats, variances: Floats, shrinkage: float | str
+    ) -> tuple[Floats, Floats]:
+        """Correlations move toward zero and variances stay, so that units cannot matter."""
+        spreads = np.sqrt(variances[:, self.used])
+        varying, identity = ~self.flat[:, self.used] / spreads, np.eye(spreads.shape[1])
+        correlations = self._kept(covariances) * varying[:, None] * varying[:, :, None] * (1 - identity)
+        amounts = np.full(len(spreads), 0.0 if shrinkage == "auto" else shrinkage)
+        if shrinkage == "auto":
+            # The oracle approximating shrinkage of Chen, Wiesel, Eldar and Hero (2010), in its large-p form.
+            width, squares = len(identity), np.square(correlations).sum(axis=(1, 2))
+            wanted = squares + width + width**2
+            amounts = wanted / np.maximum((self.counts[:, 0] + 1) * squares, wanted)
+        try:
+            lower = np.linalg.cholesky(correlations * (1 - amounts[:, None, None]) + identity)
+        except np.linalg.LinAlgError:
+            raise FitError(
+                f"A covariance is still singular with shrinkage={quoted(shrinkage)}. Use a larger number."
+            ) from None
+        return self._widened(np.tril(np.linalg.inv(lower)) / spreads[:, None]), amounts
+
+    def _whiteners(self, covariances: Floats) -> Floats:
+        uncertainties = self.rounding * (self.magnitudes + np.sqrt(np.abs(self.variances)))
+        plain = rank.plain_whiteners(self._kept(covariances), uncertainties[:, self.used])
+        if plain is not None:
+            return self._widened(plain)
+        (columns,) = self.used.nonzero()
+        roots = rank.refined_roots(self.examples, self.moments, self.unit, columns)
+        shared, dependent = rank.orthogonalise(
+            np.concatenate(roots) / math.sqrt(self.counts.sum()), uncertainties.max(axis=0)[columns]
+        )
+        self._leave_out_aliases(dependent, columns, uncertainties.max(axis=0)[columns])
+        kept = self.used[columns]
+        if self.pooled:
+            return self._widened(shared[kept][:, kept][None])
+        whiteners = []
+        for k, root in enumerate(roots[:, :, kept] / np.sqrt(self.counts[:, :, None])):
+            whitener, dependent = rank.orthogonalise(root, uncertainties[k, self.used])
+            if dependent:
+                self._require_rows(k, len(whitener))
+                raise FitError(
+                    f"{self._named(columns[kept][list(dependent)])}: a combination of the earlier columns "
+                    f"within class {quoted(self.classes[k])}, whose covariance is therefore singular. "
+                    "Leave it out, or use shrinkage='auto' or model='lda'."
+                )
+            whiteners.append(whitener)
+        return self._widened(np.array(whiteners))
+
+    def _leave_out_aliases(self, dependent: dict[int, Floats], columns: Ints, uncertainties: Floats) -> None:
+        """A column that depends on others within the classes says nothing only if it does between them too."""
+        means = self.means[:, columns]
+        spreads = np.sqrt(self.variances[:, columns].max(axis=0))
+        uncertainties = uncertainties + rank.RESOLUTION * (spreads + np.ptp(means, axis=0))
+        for at, combination in dependent.items():
+            if np.ptp(means @ combination) > 4 * np.linalg.norm(combination * uncertainties):
+                self._require_rows(int(self.counts.argmin()), len(columns))
+                raise FitError(
+                    f"{self._named(columns[[at]])}: a combination of the earlier columns within every class but "
+                    "not between them, so the covariance is singular and the likelihood has no maximum. "
+                    "If it gives the class away, leave it out; else use shrinkage='auto'."
+                )
+        if dependent:
+            aliases = columns[list(dependent)]
+            self.used[aliases] = False
+            self.notes.append(f"Left out, being a combination of earlier columns: {self._named(aliases)}.")

@@ -1,0 +1,245 @@
+"""The compiled loops of the classifiers. Import this lazily."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from noisefit.numerics import Array, Floats, Ints
+from noisefit.numerics.compiled import COLUMNS, RUN, kernel, load, plan_of
+from noisefit.numerics.compiled.blocks import DEEP, TALL, add_outer_products, combine_tall
+from noisefit.numerics.compiled.groups import _sort_run
+from noisefit.numerics.compiled.plans import PITCH, SIZE, aligned_zeros, padded, plan_of_values
+from noisefit.numerics.compiled.rowwise import _copy_out
+from noisefit.numerics.compiled.tiles import turn, turned_tile
+from noisefit.numerics.compiled.vectors import LANES, fetch, instruction, multiply_add, splat, store, vector
+from noisefit.numerics.matrix import Matrix
+
+_LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(4096)])
+
+
+@instruction(vector, vector, vector, vector)
+def _if_present(builder: Any, tested: Any, value: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("ord", tested, tested), value, otherwise)
+
+
+def anchored_sums(
+    x: Matrix, labels: Ints, weights: Floats | None, classes: int, kind: str
+) -> tuple[Floats, ...]:
+    """Sizes, counts, anchors, and the sums and products of the deviations from those."""
+    plan, weighing, width = plan_of(x), plan_of_values(weights, x.size), x.width
+    wide, groups = padded(width, LANES), {"diagonal": 0, "pooled": 1, "separate": classes}[kind]
+    anchors, counts, totals, squares = aligned_zeros(4 * classes, wide).reshape(4, classes, wide)
+    anchors[:] = np.nan
+    sizes, lower = np.zeros(classes), aligned_zeros(groups * width, wide)
+    tiles = plan.tile(), turned_tile(plan), np.ones((1, PITCH))
+    sorting = np.zeros(classes, np.int64), np.zeros(RUN, np.int64), np.arange(RUN)
+    codes = np.require(labels, np.int64, "CW")
+    sums = sizes, anchors, counts, totals, squares, lower
+    _anchored_sums(plan.dense, weighing.dense, codes, groups, *tiles, *sorting, *sums)
+    counts = counts[:, :width] if kind == "diagonal" else sizes[:, None]
+    anchors = np.where(counts > 0, anchors[:, :width], 0.0)
+    if kind == "diagonal":
+        return sizes, counts, anchors, totals[:, :width], squares[:, :width]
+    products = lower.reshape(groups, width, wide)[:, :, :width]
+    products = np.where(np.tri(width, dtype=bool), products, products.swapaxes(1, 2))
+    return sizes, counts, anchors, totals[:, :width], products
+
+
+@kernel
+def _anchored_sums(
+    plan: Ints,
+    weighing: Ints,
+    labels: Ints,
+    groups: int,
+    tile: Floats,
+    turned: Floats,
+    weights: Floats,
+    ends: Ints,
+    present: Ints,
+    order: Ints,
+    sizes: Floats,
+    anchors: Floats,
+    counts: Floats,
+    totals: Floats,
+    squares: Floats,
+    lower: Floats,
+) -> None:
+    columns, wide, pitch, zero = plan[0, COLUMNS], anchors.shape[1], turned.shape[1], splat(0.0)
+    for start in range(0, plan[0, SIZE], RUN):
+        rows = load(plan, start, tile)
+        turn(tile, wide, turned, pitch)
+        load(weighing, start, weights)
+        for row in range(rows):
+            k = labels[start + row]
+            sizes[k] += weights[0, row]
+            weight = splat(weights[0, row])
+            for column in range(0, wide, LANES):
+                at, cells = k * wide + column, fetch(turned, row * pitch + column)
+                anchor = fetch(anchors, at)
+                anchor = _if_present(anchor, anchor, cells)
+                store(anchors, at, anchor)
+                deviation = cells - anchor
+                if groups:
+                    store(turned, row * pitch + column, deviation)
+                else:
+                    deviation = _if_present(cells, deviation, zero)
+                    store(counts, at, fetch(counts, at) + _if_present(cells, weight, zero))
+                    store(squares, at, multiply_add(weight * deviation, deviation, fetch(squares, at)))
+                store(totals, at, multiply_add(weight, deviation, fetch(totals, at)))
+        found, first = min(groups, 1), 0
+        if groups > 1:
+            found = _sort_run(labels[None, start:], rows, ends, present, order)
+        for each in range(found):
+            group = present[each]
+            stop, ends[group] = ends[group] if groups > 1 else rows, 0
+            for i in range(0, columns, DEEP):
+                for j in range(0, min(i + DEEP, columns), LANES):
+                    to = (group * columns + i) * wide + j
+                    add_outer_products(
+                        turned, pitch, weights, order, first, stop, i, columns - i, j, lower, to, wide
+                    )
+            first = stop
+
+
+def whitened_scores(x: Matrix, means: Floats, whiteners: Floats, constants: Floats) -> Floats:
+    """Each constant less half the squared length of W (x - mean), for one lower triangular W or one each."""
+    plan, out = plan_of(x), np.empty((len(means), x.size))
+    tall = np.zeros((len(whiteners), padded(x.width, TALL), x.width))
+    tall[:, : x.width] = whiteners
+    tiles = plan.tile(), plan.tile(), aligned_zeros(TALL + 1, PITCH)
+    _whitened_scores(plan.dense, np.array(means, order="C"), tall, np.array(constants), *tiles, out)
+    return out
+
+
+@kernel
+def _whitened_scores(
+    plan: Ints,
+    means: Floats,
+    whiteners: Floats,
+    constants: Floats,
+    tile: Floats,
+    centred: Floats,
+    run: Floats,
+    out: Floats,
+) -> None:
+    size, columns, half = plan[0, SIZE], plan[0, COLUMNS], splat(-0.5)
+    for start in range(0, size, RUN):
+        rows = load(plan, start, tile)
+        for k in range(len(means)):
+            for column in range(columns):
+                mean = splat(means[k, column])
+                for at in range(column * PITCH, column * PITCH + RUN, LANES):
+                    store(centred, at, fetch(tile, at) - mean)
+            first, constant = k % len(whiteners) * whiteners.shape[1], splat(constants[k])
+            for i in range(0, columns, TALL):
+                combine_tall(centred, 0, min(i + TALL, columns), whiteners, first + i, columns, run)
+                for row in range(0, RUN, LANES):
+                    total = splat(0.0)
+                    for each in range(TALL):
+                        cells = fetch(run, each * PITCH + row)
+                        total = multiply_add(cells, cells, total)
+                    before = fetch(run, TALL * PITCH + row) if i else constant
+                    store(run, TALL * PITCH + row, multiply_add(half, total, before))
+            _copy_out(run, TALL, rows, out, k * size + start)
+
+
+def independent_scores(x: Matrix, means: Floats, slopes: Floats, constants: Floats, gaps: bool) -> Floats:
+    """Over the columns, the sum of constant + slope (x - mean)^2. With `gaps`, a NaN adds nothing."""
+    plan, out = plan_of(x), np.empty((len(means), x.size))
+    terms = np.stack([means, slopes, constants], axis=2).copy()
+    _independent_scores(plan.dense, terms, gaps, plan.tile(), aligned_zeros(1, PITCH), out)
+    return out
+
+
+@kernel
+def _independent_scores(
+    plan: Ints, terms: Floats, gaps: bool, tile: Floats, run: Floats, out: Floats
+) -> None:
+    size, columns, zero = plan[0, SIZE], plan[0, COLUMNS], splat(0.0)
+    for start in range(0, size, RUN):
+        rows = load(plan, start, tile)
+        for k in range(len(terms)):
+            whole = 0.0
+            for column in range(0 if gaps else columns):
+                whole += terms[k, column, 2]
+            for row in range(0, RUN, 4 * LANES):
+                a = b = c = d = splat(whole)  # four sums, so that none waits for another
+                for column in range(columns):
+                    at, mean, slope = (
+                        column * PITCH + row,
+                        splat(terms[k, column, 0]),
+                        splat(terms[k, column, 1]),
+                    )
+                    p, q = fetch(tile, at) - mean, fetch(tile, at + LANES) - mean
+                    r, s = fetch(tile, at + 2 * LANES) - mean, fetch(tile, at + 3 * LANES) - mean
+                    if gaps:
+                        constant = splat(terms[k, column, 2])
+                        a = a + _if_present(p, multiply_add(p * slope, p, constant), zero)
+                        b = b + _if_present(q, multiply_add(q * slope, q, constant), zero)
+                        c = c + _if_present(r, multiply_add(r * slope, r, constant), zero)
+                        d = d + _if_present(s, multiply_add(s * slope, s, constant), zero)
+                    else:
+                        a, b = multiply_add(p * slope, p, a), multiply_add(q * slope, q, b)
+                        c, d = multiply_add(r * slope, r, c), multiply_add(s * slope, s, d)
+                store(run, row, a)
+                store(run, row + LANES, b)
+                store(run, row + 2 * LANES, c)
+                store(run, row + 3 * LANES, d)
+            _copy_out(run, 0, rows, out, k * size + start)
+
+
+@kernel
+def highest(scores: Floats, places: Ints, tops: Floats) -> None:
+    """Where each column's first maximum stands, and its value; a NaN in the first row stays."""
+    for row in range(len(tops)):
+        places[row], tops[row] = 0, scores[0, row]
+    for k in range(1, len(scores)):
+        for row in range(len(tops)):
+            better = scores[k, row] > tops[row]
+            places[row] = k if better else places[row]
+            tops[row] = scores[k, row] if better else tops[row]
+
+
+def log_arrangements(x: Matrix) -> Floats:
+    """The log of each row's multinomial coefficient."""
+    plan, out = plan_of(x), np.zeros(x.size)
+    _log_arrangements(plan.dense, _LOG_FACTORIALS, plan.tile(), out)
+    return out
+
+
+@kernel
+def _log_arrangements(plan: Ints, known: Floats, tile: Floats, out: Floats) -> None:
+    columns, limit = plan[0, COLUMNS], float(len(known) - 1)
+    for start in range(0, len(out), RUN):
+        for row in range(load(plan, start, tile)):
+            total = logs = 0.0
+            for column in range(columns + 1):
+                count = tile[column, row] if column < columns else total
+                whole = int(count if 0 <= count < limit else limit)
+                own = known[np.uint64(whole)] if whole == count else math.lgamma(count + 1)
+                total += count
+                logs += own if column == columns else -own
+            out[start + row] = logs
+
+
+@kernel
+def sparse_sums(ends: Ints, columns: Ints, cells: Array, labels: Ints, weights: Floats, sums: Floats) -> None:
+    for row in range(len(labels)):
+        own, weight = sums[labels[row]], weights[row]
+        for at in range(np.uint64(ends[row]), np.uint64(ends[row + 1])):
+            own[np.uint64(columns[at])] += weight * cells[at]
+
+
+@kernel
+def sparse_times(ends: Ints, columns: Ints, cells: Array, coef: Floats, out: Floats) -> None:
+    """`coef` has a row for each column, and like `out` is padded to whole vectors."""
+    wide = coef.shape[1]
+    for row in range(len(out)):
+        for k in range(0, wide, LANES):
+            total = splat(0.0)
+            for at in range(np.uint64(ends[row]), np.uint64(ends[row + 1])):
+                total = multiply_add(splat(cells[at]), fetch(coef, columns[at] * wide + k), total)
+            store(out, row * wide + k, total)

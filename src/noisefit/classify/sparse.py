@@ -1,0 +1,48 @@
+"""Rows of a SciPy CSR matrix, with the two products that a multinomial model needs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from noisefit.numerics import Floats, Ints
+from noisefit.numerics.matrix import Matrix
+
+
+class SparseRows(Matrix):
+    def __init__(self, whole: Any, rows: slice, compiled: bool) -> None:
+        super().__init__(rows.stop - rows.start, whole.shape[1], [], (), compiled)
+        self.whole = whole
+        self.ends = whole.indptr[rows.start : rows.stop + 1]
+        self.cells = whole.data[self.ends[0] : self.ends[-1]]
+
+    def cell(self, at: int) -> tuple[int, int]:
+        """The row and the column of one of `cells`."""
+        at += self.ends[0]
+        return int(np.searchsorted(self.ends, at, side="right")) - 1, int(self.whole.indices[at])
+
+    def times(self, coef: Floats) -> Floats:
+        if not self.compiled:
+            return np.ascontiguousarray((self.whole @ coef.T).T)
+        from noisefit.classify import kernels
+        from noisefit.numerics.compiled.plans import aligned_zeros, padded
+        from noisefit.numerics.compiled.vectors import LANES
+
+        wide = padded(len(coef), LANES)
+        by_column, out = aligned_zeros(self.width, wide), np.empty((self.size, wide))
+        by_column[:, : len(coef)] = coef.T
+        kernels.sparse_times(self.ends, self.whole.indices, self.whole.data, by_column, out)
+        return np.ascontiguousarray(out[:, : len(coef)].T)
+
+    def group_sums(self, codes: Ints, groups: int, weights: Floats | None = None) -> Floats:
+        if not self.compiled:
+            lengths = np.diff(self.ends)
+            places = (codes * self.width).repeat(lengths) + self.whole.indices[: len(self.cells)]
+            cells = self.cells if weights is None else self.cells * weights.repeat(lengths)
+            return np.bincount(places, cells, groups * self.width).astype(float).reshape(groups, -1)
+        from noisefit.classify import kernels
+
+        sums, weights = np.zeros((groups, self.width)), np.ones(self.size) if weights is None else weights
+        kernels.sparse_sums(self.ends, self.whole.indices, self.whole.data, codes, weights, sums)
+        return sums

@@ -1,0 +1,163 @@
+"""From a formula and data to a trained classifier, and from other data to its examples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from noisefit.classify.estimate import Estimate, estimate
+from noisefit.classify.examples import Reading, TableExamples
+from noisefit.classify.options import Options
+from noisefit.design.blocks import Tally
+from noisefit.design.dataset import Dataset, model_roles, rounding_of
+from noisefit.design.learn import learn
+from noisefit.design.model import Model
+from noisefit.design.screen import Screen
+from noisefit.design.spec import TERMS_ONLY, Needs, Spec
+from noisefit.errors import DataError, FormulaError, NoisefitError, listed, quoted
+from noisefit.formula.evaluate import Learnt
+from noisefit.numerics import Floats
+from noisefit.sources import MemoryRows
+from noisefit.sources.base import Chunk
+
+MAX_CLASSES = 2000
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    estimate: Estimate
+    tally: Tally
+    confusion: Floats  # of the training rows: true classes x predicted ones
+
+    @cached_property
+    def reading(self) -> Reading:
+        return Reading(self.model, self.estimate.model == "naive_bayes")
+
+    def frequencies(self) -> dict[str, Floats]:
+        """For each level or counted column, its probability in every class."""
+        rule, (names, factors, _) = self.estimate.rule, self.reading.features
+        shares = rule.categories or rule.multinomial
+        if factors:
+            names = [f"{name}[{level}]" for name, levels in factors.items() for level in levels]
+        return {} if shares is None else dict(zip(names, shares.probabilities.T, strict=True))
+
+    def examples(self, data: Any, needs: Needs = TERMS_ONLY) -> TableExamples:
+        model = self.model
+        gappy = _feature_columns(model.spec) if self.estimate.model == "naive_bayes" else ()
+        roles = {name: role for name, role in model_roles(model, needs).items() if name in gappy}
+        return _examples(Dataset.for_model(model, data, needs, roles), self.reading)
+
+
+def train(spec: Spec, data: Any, options: Options) -> Trained:
+    dataset, (spec,) = Dataset.open(data, [spec])
+    if not dataset.rows.first().size:
+        raise DataError("The data has no rows.")
+    dataset.rows.expect_passes()
+    if options.model != "auto":
+        return _train(dataset, spec, options)
+    naive = options._replace(model="naive_bayes", shrinkage=None)
+    if factors := dataset.factors(spec):
+        trained = _train(dataset, spec, naive)
+        note = f"Only naive_bayes gives a probability to a factor such as {quoted(factors[0].label)}."
+        return _noted(trained, note)
+    chosen = _train(dataset, spec, options)
+    if chosen.estimate.model != "naive_bayes" or not chosen.tally.dropped:
+        return chosen
+    whole = _train(dataset, spec, naive)
+    if whole.tally == chosen.tally:
+        return chosen
+    whole = replace(whole, estimate=replace(whole.estimate, ranking=chosen.estimate.ranking))
+    return _noted(whole, f"The models were weighed on the {chosen.tally.nobs:,} rows that have every value.")
+
+
+def _noted(trained: Trained, *notes: str) -> Trained:
+    return replace(trained, estimate=replace(trained.estimate, notes=(*trained.estimate.notes, *notes)))
+
+
+def _train(dataset: Dataset, spec: Spec, options: Options) -> Trained:
+    naive = options.model == "naive_bayes"
+    screen = dataset.screen._replace(optional=_feature_columns(spec) if naive else ())
+    if known := _classes_of_all_rows(dataset, spec):
+        try:
+            return _train_on(dataset.screened(screen, known), spec, options)
+        except NoisefitError:
+            pass  # the fault may lie with a class that only dropped rows hold
+    return _train_on(dataset.screened(screen), spec, options)
+
+
+def _classes_of_all_rows(dataset: Dataset, spec: Spec) -> Learnt | None:
+    """In memory, the labels alone are far quicker to read than every column that could drop a row."""
+    rows, response = dataset.rows, spec.response
+    if not isinstance(rows, MemoryRows) or response.kind != "name":
+        return None
+    labels = Chunk(0, rows.chunk.size, {response.value: rows.chunk.columns[response.value]})
+    known = Learnt()
+    try:
+        learn([response], [], MemoryRows(labels, from_text=rows.from_text), Screen(), known)
+    except DataError:
+        return None
+    return known
+
+
+def _train_on(dataset: Dataset, spec: Spec, options: Options) -> Trained:
+    model = _with_sorted_classes(dataset.learn(spec))
+    if options.model == "multinomial" and (model.factors or len(model.mean.names) - model.mean.intercept < 2):
+        found = f"{quoted(model.factors[0].label)} is a factor" if model.factors else "there are fewer"
+        raise FormulaError(
+            f"model='multinomial' takes two or more columns of counts, and {found}. Use model='naive_bayes'."
+        )
+    reading = Reading(model, options.model == "naive_bayes")
+    examples = _examples(dataset, reading, rounding_of(model, dataset.rows.first().columns))
+    found = estimate(examples, options)
+    confusion, arrangements = found.rule.confusion(examples, found.rule.multinomial is not None)
+    notes = (*_notes(reading, found), *found.notes)
+    found = replace(found, loglik=found.loglik + arrangements, notes=notes)
+    return Trained(model, found, examples.design.tally, confusion)
+
+
+def _with_sorted_classes(model: Model) -> Model:
+    classes = sorted(model.classes, key=lambda level: (isinstance(level, str), level))
+    if len(classes) > MAX_CLASSES:
+        raise DataError(
+            f"{quoted(model.response.text)} has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
+            "For a response that is a quantity, use fit."
+        )
+    if classes == model.classes:
+        return model
+    learnt = Learnt({**model.learnt.levels, model.response.key: classes}, model.learnt.states)
+    return Model(model.spec, model.roles, learnt, model.headers)
+
+
+def _feature_columns(spec: Spec) -> tuple[str, ...]:
+    needed = {*spec.response.columns(), *spec.special_columns}
+    return tuple(name for name in spec.roles(TERMS_ONLY) if name not in needed)
+
+
+def _examples(dataset: Dataset, reading: Reading, rounding: Floats | None = None) -> TableExamples:
+    design, rows = dataset.design(reading.model, factors=bool(reading.factors)), dataset.rows
+    return TableExamples(reading, design, rows.size if rows.in_memory else None, rounding)
+
+
+def _notes(reading: Reading, found: Estimate) -> Iterator[str]:
+    model, gaussians = reading.model, found.rule.gaussians
+    if not reading.factors:
+        yield from model.notes
+    if model.factors and not reading.factors:
+        yield (
+            f"Factors enter as Gaussian columns of zeros and ones: {listed(f.label for f in model.factors)}. "
+            "So the log-likelihood cannot be weighed against that of naive_bayes."
+        )
+    if gaussians is not None and gaussians.independent:
+        # Of all columns between 0 and 1, only one of zeros and ones has this variance.
+        means = gaussians.class_means()
+        with np.errstate(all="ignore"):
+            extreme = np.abs(gaussians.covariances() / (means * (1 - means)) - 1) < 1e-9
+        binary = (extreme | (means == 0) | (means == 1)).all(axis=0) & gaussians.used
+        if binary.any():
+            names = [reading.features.names[at] for at in np.flatnonzero(binary)]
+            yield f"Taken as Gaussian, being numeric: {listed(names)}. For a Bernoulli column, write C({names[0]})."
