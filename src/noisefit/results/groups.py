@@ -13,7 +13,6 @@ import numpy as np
 from noisefit.design.groups import Groups, Key
 from noisefit.errors import DataError, listed, quoted
 from noisefit.formula.terms import term_label
-from noisefit.inference.fitted import Intervals
 from noisefit.inference.tails import checked_level, critical_value, two_sided_p
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.threads import add, fold_in_threads
@@ -41,7 +40,7 @@ class Outcome(NamedTuple):
     scale: Floats
     status: str = OK
     notes: str = ""
-    profiled: Intervals | None = None
+    profiled: bool = False  # some intervals are profile intervals, which only the whole fit can give
 
     @classmethod
     def of_many(cls, terms: Sequence[str], solved: GroupSolutions) -> Outcome:
@@ -65,7 +64,16 @@ class Outcome(NamedTuple):
         df, nobs, scale = np.array([[fitted.estimate.df], [fit.nobs], [fit.scale]], dtype=float)
         status = f"aliased: {listed(lost)}, constant or determined by earlier terms" if lost else OK
         return cls(
-            np.array([group]), terms, coef, se, df, nobs, scale, status, " ".join(fit.notes), fit._profiled
+            np.array([group]),
+            terms,
+            coef,
+            se,
+            df,
+            nobs,
+            scale,
+            status,
+            " ".join(fit.notes),
+            fit._has_weak_slant(),
         )
 
     @classmethod
@@ -160,9 +168,8 @@ class GroupFits(Printable, Mapping[Any, Fit]):
             reach = se * np.array([critical_value(level, each) for each in distinct])[which]
         groups, lower, upper = groups[order], coef - reach, coef + reach
         for each in filter(lambda each: each.profiled, outcomes):
-            group, profiled = int(each.groups[0]), each.profiled or {}
-            if level != LEVEL:
-                profiled = self[self._groups.keys[group]]._weak_intervals(level, None)
+            group = int(each.groups[0])
+            profiled = self[self._groups.keys[group]]._weak_intervals(level, None)
             for at, term in enumerate(each.terms, int(groups.searchsorted(group))):
                 lower[at], upper[at] = profiled.get(term or "", (lower[at], upper[at]))
         own = {
