@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from copy import copy
 from copy import copy, deepcopy
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -170,7 +169,9 @@ def _numeric_model(spec: Spec, headers: tuple[str, ...]) -> Model | None:
 
 def _screen(spec: Spec, needs: Needs, optional: Collection[str]) -> Screen:
     weights, counts = spec.weights if needs.weights else None, spec.counts if needs.counts else None
-    return Screen(weights, counts, spec.bound_columns, tuple(optional), weightless=not needs.counts)
+    return Screen(
+        weights, counts, spec.bound_columns, tuple(optional), not needs.counts, spec.relative_counts
+    )
 
 
 def _is_factor(variable: Node, columns: Mapping[str, Column]) -> bool:

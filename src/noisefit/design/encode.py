@@ -62,7 +62,7 @@ class Encoder(NamedTuple):
             if offset is not None:
                 block.y, block.offset = block.y - offset, offset
             block.extras = extras
-            nobs = values.size if counts is None else int(counts.sum())
+            nobs = values.size if counts is None or model.spec.relative_counts else int(counts.sum())
             return block, Tally(chunk.size, values.size, nobs, dropped)
 
     def _matrix(self, coding: Coding, values: Values) -> Matrix:

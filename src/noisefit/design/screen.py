@@ -38,6 +38,7 @@ class Screen(NamedTuple):
     bounds: Collection[str] = ()  # these may be infinite
     optional: Collection[str] = ()  # a missing value in these drops no row
     weightless: bool = False  # keep the rows of weight zero
+    relative_counts: bool = False  # as in `Spec`
 
     def apply(self, chunk: Chunk, learnt: Learnt, trusted: Collection[str] = ()) -> Used:
         """`trusted` columns are looked at only if some row is left out anyway."""
@@ -80,7 +81,9 @@ class Screen(NamedTuple):
             refuse(self.weights, weights, weights < 0, "weights cannot be negative")
             zeros += [] if self.weightless else [weights == 0]
         if counts is not None:
-            wrong = (np.floor(counts) < counts) | (counts < 0) | (counts > MAX_COUNT)
+            wrong = (counts < 0) | (counts > MAX_COUNT)
+            if not self.relative_counts:
+                wrong |= np.floor(counts) < counts
             refuse(self.counts, counts, wrong, "counts are whole numbers from 0. For precisions, use weights")
             zeros += [] if counts.all() else [counts == 0]
         return np.logical_or.reduce(zeros) if zeros else None

@@ -1,0 +1,190 @@
+"""The classifiers as scikit-learn estimators."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+
+from noisefit.classify.densities import Gaussians
+from noisefit.classify.estimate import Estimate, estimate
+from noisefit.classify.examples import ArrayExamples
+from noisefit.classify.options import DEFAULT_SMOOTHING, read_options
+from noisefit.errors import DataError, row_label
+from noisefit.formula.levels import as_factor, present_levels
+from noisefit.numerics import Array, Floats, Ints
+from noisefit.sklearn.inputs import read_matrix, read_target, read_weights
+from noisefit.sources.codes import encode_objects
+
+
+class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    _model: ClassVar[str]
+    _estimate: Estimate
+    priors: Any
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """A row's weight says how many times it was observed, and need not be whole."""
+        vars(self).pop("_estimate", None)
+        options = read_options(self._model, self.priors, **self._options())
+        X = read_matrix(self, X, True, self._model == "multinomial")
+        y, weights = read_target(self, X, y), read_weights(X, sample_weight)
+        if weights is not None and not weights.all():
+            (kept,) = weights.nonzero()
+            X, y, weights = X[kept], y[kept], weights[kept]
+        classes, labels = _classes(y)
+        self._estimate = estimate(self._examples(X, labels, classes.tolist(), weights), options)
+        self.classes_ = classes
+        self.class_count_ = self._estimate.sizes
+        self.priors_ = self._estimate.rule.priors
+        self.notes_ = self._estimate.notes
+        return self
+
+    def predict(self, X: Any) -> Array:
+        examples = self._new(X)
+        return np.asarray(self.classes_[self._estimate.rule.places(examples)])
+
+    def predict_proba(self, X: Any) -> Floats:
+        examples = self._new(X)
+        return self._estimate.rule.probabilities(examples)
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        examples = self._new(X)
+        return self._estimate.rule.probabilities(examples, logs=True)
+
+    def _options(self) -> dict[str, Any]:
+        return {}
+
+    def _new(self, X: Any) -> ArrayExamples:
+        return self._examples(read_matrix(self, X, False, self._model == "multinomial"))
+
+    def _examples(self, X: Any, *known: Any) -> ArrayExamples:
+        names = vars(self).get("feature_names_in_")
+        return ArrayExamples(X, *known, names=names, gaps=self._model == "naive_bayes")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_estimate" in vars(self)
+
+
+class _Gaussian(_Classifier):
+    @property
+    def _density(self) -> Gaussians:
+        assert self._estimate.rule.gaussians is not None
+        return self._estimate.rule.gaussians
+
+    @property
+    def means_(self) -> Floats:
+        return self._density.class_means()
+
+
+class _Discriminant(_Gaussian):
+    def __init__(self, *, priors: Any = None, shrinkage: float | str | None = None) -> None:
+        self.priors = priors
+        self.shrinkage = shrinkage
+
+    def _options(self) -> dict[str, Any]:
+        return {"shrinkage": self.shrinkage}
+
+    def decision_function(self, X: Any) -> Floats:
+        """The log probabilities; for two classes, the log odds of the second."""
+        logs = self.predict_log_proba(X)
+        return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
+
+
+class LDA(_Discriminant):
+    """Gaussian classes that share a covariance. The options are those of `fit_classifier`."""
+
+    _model = "lda"
+
+    @property
+    def covariance_(self) -> Floats:
+        return np.asarray(self._density.covariances()[0])
+
+    @property
+    def coef_(self) -> Floats:
+        return _against_first(self._density.linear()[0])
+
+    @property
+    def intercept_(self) -> Floats:
+        return _against_first(self._density.linear()[1] + np.log(self.priors_))
+
+
+class QDA(_Discriminant):
+    """Gaussian classes with a covariance each. The options are those of `fit_classifier`."""
+
+    _model = "qda"
+
+    @property
+    def covariance_(self) -> Floats:
+        return self._density.covariances()
+
+
+class GaussianNB(_Gaussian):
+    """Columns that are independent Gaussians within each class. A NaN is left out of its row's product."""
+
+    _model = "naive_bayes"
+
+    def __init__(self, *, priors: Any = None) -> None:
+        self.priors = priors
+
+    @property
+    def theta_(self) -> Floats:
+        return self.means_
+
+    @property
+    def var_(self) -> Floats:
+        return self._density.covariances()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class MultinomialNB(_Classifier):
+    """Columns of counts, dense or sparse. `smoothing` is added to each column's count in each class."""
+
+    _model = "multinomial"
+
+    def __init__(self, *, priors: Any = None, smoothing: float = DEFAULT_SMOOTHING) -> None:
+        self.priors = priors
+        self.smoothing = smoothing
+
+    def _options(self) -> dict[str, Any]:
+        return {"smoothing": self.smoothing}
+
+    @property
+    def feature_log_prob_(self) -> Floats:
+        assert self._estimate.rule.multinomial is not None
+        with np.errstate(divide="ignore"):
+            return np.log(self._estimate.rule.multinomial.probabilities)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.positive_only = True
+        tags.classifier_tags.poor_score = True  # on the Gaussian blobs that the checks use
+        return tags
+
+
+def _against_first(values: Floats) -> Floats:
+    """For two classes, scikit-learn gives one row: that of the log odds."""
+    return values[1:] - values[:1] if len(values) == 2 else values
+
+
+def _classes(y: Array) -> tuple[Array, Ints]:
+    """The sorted labels, and each row's place among them."""
+    factor = as_factor(y) if y.dtype.kind in "biuf" else encode_objects(y)
+    present = present_levels(factor).tolist()
+    found = [factor.levels[code] for code in present]
+    kinds = set(map(type, found))
+    if kinds not in ({int}, {bool}, {str}) or factor.codes.min() < 0:
+        for row in np.flatnonzero((y != y) | np.equal(y, np.array(None)))[:1].tolist():
+            raise DataError(f"y holds NaN or None in {row_label(row)}. Remove the rows that have no label.")
+        check_classification_targets(y)
+    classes, order = np.unique(np.array(found, y.dtype), return_inverse=True)
+    if order.tolist() == present:
+        return classes, factor.codes.astype(np.int64, copy=False)
+    places = np.zeros(len(factor.levels), np.int64)
+    places[present] = order
+    return classes, places.take(factor.codes)

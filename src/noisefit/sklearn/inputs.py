@@ -1,0 +1,62 @@
+"""scikit-learn's checks of inputs, skipped for the plain arrays that would pass them unchanged."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d, validate_data
+
+from noisefit.errors import DataError, row_label
+from noisefit.numerics import Array, Floats
+
+_KEPT_TYPES = [np.dtype(code) for code in ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")]
+
+
+def read_matrix(estimator: Any, X: Any, fitting: bool, sparse: bool = False) -> Any:
+    """Values that are not finite are left for the passes to find."""
+    known = vars(estimator)
+    if not fitting and not estimator.__sklearn_is_fitted__():
+        raise NotFittedError(f"This {type(estimator).__name__} is not fitted yet. Call fit first.")
+    plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in _KEPT_TYPES
+    if plain and "feature_names_in_" not in known and (fitting or X.shape[1] == known["n_features_in_"]):
+        known["n_features_in_"] = X.shape[1]
+        return X
+    return validate_data(
+        estimator,
+        X,
+        reset=fitting,
+        accept_sparse=sparse and "csr",
+        dtype=_KEPT_TYPES,
+        ensure_all_finite=False,
+    )
+
+
+def read_target(estimator: Any, X: Any, y: Any) -> Array:
+    if y is None:
+        raise DataError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    plain = type(y) is np.ndarray and y.shape == X.shape[:1] and y.dtype.kind != "c"
+    if not plain:
+        y = column_or_1d(y, warn=True)
+        check_consistent_length(X, y)
+    target: Array = y
+    return target
+
+
+def read_weights(X: Any, sample_weight: Any) -> Floats | None:
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(X.shape[0], sample_weight)
+    weights: Floats = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != X.shape[:1]:
+        raise DataError(f"sample_weight has the shape {weights.shape}, but X has {X.shape[0]:,} rows.")
+    if weights.min() < 0:
+        row = int(weights.argmin())
+        raise DataError(
+            f"sample_weight holds {weights[row]:g} in {row_label(row)}, but it cannot be negative."
+        )
+    if not weights.any():
+        raise DataError("Every sample weight is zero, so no row is left to fit.")
+    return weights
