@@ -156,7 +156,7 @@ def test_large_fits_end_where_the_score_is_zero(options):
     "noise", ["gaussian", "laplace", "logistic", "huber", "student_t(4)", "skew_normal(5)"]
 )
 def test_intervals_cover_under_their_own_noise(noise):
-    """A quick version of benchmarks/coverage.py, with the exact coverage of each interval."""
+    """A quick version of benchmarks/interval_coverage.py, with the exact coverage of each interval."""
     random, law = np.random.default_rng(0), nf.fit_arrays(np.arange(9), np.arange(9) % 4, noise=noise).noise
     new, shares = random.normal(size=(20, 2)), []
     for _ in range(60):

@@ -75,6 +75,12 @@ def test_prediction_matches_columns_by_name_and_keeps_rows():
         fit.predict({"x": [1]})
 
 
+def test_one_row_of_a_frame_and_flags_as_digits():
+    data = pd.DataFrame({**DATA, "z": z > 0})
+    fit = nf.fit("y ~ x + z + g", data)
+    assert fit.predict(data.iloc[1]) == fit.predict({"x": 2, "z": 1, "g": "a"}) == fit.predict(data[1:2])
+
+
 def test_an_unseen_level_is_named():
     with pytest.raises(nf.DataError, match=r"row 2 .*'d'"):
         nf.fit("y ~ g", DATA).predict({"g": ["a", "d"]})
@@ -114,6 +120,7 @@ def test_a_fit_through_every_row_has_scale_zero():
         ({"x": np.where(i > 2, np.nan, i)}, {}, "No residual degrees of freedom"),
         ({"g": ["a"] * 8}, {"cov": "cluster(g)"}, "single cluster"),
         ({}, {"cov": "cluster(gg)"}, "Did you mean 'g'"),
+        ({}, {"wieghts": "x"}, "Did you mean 'weights'"),
         ({}, {"cov": "HC4"}, "Choose from"),
         ({}, {"noise": "gausian"}, "Did you mean 'gaussian'"),
         ({}, {"noise": "student_t", "cov": "HC3"}, "no meaning"),

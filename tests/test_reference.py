@@ -83,7 +83,8 @@ def test_least_squares_matches_r(case):
 def test_other_likelihoods_match_r(case):
     fit = fit_case(case)
     shapes = {**fit.shape, **{f"{name}_se": se for name, se in fit.shape_se.items()}}
-    for key in case["expect"].keys() - {"robust_se", "n_left", "n_right"}:
+    shapes["n_left"], shapes["n_right"] = fit.n_censored
+    for key in case["expect"].keys() - {"robust_se"}:
         assert_matches(case, key, shapes[key] if key in shapes else getattr(fit, key))
     assert_robust_errors(case)
 

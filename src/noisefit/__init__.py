@@ -6,8 +6,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from noisefit.api.explain import explain as explain
     from noisefit.api.classify import fit_classifier as fit_classifier
+    from noisefit.api.explain import explain as explain
     from noisefit.api.fit import anova as anova
     from noisefit.api.fit import fit as fit
     from noisefit.api.fit import fit_arrays as fit_arrays

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from noisefit.api.options import names_its_options
 from noisefit.design.arrays import array_problem
 from noisefit.design.dataset import Prepared, prepare
 from noisefit.design.spec import Spec, make_spec
@@ -21,6 +22,7 @@ from noisefit.solvers.normal_equations import LeastSquares
 _GAUSSIAN = Gaussian()
 
 
+@names_its_options
 def fit(
     formula: str,
     data: Any,
@@ -52,6 +54,7 @@ def fit(
     )
 
 
+@names_its_options
 def fit_arrays(
     X: Any,
     y: Any,

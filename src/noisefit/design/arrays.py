@@ -79,7 +79,7 @@ def array_problem(
     vectors = {"y": y, **(labels or {})}
 
     def named(name: str, value: Any) -> Any:
-        if value is None or np.isscalar(value):
+        if value is None or isinstance(value, str) or (name in ("lower", "upper") and np.isscalar(value)):
             return value
         vectors[name] = value
         return name

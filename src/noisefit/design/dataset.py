@@ -148,6 +148,8 @@ def model_roles(model: Model, needs: Needs) -> dict[str, Role]:
 def require_columns(model: Model, needed: Collection[str], source: Source) -> None:
     present = set(source.names)
     for name in (name for name in needed if name not in present):
+        if isinstance(source, ArraySource):
+            raise DataError(f"This needs {name} as well as X. Pass a tuple: (X, {{{name!r}: values}}).")
         use = ", whose weights set each row's scale" if name == model.spec.weights else ""
         raise DataError(f"The data lacks a column of the model{use}. {unknown('column', name, source.names)}")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
-from noisefit.errors import FormulaError, NoisefitError, quoted, unknown
+from noisefit.errors import DataError, FormulaError, NoisefitError, quoted, unknown
 from noisefit.formula.functions import column_uses
 from noisefit.formula.syntax import Node
 from noisefit.formula.terms import Formula, read_formula
@@ -85,7 +85,7 @@ class Spec(NamedTuple):
         for name in self.mentioned():
             if name not in known:
                 in_formula = name not in self.special_columns
-                raise (FormulaError if in_formula else NoisefitError)(unknown("column", name, names))
+                raise (FormulaError if in_formula else DataError)(unknown("column", name, names))
         if self.packed or not any(formula.has_dot for formula in self.formulas):
             return self
         taken = {*self.response.columns(), *self.special_columns}
@@ -129,7 +129,7 @@ def make_spec(
     for option, column in ("weights", weights), ("counts", counts):
         if not isinstance(column, str | None):
             raise NoisefitError(
-                f"{option} must name a column, not be a {type(column).__name__}. Add the values to the table."
+                f"{option} must name a column, and is of type {type(column).__name__}. Add it to the table."
             )
     spec = Spec(formula, _scale(scale), weights, counts, _censor(censor), tuple(labels), label_response)
     if spec.mean.response is None:

@@ -37,12 +37,7 @@ class Learnt:
 
 def all_finite(values: Array) -> bool:
     """Quick, and wrong only on the safe side: where the sum overflows."""
-    if values.dtype.kind != "f":
-        return True
-    if values.flags.forc:
-        flat = values.ravel("K")
-        return math.isfinite(np.dot(flat, flat))
-    return math.isfinite(values.sum())
+    return values.dtype.kind != "f" or math.isfinite(np.add.reduce(values, None))
 
 
 class Values:
@@ -171,6 +166,9 @@ class Numbering:
     def __init__(self, levels: Sequence[Level]) -> None:
         self.labels = [level_text(level) for level in levels]
         self._places = {label: place for place, label in enumerate(self.labels)}
+        for flag, digit in ("False", "0"), ("True", "1"):
+            if flag in self._places and len(self.labels) <= 2:
+                self._places.setdefault(digit, self._places[flag])
         self._last: tuple[Sequence[Level], Ints] = ((), np.empty(0, np.intp))
 
     def places(self, levels: Sequence[Level]) -> Ints:

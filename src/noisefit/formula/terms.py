@@ -14,7 +14,7 @@ from noisefit.sources.base import Role
 
 MAX_TERMS = 5000
 MAX_INTERACTION = 10
-_MAX_PRODUCTS = 150_000  # pairs of terms multiplied while expanding one formula
+_MAX_PRODUCTS = 80_000  # pairs of terms multiplied while expanding one formula
 
 Term: TypeAlias = tuple[Node, ...]
 _Terms: TypeAlias = dict[frozenset[str], Term]  # by the keys of the variables, whose order does not count

@@ -137,6 +137,11 @@ class Fitted:
                 "Two-way clustering gave some variances below zero, so those standard errors are undefined "
                 "(NaN). That happens with few clusters; cluster one way."
             )
+        if self.model.layout.censored and not any(self.estimate.censored):
+            yield (
+                "No row is censored. The bounds apply to the response as written, "
+                f"{self.model.response.text}."
+            )
         if self.f_test is not None and math.isnan(self.f_test.statistic) and self.estimate.scale:
             yield "The overall F test is undefined (NaN): the covariance of the slopes is singular."
 

@@ -67,4 +67,4 @@ def _rule() -> tuple[Floats, Floats]:
 def _reach(noise: Noise, side: int) -> float:
     distances = np.sinh(np.sinh(np.linspace(0.01, 5.2, 520)))
     alive = noise.log_density(side * distances) > _DEEPEST_LOG_DENSITY
-    return float(distances[min(np.count_nonzero(alive), len(distances) - 1)])
+    return float(distances[min(int(alive.sum()), len(distances) - 1)])

@@ -97,8 +97,7 @@ class Predictor:
         """Exact for least squares. Otherwise each quantile moves outward by its own estimation error."""
         estimate = self.estimate
         reach, exact = critical_value(level, estimate.df), estimate.variation is not None
-        probs = () if exact else (0.5 - level / 2, 0.5, 0.5 + level / 2)
-        points = [self._point(lambda noise, p=p: noise.quantile(np.array([p]))[0]) for p in probs]  # type: ignore[misc]
+        points = [] if exact else [self._quantile(p) for p in (0.5 - level / 2, 0.5, 0.5 + level / 2)]
         # A maximum-likelihood scale is too small by the freedom that the coefficients took.
         inflation = (
             math.sqrt(self.nobs / (self.nobs - len(estimate.location))) if len(estimate.log_scale) else 1.0
@@ -230,6 +229,9 @@ class Predictor:
         if strict and estimate.blind is not None:
             variances[is_blind(estimate, x)] = np.nan
         return estimate.spread * root(variances)
+
+    def _quantile(self, p: float) -> _Point:
+        return self._point(lambda noise: noise.quantile(np.array([p]))[0])
 
     def _point(self, of: Callable[[Noise], float | None]) -> _Point:
         def value(noise: Noise) -> float:

@@ -122,7 +122,7 @@ class Noise(ABC):
         below = np.where(np.isinf(lower), 0.0, lower) * self.cdf(lower)
         above = np.where(np.isinf(upper), 0.0, upper) * np.exp(self.log_sf(upper))
         with np.errstate(invalid="ignore"):
-            return below + above + self.partial_mean(upper) - self.partial_mean(lower)
+            return floats(below + above + self.partial_mean(upper) - self.partial_mean(lower))
 
     def exponential_moment(self, s: Floats) -> Floats:
         """E[exp(s z)], infinite where it does not exist."""
@@ -226,7 +226,7 @@ class Noise(ABC):
         if near.any():
             tail[near] = np.logaddexp(own.total, opposite.inner(-outward[near]))
         tail -= np.logaddexp(own.total, opposite.total)
-        return np.minimum(tail, 0.0)
+        return floats(np.minimum(tail, 0.0))
 
     def _invert_tail(self, log_mass: Floats, side: int) -> Floats:
         from scipy.optimize.elementwise import find_root

@@ -31,7 +31,7 @@ class Logistic(Symmetric):
 
     def log_density(self, z: Floats) -> Floats:
         distance = np.abs(floats(z))
-        return -distance - 2 * np.log1p(np.exp(-distance))
+        return floats(-distance - 2 * np.log1p(np.exp(-distance)))
 
     def log_cdf(self, z: Floats) -> Floats:
         return np.minimum(z, 0.0) - np.log1p(np.exp(-np.abs(z)))

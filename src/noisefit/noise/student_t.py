@@ -116,7 +116,7 @@ class StudentT(Symmetric):
         if not self.eta:
             return Gaussian().quantile(p)
         p = floats(p)
-        return np.copysign(stdtrit(self.df, np.minimum(p, 1 - p)), p - 0.5)
+        return floats(np.copysign(stdtrit(self.df, np.minimum(p, 1 - p)), p - 0.5))
 
     def draw(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> Floats:
         return rng.standard_t(1 / self.eta, size) if self.eta else rng.standard_normal(size)

@@ -106,8 +106,8 @@ def _remarks(fitted: Fitted, profiled: Intervals) -> Iterator[str]:
     if censor := fitted.model.spec.censor:
         y = fitted.model.response.label
         limits = [
-            f"{y} {sign} {bound if isinstance(bound, str) else format(bound, 'g')}"
-            for sign, bound in zip(("<=", ">="), censor, strict=True)
+            f"{y} {sign} {bound if isinstance(bound, str) else format(bound, 'g')} ({count:,} rows)"
+            for sign, bound, count in zip(("<=", ">="), censor, fitted.estimate.censored, strict=True)
             if bound is not None
         ]
         yield (

@@ -112,6 +112,11 @@ class Estimates:
         return self._fitted.tally.dropped
 
     @property
+    def n_censored(self) -> tuple[int, int]:
+        """Observations at the lower and at the upper bound."""
+        return self._fitted.estimate.censored
+
+    @property
     def df_resid(self) -> int:
         return self._fitted.df_resid
 

@@ -26,8 +26,8 @@ from noisefit.solvers import least_squares
 from noisefit.sources.tables import make_table
 
 if TYPE_CHECKING:
-    from noisefit.results.check import Check
     from noisefit.render.explanation import Explanation
+    from noisefit.results.check import Check
 
 
 class Fit(Estimates, Predicting, Printable):

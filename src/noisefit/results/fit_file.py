@@ -48,6 +48,7 @@ _AS_THEY_ARE = (
     "free_shape",
     "df",
     "at_boundary",
+    "censored",
     "notes",
 )
 
@@ -80,6 +81,7 @@ def fitted_from_json(document: Mapping[str, Any]) -> Fitted:
         free_shape=free_shape,
         df=read_float(saved["df"]),
         at_boundary=tuple(map(str, saved["at_boundary"])),
+        censored=(int(saved["censored"][0]), int(saved["censored"][1])),
         notes=tuple(map(str, saved["notes"])),
         variation=None
         if variation is None

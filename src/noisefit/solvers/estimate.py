@@ -44,6 +44,7 @@ class Estimate:
     df: float = np.inf  # of the t distribution that tests and intervals use
     at_boundary: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    censored: tuple[int, int] = (0, 0)  # observations at the lower and at the upper bound
     variation: Variation | None = None  # least squares only
     blind: Floats | None = None  # c'(location) has no standard error where c' blind c / c'c is not 0
 

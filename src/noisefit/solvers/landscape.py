@@ -107,7 +107,7 @@ class Landscape:
         """The log scale coefficients that come closest to 1 in every row."""
         columns = self.sample.block.scale_x
         if columns is None or self.design.layout.scale_has_intercept:
-            return np.eye(1, self.likelihood.scale_width)[0]
+            return np.eye(1, self.likelihood.scale_width).ravel()
         return np.linalg.lstsq(columns.table().T, np.ones(columns.size))[0].astype(float)
 
     @cached_property

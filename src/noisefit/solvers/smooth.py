@@ -51,7 +51,8 @@ def fit_smooth(
     """`warm` holds fits to the same rows and terms. The result is never below one that it contains."""
     layout = design.layout
     _require_smooth(noise.with_shape(starting_shapes(noise)[0]))
-    if layout.censored and not design.fold(_observed_rows, add):
+    below, above = design.fold(_censored_rows, add) if layout.censored else (0, 0)
+    if below + above == design.tally.nobs:
         raise FitError(
             "Every row is censored, so the likelihood has no maximum. Check the bounds in `censor`."
         )
@@ -72,7 +73,7 @@ def fit_smooth(
         raise _failure(landscape, ends)
     best = summits(ends)[0]
     _require_finite(landscape, best)
-    return _estimate(landscape, _polished(landscape, best), covariance)
+    return replace(_estimate(landscape, _polished(landscape, best), covariance), censored=(below, above))
 
 
 def _polished(landscape: Landscape, best: Point) -> Point:
@@ -87,9 +88,9 @@ def _polished(landscape: Landscape, best: Point) -> Point:
     return best._replace(theta=theta, local=best.local._replace(value=best.value + gain))
 
 
-def _observed_rows(block: Block) -> int:
-    assert block.censored is not None
-    return block.size - int(np.count_nonzero(block.censored))
+def _censored_rows(block: Block) -> tuple[int, ...]:
+    sides = (np.asarray(block.censored == side) for side in (-1, 1))
+    return tuple(int(rows.sum() if block.counts is None else block.counts[rows].sum()) for rows in sides)
 
 
 def _rebased(location: Floats, source: Basis, target: Basis) -> Floats:

@@ -28,6 +28,8 @@ def open_source(data: Any, needed: Sequence[str] = ()) -> Source:
         return table
     if isinstance(data, Source):
         return data
+    if is_instance(data, "pandas", "Series") and data.index.inferred_type == "string":
+        return open_source(data.to_dict())  # one row of a frame
     if is_instance(data, "polars", "LazyFrame"):
         return Lazy(data)
     if is_instance(data, "dask.dataframe", "DataFrame"):

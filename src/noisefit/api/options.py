@@ -1,0 +1,30 @@
+"""Misspelt options of the public functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from noisefit.errors import NoisefitError, unknown
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class OptionError(NoisefitError, TypeError):
+    """Also the TypeError that Python would raise."""
+
+
+def names_its_options(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    code = function.__code__
+    valid = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+    @wraps(function)
+    def checked(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        for name in options:
+            if name not in valid:
+                raise OptionError(unknown("option", name, valid))
+        return function(*arguments, **options)
+
+    return checked
