@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
-from noisefit.design.blocks import Block, Design
+from noisefit.design.blocks import Block, Design, uniform_hash
 from noisefit.numerics import Array, Floats
 from noisefit.solvers.estimate import Estimate
 from noisefit.solvers.gaussian import FULL_LEVERAGE, leverage
@@ -14,6 +16,31 @@ COLUMNS = ("row", "fitted", "residual", "leverage", "cooks_distance", "studentiz
 
 def influence(design: Design, estimate: Estimate) -> dict[str, Array]:
     """Least squares' measures. Another fit gets the same formulas, with its own residuals and row scales."""
+    working, measures = _measuring(design, estimate)
+    pieces = working.fold(lambda block: [measures(block)], list.__iadd__)
+    return dict(zip(COLUMNS, map(np.concatenate, zip(*pieces, strict=True)), strict=True))
+
+
+def bounded_influence(design: Design, estimate: Estimate, rows: int, strongest: int) -> dict[str, Array]:
+    """Of the `strongest` rows by Cook's distance, in that order, and then about `rows` others at random."""
+    working, measures = _measuring(design, estimate)
+    share = rows / design.tally.used
+
+    def thinned(table: Floats) -> Floats:
+        table = table[:, np.isfinite(table[4])]
+        kept = uniform_hash(table[0]) < share
+        if table.shape[1]:
+            kept[np.argpartition(-table[4], min(strongest, table.shape[1]) - 1)[:strongest]] = True
+        return table[:, kept]
+
+    table = working.fold(
+        lambda block: thinned(np.array(measures(block))), lambda a, b: thinned(np.hstack([a, b]))
+    )
+    return dict(zip(COLUMNS, table[:, np.argsort(-table[4], kind="stable")], strict=True))
+
+
+def _measuring(design: Design, estimate: Estimate) -> tuple[Design, Callable[[Block], tuple[Array, ...]]]:
+    """After one pass: the design in working coordinates, and what gives the `COLUMNS` of its blocks."""
     working = design.in_basis(estimate.basis, estimate.scale_basis)
     nobs, rank, y_shift = design.tally.nobs, len(estimate.location), estimate.basis.y_shift
     spread = estimate.spread or 1.0
@@ -39,7 +66,7 @@ def influence(design: Design, estimate: Estimate) -> dict[str, Array]:
     inverse, df = np.linalg.inv(gram).astype(float), nobs - rank
     known = design.layout.known_scale is not None and estimate.variation is not None
 
-    def measures(block: Block) -> list[tuple[Array, ...]]:
+    def measures(block: Block) -> tuple[Array, ...]:
         fitted = block.x.times(estimate.location)
         residuals = block.y - fitted
         rows = weighted(block)
@@ -53,9 +80,6 @@ def influence(design: Design, estimate: Estimate) -> dict[str, Array]:
             studentized = standard * np.sqrt((df - 1) / np.maximum(df - standard**2, 0.0))
         fitted += y_shift if block.offset is None else block.offset + y_shift
         cooks = standard**2 * leverages / (room * rank)
-        return [(block.positions(), fitted, residuals, leverages, cooks, studentized)]
+        return block.positions(), fitted, residuals, leverages, cooks, studentized
 
-    pieces = working.fold(measures, list.__iadd__)
-    return {
-        name: np.concatenate(parts) for name, parts in zip(COLUMNS, zip(*pieces, strict=True), strict=True)
-    }
+    return working, measures

@@ -14,17 +14,28 @@ _TERMS_SHOWN = 80
 
 
 def summary_page(fitted: Fitted, profiled: Intervals) -> Page:
-    page: list[Heading | Grid | str] = [Heading(formula_text(fitted)), *_setting(fitted)]
-    rows = _rows(fitted.coefficients(LEVEL, profiled), profiled)
+    page: list[Heading | Grid | str] = [Heading(formula_text(fitted)), *setting_lines(fitted)]
+    rows = parameter_rows(fitted.coefficients(LEVEL, profiled), profiled)
     if len(rows) > _TERMS_SHOWN:
         rows[_TERMS_SHOWN - 10 :] = [[f"and {len(rows) - _TERMS_SHOWN + 10:,} more in table()", *[""] * 6]]
     if fitted.estimate.variation is None and (
-        others := _rows(fitted.noise_parameters(LEVEL, profiled), profiled)
+        others := parameter_rows(fitted.noise_parameters(LEVEL, profiled), profiled)
     ):
         rows += [[""] * 7, *others]
-    statistic = "z" if math.isinf(fitted.estimate.df) else "t"
-    page.append(Grid(["", "estimate", "se", statistic, "p", "lower 95%", "upper 95%"], rows))
-    return [*page, *_goodness(fitted), *_remarks(fitted, profiled)]
+    page.append(Grid(header(fitted), rows))
+    return [*page, *_goodness(fitted), *remarks(fitted, profiled)]
+
+
+def header(fitted: Fitted) -> list[str]:
+    return [
+        "",
+        "estimate",
+        "se",
+        "z" if math.isinf(fitted.estimate.df) else "t",
+        "p",
+        "lower 95%",
+        "upper 95%",
+    ]
 
 
 def formula_text(fitted: Fitted) -> str:
@@ -32,7 +43,7 @@ def formula_text(fitted: Fitted) -> str:
     return spec.formula.replace(".", "X") if spec.packed else " ".join(spec.formula.split())
 
 
-def _setting(fitted: Fitted) -> Iterator[str]:
+def setting_lines(fitted: Fitted) -> Iterator[str]:
     spec, tally, estimate = fitted.model.spec, fitted.tally, fitted.estimate
     noise = estimate.noise.with_shape(dict.fromkeys(estimate.free_shape))
     parts = [f"{noise} noise" + (" (least squares)" if estimate.variation else "")]
@@ -43,6 +54,8 @@ def _setting(fitted: Fitted) -> Iterator[str]:
             else f"known scale {spec.scale:g}"
         )
     parts += [f"{option} {column}" for option in ("weights", "counts") if (column := getattr(spec, option))]
+    if spec.weight_exponent != 1:
+        parts.append(f"weights raised to the power {spec.weight_exponent:g}")
     if fitted.covariance.kind != "model":
         parts.append(
             f"{fitted.covariance} errors"
@@ -61,7 +74,7 @@ def _setting(fitted: Fitted) -> Iterator[str]:
     yield rows
 
 
-def _rows(table: Parameters, profiled: Intervals) -> list[list[str]]:
+def parameter_rows(table: Parameters, profiled: Intervals) -> list[list[str]]:
     rows = []
     for term, value, se, statistic, p_value, lower, upper in zip(*table, strict=True):
         untested = math.isnan(statistic)
@@ -95,7 +108,7 @@ def _goodness(fitted: Fitted) -> Iterator[str]:
     yield f"log-likelihood {fitted.estimate.loglik:.2f}   AIC {fitted.aic:.2f}   BIC {fitted.bic:.2f}"
 
 
-def _remarks(fitted: Fitted, profiled: Intervals) -> Iterator[str]:
+def remarks(fitted: Fitted, profiled: Intervals) -> Iterator[str]:
     if profiled:
         yield (
             "* Profile-likelihood interval. The slant is weakly determined, so se, z and p overstate the "

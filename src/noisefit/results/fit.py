@@ -26,6 +26,9 @@ from noisefit.solvers import least_squares
 from noisefit.sources.tables import make_table
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from noisefit.checks.pictures import Evidence
     from noisefit.render.explanation import Explanation
     from noisefit.results.check import Check
 
@@ -132,6 +135,31 @@ class Fit(Estimates, Predicting, Printable):
         prepared = self._rows(data)
         training = data is None or self._is_training(prepared.design)
         return Check(examine(self._fitted, prepared, training, order), self._pandas)
+
+    def plot(self, data: Any = None) -> Figure:
+        """A matplotlib figure of the fit with its bands, the residuals, coverage, influence and the loss.
+
+        A loaded fit without `data` shows its coefficients, its noise and its loss.
+        """
+        from noisefit.render.plots.gallery import fit_figure
+
+        return fit_figure(self._fitted, self._profiled, self._evidence(data))
+
+    def report(self, path: Path, data: Any = None, *, order: str | None = None) -> None:
+        """Write one self-contained HTML page: the verdict of `check`, the estimates and the pictures."""
+        from noisefit.render.report.fit import fit_report
+
+        fit_report(self._fitted, self._profiled, self._evidence(data, order)).write(path)
+
+    def _evidence(self, data: Any, order: str | None = None) -> Evidence | None:
+        from noisefit.checks.examine import examine
+        from noisefit.checks.pictures import Evidence
+
+        if data is None and self._prepared is None:
+            return None
+        prepared = self._rows(data)
+        training = data is None or self._is_training(prepared.design)
+        return Evidence.of(examine(self._fitted, prepared, training, order), prepared)
 
     def save(self, path: Path) -> None:
         """Write the fit as JSON, without any of its rows. `nf.load` reads it."""

@@ -6,7 +6,7 @@ import io
 import math
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -42,7 +42,6 @@ _STYLE: dict[Any, Any] = {
     "xtick.color": GREY,
     "ytick.color": GREY,
     "legend.fontsize": 8.5,
-    "legend.frameon": False,
     "svg.fonttype": "none",  # the browser draws the text, in any script
     "svg.hashsalt": "noisefit",  # the same fit gives the same file
 }
@@ -73,12 +72,23 @@ def label(text: str, most: int = 40) -> str:
     return shortened(plain(text), most).replace("$", r"\$")
 
 
-def points(axes: Axes, x: ArrayLike, y: ArrayLike, colour: str = INK, **style: Any) -> None:
-    """A cloud whose dots shrink and fade as they multiply."""
-    count = max(np.size(x), 1)
+def points(axes: Axes, x: ArrayLike, y: ArrayLike, colour: str = INK, among: int = 1, **style: Any) -> None:
+    """A cloud whose dots shrink and fade as they multiply. It may be one part of `among` dots."""
+    count = max(np.size(x), among)
     look = {"markersize": np.clip(14 / count**0.25, 2.2, 5.5), "alpha": np.clip(2.6 / count**0.28, 0.3, 0.85)}
     look |= {"marker": "o", "linestyle": "none", "markeredgewidth": 0, "rasterized": count > 300}
     axes.plot(x, y, color=colour, **(look | style))
+
+
+def legend(axes: Axes, keys: Mapping[str, Any], title: str | None = None) -> None:
+    """`keys` maps labels to what they stand for."""
+    look: dict[str, Any] = {
+        "facecolor": "white",
+        "edgecolor": "none",
+        "title_fontsize": 8.5,
+        "handlelength": 1.4,
+    }
+    axes.legend(list(keys.values()), list(keys), title=title, loc="best", alignment="left", **look)
 
 
 def figure(panels: Sequence[Panel], title: str = "", columns: int = 3) -> Figure:

@@ -1,0 +1,236 @@
+"""The numbers behind the pictures of residuals."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv, ndtri
+
+from noisefit.checks.coverage import Cell, Coverage
+from noisefit.checks.examine import Examination, Sample
+from noisefit.checks.ranking import Ranking
+from noisefit.checks.scores import EDGES, NormalScores, histogram
+from noisefit.design.dataset import Prepared
+from noisefit.inference.bands import LEVEL, SHOWN_ROWS, Scene, equal_bins, scene
+from noisefit.inference.fitted import Intervals
+from noisefit.inference.influence import bounded_influence
+from noisefit.inference.losses import loss
+from noisefit.noise import Gaussian, Noise
+from noisefit.numerics import Array, Floats
+
+EXPECTED_SIZE = math.sqrt(2 / math.pi)  # of a standard normal residual
+_CURVE_POINTS = 401
+_WIDTHS = 5.0  # how far to either side of its middle a noise is drawn
+_LEVELS_SHOWN = 6
+_STRONGEST = 100  # rows by Cook's distance, which are drawn whether or not they are in the sample
+
+
+class Evidence(NamedTuple):
+    """What rows add to a fit's own record."""
+
+    examination: Examination
+    scene: Scene
+    influence: Mapping[str, Array] | None  # of training rows
+
+    @classmethod
+    def of(cls, examination: Examination, prepared: Prepared) -> Evidence:
+        """Three more passes."""
+        fitted, influence = examination.fitted, None
+        if examination.training and fitted.estimate.scale != 0 and fitted.terms:
+            influence = bounded_influence(prepared.design, fitted.estimate, SHOWN_ROWS, _STRONGEST)
+        return cls(examination, scene(fitted, prepared), influence)
+
+
+class Curves(NamedTuple):
+    z: Floats
+    own: Floats
+    gaussian: Floats
+
+
+def loss_curves(noise: Noise) -> Curves:
+    scores = NormalScores(noise)
+    z = (abs(scores.median) + 4 * scores.width()) * np.linspace(-1, 1, _CURVE_POINTS)
+    return Curves(z, loss(noise, z), loss(Gaussian(), z))
+
+
+def density_curves(noise: Noise) -> Curves:
+    """The Gaussian density has the noise's median and the same width of its central 68%."""
+    scores = NormalScores(noise)
+    middle, width = scores.median, scores.width()
+    low, high = np.clip(scores.z_at(EDGES[[0, -1]]), middle - _WIDTHS * width, middle + _WIDTHS * width)
+    z = np.linspace(low, high, _CURVE_POINTS)
+    with np.errstate(all="ignore"):
+        return Curves(
+            z, np.exp(noise.log_density(z)), np.exp(Gaussian().log_density((z - middle) / width)) / width
+        )
+
+
+class Bars(NamedTuple):
+    edges: Floats
+    heights: Floats  # a density
+    beyond: float  # the share of rows outside the edges
+
+
+def residual_bars(examination: Examination, low: float, high: float) -> Bars:
+    """All rows' quantile residuals, carried back to the scale of z."""
+    counts = _counts(examination)
+    edges = np.linspace(low, high, int(np.clip(4.5 * counts.sum() ** (1 / 3), 10, 70)) + 1)
+    scores = NormalScores(examination.fitted.estimate.noise)(edges)
+    shares = np.diff(np.interp(scores, EDGES, np.cumsum(counts)[:-1])) / counts.sum()
+    return Bars(edges, shares / np.diff(edges), max(1 - float(shares.sum()), 0.0))
+
+
+def has_residuals(examination: Examination) -> bool:
+    """Whether there are quantile residuals to draw."""
+    return examination.sample is not None and np.isfinite(examination.sample.quantile_residual).sum() > 2
+
+
+def _counts(examination: Examination) -> Floats:
+    if examination.histogram is not None:
+        return examination.histogram
+    sample = _known(examination)
+    return histogram(sample.quantile_residual, sample.count)
+
+
+def _known(examination: Examination) -> Sample:
+    sample = examination.sample
+    assert sample is not None
+    known = np.isfinite(sample.quantile_residual)
+    return Sample(*(column[known] for column in sample))
+
+
+class Quantiles(NamedTuple):
+    expected: Floats
+    observed: Floats
+    lower: Floats  # the envelope
+    upper: Floats
+    thinned: bool  # the points are a grid through all rows, and end at the histogram's edges
+
+
+def quantiles(examination: Examination) -> Quantiles:
+    sample, counts = _known(examination), _counts(examination)
+    size = round(counts.sum())
+    thinned = size > len(sample.count)
+    if thinned:
+        ranks = np.cumsum(counts)[:-1]
+        kept = (counts[:-1] > 0) & (ranks >= 1) & (ranks <= size)
+        ranks, observed = ranks[kept], EDGES[kept]
+    else:
+        size = len(sample.count)
+        ranks, observed = np.arange(1.0, size + 1), np.sort(sample.quantile_residual)
+    return Quantiles(_rank_scores(ranks, size, 0.5), observed, *envelope(ranks, size), thinned)
+
+
+def envelope(ranks: Floats, size: int) -> tuple[Floats, Floats]:
+    """Bounds that hold all of `size` ordered normal draws at once, in about 95% of samples.
+
+    Every rank gets the same local level, from its limit for many rows (Gontscharuk and Finner, 2017).
+    """
+    logs = math.log(max(size, 10))
+    local = (
+        -math.log(0.95) / (2 * logs * math.log(logs)) * (1 - 1.3 * math.log(math.log(logs)) / math.log(logs))
+    )
+    return _rank_scores(ranks, size, local / 2), _rank_scores(ranks, size, 1 - local / 2)
+
+
+def _rank_scores(ranks: Floats, size: int, probability: float) -> Floats:
+    return np.asarray(ndtri(betaincinv(ranks, size + 1 - ranks, probability)))
+
+
+class Trend(NamedTuple):
+    """A value for each sampled row, and its summary in bins along x."""
+
+    x_name: str
+    x: Floats
+    values: Floats
+    bin_x: Floats
+    bin_values: Floats
+    margins: Floats  # of chance at 95%, if the model is true; NaN where that is not known
+
+
+def residual_trend(examination: Examination) -> Trend:
+    """Mean quantile residuals; for a working noise, the fitted quantile of the standardised ones."""
+    noise, sample = examination.fitted.estimate.noise, examination.sample
+    assert sample is not None
+    if not noise.working:
+        sample = _known(examination)
+        return _trend(sample, sample.quantile_residual, 1.0)
+    return _trend(sample, sample.standardised, math.nan, float(noise.cdf(np.zeros(1))[0]))
+
+
+def spread_trend(examination: Examination) -> Trend:
+    sample = _known(examination)
+    return _trend(sample, np.abs(sample.quantile_residual), math.sqrt(1 - EXPECTED_SIZE**2))
+
+
+def _trend(sample: Sample, values: Floats, deviation: float, tau: float | None = None) -> Trend:
+    flat = np.ptp(sample.fitted) <= 1e-9 * np.median(sample.scale)
+    x, counts = sample.position + 1.0 if flat else sample.fitted, sample.count
+    bins = equal_bins(x, int(np.clip(len(x) // 25, 1, 10)))
+
+    def centre(rows: np.ndarray) -> float:
+        if tau is None:
+            return float(np.average(values[rows], weights=counts[rows]))
+        return float(np.quantile(values[rows], tau, weights=counts[rows], method="inverted_cdf"))
+
+    margins = np.array([ndtri(0.975) * deviation / math.sqrt(counts[rows].sum()) for rows in bins])
+    middles = np.array([np.median(x[rows]) for rows in bins])
+    return Trend(
+        "row" if flat else "fitted value", x, values, middles, np.array([*map(centre, bins)]), margins
+    )
+
+
+def shown_groups(examination: Examination) -> list[list[Cell]]:
+    """The cells of each group: all rows, each bin of fitted values, and the levels that are furthest off."""
+    groups: dict[tuple[str, str, str], list[Cell]] = {}
+    for cell in examination.cells:
+        # Bins can share a name when their edges agree in the digits shown.
+        key = cell.by, cell.factor, cell.group
+        while any(other.level == cell.level for other in groups.get(key, ())):
+            key = (*key[:2], key[2] + " ")
+        groups.setdefault(key, []).append(cell)
+    levels = [key for key in groups if key[0] == "factor"]
+    levels.sort(key=lambda key: min(cell.p_value for cell in groups[key]))
+    hidden = set(levels[_LEVELS_SHOWN:])
+    return [cells for key, cells in groups.items() if key not in hidden]
+
+
+def telling_level(examination: Examination) -> float:
+    """The interval that the check objects to, or else the 95% one. A working noise has only its quantile."""
+    found = examination.judgements["coverage"]
+    assert isinstance(found, Coverage)
+    return found.worst.level if found.verdict != "ok" or examination.fitted.estimate.noise.working else 0.95
+
+
+def chance_range(cell: Cell) -> tuple[float, float]:
+    """Where the share inside would lie 95% of the time, if the rows are independent and the model true."""
+    from scipy.stats import binom
+
+    rows = max(round(cell.rows), 1)
+    low, high = binom.interval(0.95, rows, cell.level)
+    return low / rows, high / rows
+
+
+class Shift(NamedTuple):
+    """A coefficient's lower end, estimate and upper end, in standard errors from its Gaussian value."""
+
+    term: str
+    before: Floats
+    after: Floats
+
+
+def shifts(ranking: Ranking, profiled: Intervals) -> list[Shift]:
+    """From the Gaussian fit to the winner, the largest first."""
+    best, baseline = ranking.entries[0].fitted, ranking.baseline
+    if baseline is None or baseline is best or baseline.terms != best.terms:
+        return []
+    with np.errstate(all="ignore"):
+        before, after = (
+            (np.array([table.lower, table.estimate, table.upper]) - baseline.estimate.coef) / baseline.se
+            for table in (baseline.coefficients(LEVEL, {}), best.coefficients(LEVEL, profiled))
+        )
+    order = np.argsort(-np.abs(after[1]), kind="stable")
+    return [Shift(best.terms[at], before[:, at], after[:, at]) for at in order if np.isfinite(after[1, at])]

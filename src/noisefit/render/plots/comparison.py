@@ -1,0 +1,94 @@
+"""The panels of a comparison: the ranking, and the Gaussian fit beside the winner."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from noisefit.checks.pictures import Evidence, has_residuals, shifts
+from noisefit.checks.ranking import Ranking
+from noisefit.inference.fitted import Intervals
+from noisefit.render.comparison import noise_text, scale_text
+from noisefit.render.plots.canvas import BLUE, GREY, PALE, RED, SKY, Panel, figure, label, legend
+from noisefit.render.plots.fit import scene_panel
+from noisefit.render.plots.residuals import quantile_panel
+from noisefit.render.summary import formula_text
+
+_RANKS_SHOWN = 14
+_TERMS_SHOWN = 10
+
+
+def comparison_figure(
+    ranking: Ranking, profiled: Intervals, best: Evidence | None, baseline: Evidence | None
+) -> Figure:
+    scenes, quantiles = paired_panels(best, baseline)
+    return figure([ranking_panel(ranking), *scenes, *shift_panels(ranking, profiled), *quantiles])
+
+
+def paired_panels(best: Evidence | None, baseline: Evidence | None) -> tuple[list[Panel], list[Panel]]:
+    """The fits with their bands, and their Q-Q plots. The Gaussian fit comes first."""
+    named = [(name, each) for name, each in (("Least squares", baseline), ("The winner", best)) if each]
+    scenes = [scene_panel(each.scene, name, [other.scene for _, other in named]) for name, each in named]
+    judged = [(name, each.examination) for name, each in named if has_residuals(each.examination)]
+    return scenes, [quantile_panel(each, f"{name}: Q-Q plot") for name, each in judged]
+
+
+def ranking_panel(ranking: Ranking) -> Panel:
+    entries, name = ranking.entries[:_RANKS_SHOWN], ranking.criterion.upper()
+    differences = ranking.differences[: len(entries)]
+    several = len({entry.fitted.model.spec.formula for entry in ranking.entries}) > 1
+    names = []
+    for fitted in (entry.fitted for entry in entries):
+        scale = fitted.model.spec.scale
+        parts = [label(formula_text(fitted), 20)] * several + [label(noise_text(fitted), 20)]
+        names.append(
+            ", ".join(parts + [label(scale_text(scale), 12 if several else 18)] * (scale is not None))
+        )
+
+    def draw(axes: Axes) -> None:
+        longest = max(differences[np.isfinite(differences)].max(), 10.0)
+        colours = [RED if entry.fitted is ranking.baseline else SKY for entry in entries]
+        bars = axes.barh(range(len(entries)), np.minimum(differences, longest), 0.7, color=colours)
+        texts = ["best", *(f"{each:,.{int(each < 100)}f}" for each in differences[1:])]
+        axes.bar_label(bars, texts, padding=3, fontsize=8.5)[0].set(color=BLUE, fontweight="bold")
+        axes.set_yticks(range(len(entries)), names, fontsize=8.5)
+        axes.set(xlabel=f"{name} behind the best", xlim=(0, 1.25 * longest), ylim=(len(entries) - 0.4, -0.6))
+        axes.locator_params(axis="x", nbins=3)
+
+    caption = (
+        "Shorter is better. A gap under 2 is no evidence, and one over 10 is strong. A formula after a noise "
+    )
+    caption += "is that of its scale." + " Least squares is red." * any(
+        e.fitted is ranking.baseline for e in entries
+    )
+    more = f": {len(entries)} of {len(ranking.entries)}" * (len(entries) < len(ranking.entries))
+    return Panel(f"The ranking{more}", caption, draw)
+
+
+def shift_panels(ranking: Ranking, profiled: Intervals) -> Iterator[Panel]:
+    """One, unless there is nothing to set side by side."""
+    moved = shifts(ranking, profiled)[:_TERMS_SHOWN]
+
+    def draw(axes: Axes) -> None:
+        keys = {}
+        axes.axvline(0, color=PALE, linewidth=1)
+        for at, shift in enumerate(moved):
+            for name, (lower, value, upper), step, colour in (
+                ("least squares", shift.before, -0.14, GREY),
+                ("the winner", shift.after, 0.14, BLUE),
+            ):
+                (keys[name],) = axes.plot([lower, upper], [at + step] * 2, color=colour, linewidth=2)
+                axes.plot(value, at + step, "o", color=colour, markersize=5)
+        axes.set_yticks(range(len(moved)), [label(shift.term, 20) for shift in moved])
+        axes.set(
+            xlabel="shift, in least squares' standard errors",
+            ylim=(len(moved) - 0.5, -0.6 - 0.25 * len(moved)),
+        )
+        legend(axes, keys)
+
+    if moved:
+        caption = "Each coefficient with its 95% interval, measured from its least-squares value."
+        yield Panel("How the coefficients move", caption + " Those that move most come first.", draw)
