@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from noisefit.api.classify import fit_classifier as fit_classifier
+    from noisefit.api.compare import compare as compare
     from noisefit.api.explain import explain as explain
     from noisefit.api.fit import anova as anova
     from noisefit.api.fit import fit as fit
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from noisefit.noise import SkewT as SkewT
     from noisefit.noise import StudentT as StudentT
     from noisefit.results.classifier import Classifier as Classifier
+    from noisefit.results.check import Check as Check
+    from noisefit.results.comparison import Comparison as Comparison
     from noisefit.results.fit import Fit as Fit
     from noisefit.results.groups import GroupFits as GroupFits
     from noisefit.results.quantiles import QuantileFits as QuantileFits
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
 
 # A name is loaded when it is first used, so that a command pays only for what it does.
 _EXPORTS = {
+    "api.compare": "compare",
     "api.explain": "explain",
     "api.classify": "fit_classifier",
     "api.fit": "fit fit_arrays anova",
@@ -48,6 +52,8 @@ _EXPORTS = {
     "inference.tails": "TestResult",
     "noise": "Noise Shape PositiveShape Gaussian Laplace Quantile StudentT Logistic Huber SkewNormal SkewT",
     "results.classifier": "Classifier",
+    "results.check": "Check",
+    "results.comparison": "Comparison",
     "results.fit": "Fit",
     "results.groups": "GroupFits",
     "results.quantiles": "QuantileFits",

@@ -87,6 +87,10 @@ def fit_arrays(
 
 
 def _fit(spec: Spec, data: Any, noise: Any, asked: Covariance | None) -> Fit:
+    if isinstance(noise, str) and noise.strip() == "auto":
+        from noisefit.api.compare import winner
+
+        return winner(spec, data, asked)
     stated = _GAUSSIAN if isinstance(noise, str) and noise == "gaussian" else parse_noise(noise)
     fitted = fit_prepared(prepare(spec, data), stated, asked)
     fitted._secure()

@@ -52,7 +52,7 @@ def severity(missed: Floats) -> Floats:
 
 def judge(groups: Sequence[GroupSums], tau: float | None, inflation: float) -> Judgement:
     """With `tau`, the only claim is that this share of the rows lies below the fit."""
-    cells = [cell for sums in groups for cell in _cells(sums, tau, inflation)]
+    cells = [cell for sums in groups for cell in cells_of(sums, tau, inflation)]
     if not cells:
         return Skipped.because("few rows")
     # All rows together get half of the chance of a false alarm, however many groups there are.
@@ -72,7 +72,7 @@ def _harm(cell: Cell) -> tuple[bool, bool, float]:
     return cell.severity >= 1, cell.inside < cell.level, cell.severity
 
 
-def _cells(sums: GroupSums, tau: float | None, inflation: float) -> list[Cell]:
+def cells_of(sums: GroupSums, tau: float | None, inflation: float) -> list[Cell]:
     kind, labels, factor = sums.grouping
     judged = np.flatnonzero(sums.counts >= (1 if kind == "all" else SMALLEST))
     counts = sums.counts[judged, None]

@@ -27,6 +27,7 @@ from noisefit.design.dataset import Dataset, Prepared
 from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.inference.fitted import Fitted
 from noisefit.numerics import Floats, Ints
+from noisefit.numerics.threads import add
 from noisefit.sources.base import Role
 
 NAMES = ("shape", "constant_scale", "linearity", "outliers", "collinearity", "coverage", "independence")
@@ -83,6 +84,19 @@ def examine(fitted: Fitted, prepared: Prepared, training: bool, order: str | Non
         judgements = {name: found.get(name) or Skipped.because(reason) for name in NAMES}
         sample = None if exact else _shown(setting)
     return Examination(fitted, setting.nobs, training, judgements, sample, counted)
+
+
+def coverage_cells(fitted: Fitted, prepared: Prepared) -> list[coverage.Cell]:
+    """The coverage figures of the training rows alone."""
+    if fitted.estimate.scale == 0 or fitted.df_resid < FEWEST:
+        return []
+    with np.errstate(all="ignore"):
+        setting = Setting.of(fitted, prepared, True, rows=SHOWN_ROWS)
+        groups, residuals = Groups.of(setting), setting.residuals
+        tables = setting.design.fold(
+            lambda block: groups.summarise(residuals(block)), add, block_rows=_BLOCK_ROWS
+        )
+        return [cell for sums in groups.sums(tables) for cell in coverage.cells_of(sums, None, 1.0)]
 
 
 def _judge_residuals(setting: Setting, order: str | None) -> tuple[dict[str, Judgement], Floats | None]:

@@ -14,10 +14,9 @@ from noisefit.checks.residuals import Residuals, Rows, on_fit, precisions, stand
 from noisefit.checks.scores import NormalScores
 from noisefit.design.blocks import Block, Design
 from noisefit.design.dataset import Prepared
-from noisefit.design.model import Model, variables_of
+from noisefit.design.model import numeric_variables
 from noisefit.errors import DataError
 from noisefit.formula.evaluate import Values
-from noisefit.formula.functions import transform_of
 from noisefit.formula.syntax import Node
 from noisefit.inference.fitted import Fitted
 from noisefit.noise import StudentT
@@ -53,11 +52,18 @@ class Setting:
     on_fit: int  # rows that the fit passes through
 
     @classmethod
-    def of(cls, fitted: Fitted, prepared: Prepared, training: bool, order: str | None = None) -> Setting:
+    def of(
+        cls,
+        fitted: Fitted,
+        prepared: Prepared,
+        training: bool,
+        order: str | None = None,
+        rows: int = SAMPLE_ROWS,
+    ) -> Setting:
         """One pass."""
         model, estimate = fitted.model, fitted.estimate
         names = [name for node in numeric_variables(model) for name in node.columns()]
-        design = prepared.dataset.design(model, list(dict.fromkeys(names + [order] * bool(order))), True)  # type: ignore[list-item]
+        design = prepared.dataset.design(model, [*names, order] if order else names, factors=True)
         design.expect_passes()
         if not design.tally.used:
             raise DataError(
@@ -70,9 +76,7 @@ class Setting:
 
         working = design.in_basis(estimate.basis, estimate.scale_basis)
         both = Alongside(working, sums, add)
-        rows = max(
-            min(SAMPLE_ROWS, _SAMPLE_CELLS // (model.mean.dense_width + 1)), 8 * model.mean.dense_width
-        )
+        rows = max(min(rows, _SAMPLE_CELLS // (model.mean.dense_width + 1)), 8 * model.mean.dense_width)
         sample = both.sample(rows).block
         return cls(fitted, working, training, sample, *both.summary)
 
@@ -159,14 +163,6 @@ class Setting:
         typical = np.exp(np.mean(np.log(self.estimate.row_scales(self.sample)))) * self.scores.width()
         fine = self.ties.distinct > FEW_VALUES and self.ties.step < _COARSEST * typical
         return self.ties.step if fine and not self.estimate.noise.working else 0.0
-
-
-def numeric_variables(model: Model) -> list[Node]:
-    """A spline or a polynomial stands for its argument."""
-    nodes = (node for node in variables_of(model.spec) if node not in model.factors)
-    return list(
-        dict.fromkeys(node.parts[0] if getattr(transform_of(node), "width", None) else node for node in nodes)
-    )
 
 
 def _interpolates(estimate: Estimate) -> bool:

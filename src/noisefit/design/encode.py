@@ -39,6 +39,8 @@ class Encoder(NamedTuple):
         with np.errstate(all="ignore"):
             model, needs = self.model, self.needs
             values, kept, weights, counts, dropped = self.screen.apply(chunk, model.learnt, trusted)
+            if weights is not None and model.spec.weight_exponent != 1:
+                weights = weights**model.spec.weight_exponent
             y, offset = self._response(values), None
             block = Block(
                 self._matrix(model.mean, values), y, chunk.start, chunk.size, kept, None, weights, counts

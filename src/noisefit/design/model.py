@@ -117,6 +117,7 @@ class Model:
         )
         spec = spec._replace(dot=_texts(saved["dot"]), packed=bool(saved["packed"]))
         spec = spec._replace(relative_counts=bool(saved.get("relative_counts")))
+        spec = spec._replace(weight_exponent=float(saved.get("weight_exponent", 1.0)))
         learnt = Learnt()
         for key, levels in saved["levels"].items():
             if not levels or not all(isinstance(level, Level) for level in levels):
@@ -130,6 +131,14 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.spec, self.roles, self.learnt, self.headers)
+
+
+def numeric_variables(model: Model) -> list[Node]:
+    """A spline or a polynomial stands for its argument."""
+    nodes = (node for node in variables_of(model.spec) if node not in model.factors)
+    return list(
+        dict.fromkeys(node.parts[0] if getattr(transform_of(node), "width", None) else node for node in nodes)
+    )
 
 
 def _texts(values: Any) -> tuple[str, ...]:

@@ -44,6 +44,7 @@ class Spec(NamedTuple):
     label_response: bool = False  # the response is a class
     dot: tuple[str, ...] = ()  # the columns that `.` stands for
     packed: bool = False  # those columns came as one matrix
+    weight_exponent: float = 1.0  # a row's weight is this power of the column
     relative_counts: bool = False  # the counts average 1 over the used rows, and need not be whole
 
     @property

@@ -29,7 +29,7 @@ def _equations(fitted: Fitted, derivation: Derivation) -> Iterator[Item]:
     location = _linear(fitted.terms, estimate.coef, fitted.se, layout.has_intercept)
     yield Verbatim(" + ".join([f"mu_i = {location}", *(offset.text for offset in fitted.model.offsets)]))
     if spec.weights:
-        yield Verbatim(f"w_i = {spec.weights}")
+        yield Verbatim(f"w_i = {spec.weights}" + f"^{spec.weight_exponent:g}" * (spec.weight_exponent != 1))
     if spec.counts:
         yield Verbatim(f"m_i = {spec.counts}")
     if estimate.scale is None:

@@ -1,0 +1,107 @@
+"""The page that a comparison prints."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+
+from noisefit.checks.examine import Examination
+from noisefit.checks.ranking import Ranking
+from noisefit.inference.fitted import Fitted
+from noisefit.render.check import Finding, percent, verdict_lines
+from noisefit.render.page import Grid, Heading, Page, number
+from noisefit.render.summary import formula_text
+
+_RANKS_SHOWN = 20
+_TERMS_SHOWN = 20
+_CLOSE = 2.0  # a difference in the criterion that is no evidence
+
+
+def noise_text(fitted: Fitted) -> str:
+    """As the option is spelt: without the shapes that were estimated."""
+    return str(fitted.estimate.noise.with_shape(dict.fromkeys(fitted.estimate.free_shape)))
+
+
+def scale_text(scale: str | float | None) -> str:
+    return "constant" if scale is None else scale.strip() if isinstance(scale, str) else f"{scale:g}"
+
+
+def comparison_page(ranking: Ranking, examination: Examination, found: Mapping[str, Finding]) -> Page:
+    best, name = ranking.entries[0].fitted, ranking.criterion.upper()
+    formulas = {entry.fitted.model.spec.formula for entry in ranking.entries}
+    several = len(formulas | {failure.formula for failure in ranking.failures}) > 1
+    dropped = f"; {best.tally.dropped:,} dropped for missing values" if best.tally.dropped else ""
+    page: list[Heading | Grid | str] = [
+        Heading("Comparison of formulas and noises" if several else formula_text(best)),
+        f"{len(ranking.entries)} fits to the same {best.tally.nobs:,} rows, ranked by {name}{dropped}",
+        ranking_grid(ranking, several),
+        "in 95%: the rows inside their 95% interval. worst: the same in the group that is most clearly off.",
+        *ranking.notes,
+        *failure_lines(ranking, several),
+        Heading(f"Best: {winner_text(ranking, several)}"),
+    ]
+    if len(ranking.entries) > 1 and ranking.differences[1] < _CLOSE:
+        page.append(f"The next is within {_CLOSE:g} of it in {name}, so the data hardly tells them apart.")
+    page += movement(ranking)
+    failed = [f"{key}: {each.message}" for key, each in found.items() if each.verdict == "fail"]
+    if failed:
+        page += ["Even the winner fails its checks.", *failed]
+    return [*page, *verdict_lines(examination, found)]
+
+
+def winner_text(ranking: Ranking, several: bool) -> str:
+    best = ranking.entries[0].fitted
+    scale = best.model.spec.scale
+    how = f"log(scale) {scale_text(scale)}" if isinstance(scale, str) else f"{scale_text(scale)} scale"
+    return f"{formula_text(best) + ', ' if several else ''}{best.estimate.noise} noise, {how}"
+
+
+def ranking_grid(ranking: Ranking, several: bool) -> Grid:
+    rows = []
+    for entry, difference, weight in zip(ranking.entries, ranking.differences, ranking.weights, strict=True):
+        fitted, worst = entry.fitted, entry.worst_group
+        rows.append(
+            [
+                *[formula_text(fitted)] * several,
+                noise_text(fitted),
+                scale_text(fitted.model.spec.scale),
+                f"{entry.score(ranking.criterion):.1f}",
+                f"{difference:.1f}",
+                f"{weight:.2f}",
+                percent(entry.coverage(0.95)) if entry.cells else "",
+                percent(worst.inside) if worst else "",
+            ]
+        )
+    if len(rows) > _RANKS_SHOWN:
+        rows[_RANKS_SHOWN - 1 :] = [[f"and {len(rows) - _RANKS_SHOWN + 1} more", *[""] * (6 + several)]]
+    header = ["noise", "scale", ranking.criterion.upper(), "behind", "weight", "in 95%", "worst"]
+    return Grid(["formula"] * several + header, rows, left=range(2 + several))
+
+
+def failure_lines(ranking: Ranking, several: bool) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for formula, noise, scale, reason in ranking.failures:
+        parts = [formula] * several + [noise] * (noise != "any")
+        parts += [f"scale {scale_text(scale)}"] * (scale is not None)
+        by_reason.setdefault(reason, []).append(", ".join(parts))
+    yield from (f"Not fitted ({'; '.join(names)}): {reason}" for reason, names in by_reason.items())
+
+
+def movement(ranking: Ranking) -> list[Grid | str]:
+    """How the coefficients differ between the Gaussian fit and the winner."""
+    best, baseline = ranking.entries[0].fitted, ranking.baseline
+    if baseline is None or baseline is best or not best.terms or baseline.terms != best.terms:
+        return []
+    rows = []
+    for term, *values in zip(
+        best.terms, baseline.estimate.coef, baseline.se, best.estimate.coef, best.se, strict=True
+    ):
+        moved = float(values[2] - values[0]) / float(values[1]) if values[1] else math.nan
+        rows.append((moved, [term, *map(number, values), "" if math.isnan(moved) else f"{moved:+.1f} se"]))
+    lines = []
+    if len(rows) > _TERMS_SHOWN:
+        lines.append(f"These {_TERMS_SHOWN} of {len(rows):,} coefficients moved most.")
+        rows = sorted(rows, key=lambda row: -abs(row[0]) if row[0] == row[0] else 0)[:_TERMS_SHOWN]
+    if best.estimate.noise.mean():
+        lines.append("Under a skew noise the coefficients give the location, which is not the mean.")
+    return [Grid(["", "gaussian", "se", "best", "se", "moved"], [row for _, row in rows]), *lines]
