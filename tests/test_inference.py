@@ -111,7 +111,18 @@ def test_a_weak_slant_gets_profile_intervals_even_if_the_data_changes():
     table = fit.table(include_noise=True).to_pandas().set_index("term")
     for name in "Intercept", "alpha":
         assert tuple(table.loc[name, ["lower", "upper"]]) == pytest.approx(twin.profile_interval(name))
-    assert "Profile-likelihood" in str(fit)
+    assert "profile likelihood" in str(fit)
+
+
+def test_a_steep_slant_gets_wider_intervals():
+    random = np.random.default_rng(1)
+    X = random.normal(size=(150, 4))
+    fit = nf.fit_arrays(X, stats.skewnorm(5).rvs(150, random), noise="skew_normal")
+    assert 150 / (8 * 5) < fit.shape["alpha"] < np.inf
+    wider = stats.chi2(1).cdf(stats.chi2(3).ppf(0.9))
+    intercept, slope, *_ = fit.table(0.9).select("lower", "upper").rows()
+    assert intercept == pytest.approx(fit.profile_interval("Intercept", wider))
+    assert slope == pytest.approx(stats.norm(fit.coef["x0"], fit.se["x0"]).interval(wider))
 
 
 def test_a_runaway_slant_ends_at_the_half_normal():

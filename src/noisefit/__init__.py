@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from noisefit.noise import SkewNormal as SkewNormal
     from noisefit.noise import SkewT as SkewT
     from noisefit.noise import StudentT as StudentT
-    from noisefit.results.classifier import Classifier as Classifier
     from noisefit.results.check import Check as Check
+    from noisefit.results.classifier import Classifier as Classifier
     from noisefit.results.comparison import Comparison as Comparison
     from noisefit.results.fit import Fit as Fit
     from noisefit.results.groups import GroupFits as GroupFits

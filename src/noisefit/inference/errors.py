@@ -17,14 +17,17 @@ def coef_covariance(estimate: Estimate) -> tuple[Floats, Floats]:
     basis, rank = estimate.basis, len(estimate.location)
     matrix = _mixed(basis, estimate.covariance[:rank, :rank])
     if estimate.blind is not None:
-        undefined = is_blind(estimate, Matrix.of(basis.mix(np.eye(rank))))
+        undefined = _blind_terms(basis, estimate.blind)
         matrix[undefined] = matrix[:, undefined] = np.nan
     return basis.unit * estimate.spread, matrix
 
 
 def coef_errors(estimate: Estimate) -> Floats:
-    units, matrix = coef_covariance(estimate)
-    return units * root(matrix.diagonal())
+    basis, rank = estimate.basis, len(estimate.location)
+    variances = _mixed_diagonal(basis, estimate.covariance[:rank, :rank])
+    if estimate.blind is not None:
+        variances[_blind_terms(basis, estimate.blind)] = np.nan
+    return basis.unit * estimate.spread * root(variances)
 
 
 def scale_coef_errors(estimate: Estimate) -> Floats:
@@ -49,13 +52,31 @@ def is_blind(estimate: Estimate, rows: Matrix) -> Flags:
     """Which combinations of the working coefficients have no standard error."""
     if estimate.blind is None:
         return np.zeros(rows.size, dtype=bool)
-    size = _BLIND_SHARE * estimate.blind.trace()
-    return rows.quadratic(estimate.blind - size * np.eye(rows.width)) > 0
+    return rows.quadratic(_beyond_rounding(estimate.blind)) > 0
+
+
+def _blind_terms(basis: Basis, blind: Floats) -> Flags:
+    return _mixed_diagonal(basis, _beyond_rounding(blind)) > 0
+
+
+def _beyond_rounding(blind: Floats) -> Floats:
+    excess = blind.copy()
+    excess.flat[:: len(blind) + 1] -= _BLIND_SHARE * blind.trace()
+    return excess
 
 
 def root(variances: Floats) -> Floats:
     """NaN for a negative variance, which two-way clustering can give."""
     return np.sqrt(np.where(variances < 0, np.nan, variances))
+
+
+def _mixed_diagonal(basis: Basis, covariance: Floats) -> Floats:
+    if basis.rotation is not None:
+        return _mixed(basis, covariance).diagonal().copy()
+    variances = covariance.diagonal().copy()
+    if basis.origin is not None:
+        variances[0] = basis.origin @ covariance @ basis.origin
+    return variances
 
 
 def _mixed(basis: Basis, covariance: Floats) -> Floats:

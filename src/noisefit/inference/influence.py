@@ -8,6 +8,8 @@ import numpy as np
 
 from noisefit.design.blocks import Block, Design, uniform_hash
 from noisefit.numerics import Array, Floats
+from noisefit.numerics.bordered import compact_gram
+from noisefit.numerics.symmetric import Gram, invert
 from noisefit.solvers.estimate import Estimate
 from noisefit.solvers.gaussian import FULL_LEVERAGE, leverage
 
@@ -55,15 +57,15 @@ def _measuring(design: Design, estimate: Estimate) -> tuple[Design, Callable[[Bl
             precisions = np.asarray((spread / estimate.row_scales(block)) ** 2)
         return Block(block.x, block.y, weights=precisions, counts=block.counts)
 
-    def sums(block: Block) -> tuple[Floats, float]:
+    def sums(block: Block) -> tuple[Gram, float]:
         multipliers = weighted(block).multipliers()
         squares = ((block.y - block.x.times(estimate.location)) / spread) ** 2
-        return block.x.gram(multipliers), float(
+        return compact_gram(block.x, multipliers), float(
             squares.sum() if multipliers is None else squares @ multipliers
         )
 
     gram, squares = working.fold(sums, lambda a, b: (a[0] + b[0], a[1] + b[1]))
-    inverse, df = np.linalg.inv(gram).astype(float), nobs - rank
+    inverse, df = np.asarray(invert(gram)), nobs - rank
     known = design.layout.known_scale is not None and estimate.variation is not None
 
     def measures(block: Block) -> tuple[Array, ...]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -14,19 +13,14 @@ from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design, Layout
 from noisefit.errors import FitError, NoisefitError, quoted, unknown
 from noisefit.inference.errors import coef_errors, scale_error
-from noisefit.noise.shape import Shape, Slant
+from noisefit.inference.tails import critical_value
+from noisefit.noise.shape import Shape
 from noisefit.numerics import Floats
 from noisefit.solvers import starting_point
 from noisefit.solvers.covariance import MODEL
 from noisefit.solvers.estimate import Estimate
 from noisefit.solvers.landscape import Landscape
 from noisefit.solvers.profile_curve import ProfileCurve
-
-STRONG_SLANT = 7.0  # standard errors from zero, on the asinh scale
-CONFOUNDED = 0.5  # a correlation with the slant at which a coefficient shares its trouble
-# At the slant's limit every coefficient needs a profile, of some hundred passes. Larger fits get them on
-# request.
-LIMIT_ROWS, LIMIT_TERMS = 5000, 6
 
 
 class _Parameter(NamedTuple):
@@ -38,14 +32,15 @@ class _Parameter(NamedTuple):
 
 def profile_interval(design: Design, estimate: Estimate, name: str, level: float) -> tuple[float, float]:
     """Of a term, "scale", "scale:" and a term of the scale formula, or an estimated shape parameter."""
-    parameters = _parameters(design.layout, estimate)
+    parameters = named_parameters(design.layout, estimate)
     if name not in parameters:
         raise NoisefitError(unknown("estimated parameter", name, parameters))
     if estimate.scale == 0:
         raise FitError("The fit passes through every row, so the likelihood has no profile.")
+    root_drop = critical_value(level, math.inf)
     if estimate.noise.pinball is not None:
-        return _pinball_interval(design, estimate, name, _root_drop(level))
-    ends = _intervals(design, estimate, {name: parameters[name]}, level)[name]
+        return _pinball_interval(design, estimate, name, root_drop)
+    ends = profile_intervals(design, estimate, {name: parameters[name]}, root_drop)[name]
     if np.isnan(ends).any():
         raise FitError(
             f"The likelihood has no regular maximum for some values of {quoted(name)} inside its interval. "
@@ -54,59 +49,11 @@ def profile_interval(design: Design, estimate: Estimate, name: str, level: float
     return ends
 
 
-def has_weak_slant(estimate: Estimate, nobs: int) -> bool:
-    """Whether Wald's intervals are far too narrow, as they are when a slant is weak or at its limit."""
-    for slant, at in _slants(estimate):
-        alpha = estimate.noise.stated(slant.name)
-        if math.isinf(alpha):
-            return nobs <= LIMIT_ROWS
-        error = math.sqrt(estimate.covariance[at, at]) / slant.slope(alpha)
-        # Heavy tails make the likelihood regular at zero slant, and then the error falls as the root of nobs.
-        return not (
-            abs(slant.coordinate(alpha)) > STRONG_SLANT * error or error < min(0.05, 15 / math.sqrt(nobs))
-        )
-    return False
-
-
-def _slants(estimate: Estimate) -> list[tuple[Shape, int]]:
-    """Each with its place among the parameters."""
-    shapes = enumerate(_free_shapes(estimate), estimate.parameter_count - len(estimate.free_shape))
-    return [(shape, at) for at, shape in shapes if isinstance(shape, Slant)]
-
-
-def weak_intervals(design: Design, estimate: Estimate, level: float) -> dict[str, tuple[float, float]]:
-    """The intervals that replace Wald's for a weak slant."""
-    slant, at = _slants(estimate)[0]
-    alpha, width, covariance = estimate.noise.stated(slant.name), len(estimate.location), estimate.covariance
-
-    def affected(weights: Floats) -> bool:
-        if weights[at] or (math.isinf(alpha) and width <= LIMIT_TERMS and weights[:width].any()):
-            return True
-        if design.layout.has_intercept:
-            return bool(weights[0] or weights[width])
-        own = weights[:width]
-        shared = (own @ covariance[:width, at]) ** 2
-        return bool(own.any()) and not shared < CONFOUNDED**2 * covariance[at, at] * (
-            own @ covariance[:width, :width] @ own
-        )
-
-    every = _parameters(design.layout, estimate)
-    return _intervals(
-        design, estimate, {name: each for name, each in every.items() if affected(each.weights)}, level
-    )
-
-
-def _root_drop(level: float) -> float:
-    if not 0 < level < 1:
-        raise NoisefitError(f"level must be between 0 and 1, such as 0.95, not {quoted(level)}.")
-    return -NormalDist().inv_cdf((1 - level) / 2)
-
-
-def _free_shapes(estimate: Estimate) -> list[Shape]:
+def free_shapes(estimate: Estimate) -> list[Shape]:
     return [each for each in estimate.noise.parameters if each.name in estimate.free_shape]
 
 
-def _parameters(layout: Layout, estimate: Estimate) -> dict[str, _Parameter]:
+def named_parameters(layout: Layout, estimate: Estimate) -> dict[str, _Parameter]:
     """By name.
 
     A term keeps its name; a parameter of the noise that has the same one gets "noise:" in front.
@@ -131,16 +78,15 @@ def _parameters(layout: Layout, estimate: Estimate) -> dict[str, _Parameter]:
         others = terms(names, estimate.scale_basis, identity[width:shape_at], 1.0)
     elif shape_at > width:
         others["scale"] = _Parameter(identity[width], math.exp)
-    for at, shape in enumerate(_free_shapes(estimate), shape_at):
+    for at, shape in enumerate(free_shapes(estimate), shape_at):
         others[shape.name] = _Parameter(identity[at], of_shape(shape))
     own = terms(layout.names, estimate.basis, identity[:width], estimate.spread)
     return own | {f"noise:{name}" if name in own else name: each for name, each in others.items()}
 
 
-def _intervals(
-    design: Design, estimate: Estimate, parameters: dict[str, _Parameter], level: float
+def profile_intervals(
+    design: Design, estimate: Estimate, parameters: dict[str, _Parameter], root_drop: float
 ) -> dict[str, tuple[float, float]]:
-    root_drop = _root_drop(level)
     noise = estimate.noise.with_shape(dict.fromkeys(estimate.free_shape))
     landscape = Landscape.of(design, noise, estimate.basis, estimate.scale_basis, estimate.spread)
     theta = landscape.likelihood.pack(estimate.location, estimate.log_scale, estimate.noise)
@@ -161,7 +107,7 @@ def _pinball_interval(design: Design, estimate: Estimate, name: str, root_drop: 
     if estimate.noise.working:
         root_drop *= _inflation(design, estimate, name)
     layout, keep, nobs = design.layout, estimate.basis.keep, design.tally.nobs
-    parameter = _parameters(layout, estimate)[name]
+    parameter = named_parameters(layout, estimate)[name]
     width = len(keep)
     if not parameter.weights[:width].any():
         centre, step = float(estimate.log_scale[0]), 1 / math.sqrt(nobs)

@@ -111,8 +111,8 @@ def _goodness(fitted: Fitted) -> Iterator[str]:
 def remarks(fitted: Fitted, profiled: Intervals) -> Iterator[str]:
     if profiled:
         yield (
-            "* Profile-likelihood interval. The slant is weakly determined, so se, z and p overstate the "
-            "precision."
+            "* The interval allows for the uncertain slant, by profile likelihood. Trust it over se, z and "
+            "p, which overstate the precision."
         )
     if fitted.aliased:
         yield f"Aliased, and left out because earlier terms determine them: {listed(fitted.aliased)}."

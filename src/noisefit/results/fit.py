@@ -65,7 +65,7 @@ class Fit(Estimates, Predicting, Printable):
         """Estimates, tests and intervals. With `include_noise`, rows for the scale and the shape follow."""
         profiled = self._profiled
         if profiled and checked_level(level) != LEVEL:
-            profiled = self._weak_intervals(level, data)
+            profiled = self._slant_intervals(level, data)
         tables = [self._fitted.coefficients(level, profiled)]
         tables += [self._fitted.noise_parameters(level, profiled)] if include_noise else []
         names, *numbers = zip(*tables, strict=True)
@@ -178,21 +178,21 @@ class Fit(Estimates, Predicting, Printable):
 
     @cached_property
     def _profiled(self) -> Intervals:
-        return self._weak_intervals(LEVEL, None)
+        return self._slant_intervals(LEVEL, None)
 
-    def _weak_intervals(self, level: float, data: Any) -> Intervals:
-        if not self._has_weak_slant():
+    def _slant_intervals(self, level: float, data: Any) -> Intervals:
+        if not self._has_doubtful_slant():
             return {}
-        from noisefit.inference.profile import weak_intervals
+        from noisefit.inference.slants import slant_intervals
 
-        return weak_intervals(self._training(data).design, self._fitted.estimate, level)
+        return slant_intervals(self._training(data).design, self._fitted.estimate, level)
 
-    def _has_weak_slant(self) -> bool:
+    def _has_doubtful_slant(self) -> bool:
         if not self._fitted.estimate.free_shape:
             return False
-        from noisefit.inference.profile import has_weak_slant
+        from noisefit.inference.slants import has_doubtful_slant
 
-        return has_weak_slant(self._fitted.estimate, self.nobs)
+        return has_doubtful_slant(self._fitted.estimate, self.nobs)
 
     def _secure(self) -> None:
         """Make sure that the summary can be printed whatever becomes of the data.
@@ -200,7 +200,7 @@ class Fit(Estimates, Predicting, Printable):
         Profile intervals cost a hundred passes or more, so they wait until they are wanted where a copy is
         cheap.
         """
-        if self._prepared is None or not self._has_weak_slant():
+        if self._prepared is None or not self._has_doubtful_slant():
             return
         if dataset := self._prepared.dataset.copied():
             design = dataset.design(self._fitted.model)

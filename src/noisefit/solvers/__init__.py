@@ -21,16 +21,7 @@ def is_least_squares(noise: Noise, layout: Layout) -> bool:
 
 def starting_point(design: Design, rounding: Floats | None = None) -> LeastSquares:
     """Least squares, which also settles the rank and the working coordinates for every noise."""
-    start = least_squares.solve(design, rounding)
-    nobs, rank = design.tally.nobs, len(start.location)
-    if nobs <= rank:
-        dropped = design.tally.dropped
-        missing = f" ({dropped:,} more have a missing value)" if dropped else ""
-        raise DataError(
-            f"No residual degrees of freedom: {nobs:,} rows{missing} cannot show the noise around "
-            f"{len(design.layout.names):,} coefficients. Use more rows or fewer terms."
-        )
-    return start
+    return least_squares.solve(design, rounding, spare_rows=True)
 
 
 def maximise(

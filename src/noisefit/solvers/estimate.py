@@ -10,6 +10,7 @@ from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
+from noisefit.numerics.symmetric import symmetrised
 
 EXACT_FIT = "The fit passes through every row, so the scale and the standard errors are 0."
 
@@ -50,7 +51,7 @@ class Estimate:
 
     def __post_init__(self) -> None:
         # A model file holds one triangle, and a loaded fit must agree to the last bit.
-        object.__setattr__(self, "covariance", np.add(self.covariance, self.covariance.T, order="C") / 2)
+        object.__setattr__(self, "covariance", symmetrised(self.covariance))
 
     @property
     def parameter_count(self) -> int:

@@ -10,6 +10,8 @@ from noisefit.design.blocks import Block, Design
 from noisefit.errors import row_label
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
+from noisefit.numerics.bordered import compact_gram
+from noisefit.numerics.symmetric import Gram, Inverse, around, with_corner
 from noisefit.numerics.threads import add
 from noisefit.solvers.covariance import Covariance
 from noisefit.solvers.estimate import EXACT_FIT, Estimate
@@ -31,16 +33,15 @@ def fit_gaussian(design: Design, noise: Noise, covariance: Covariance, start: Le
         scale, spread, df = known, known, math.inf
         misfit = (residual / known) * (residual / known)
     log_scale = math.log(scale) if scale else -math.inf
-    free = rank + (known is None)
-    matrix = np.zeros((free, free))
-    matrix[:rank, :rank] = start.inverse
-    matrix[rank:, rank:] = 0.5 / nobs
+    bread = with_corner(start.inverse, [0.5 / nobs] * (known is None))
     notes: tuple[str, ...] = () if scale else (EXACT_FIT,)
     blind = None
     if scale and covariance.kind != "model":
         working = design.in_basis(start.basis)
-        matrix, cluster_df, blind, notes = _robust(working, start, covariance, matrix, scale, spread)
+        matrix, cluster_df, blind, notes = _robust(working, start, covariance, bread, scale, spread)
         df = cluster_df if covariance.clusters else df
+    else:
+        matrix = np.asarray(bread)
     return Estimate(
         noise=noise,
         basis=start.basis,
@@ -65,10 +66,10 @@ def leverage(block: Block, inverse: Floats) -> Floats:
 
 
 def _robust(
-    design: Design, start: LeastSquares, covariance: Covariance, bread: Floats, scale: float, spread: float
+    design: Design, start: LeastSquares, covariance: Covariance, bread: Inverse, scale: float, spread: float
 ) -> tuple[Floats, float, Floats | None, tuple[str, ...]]:
-    location, inverse = start.location, start.inverse
-    power = _LEVERAGE_POWER.get(covariance.kind)
+    location, power = start.location, _LEVERAGE_POWER.get(covariance.kind)
+    inverse = np.asarray(start.inverse) if power else np.empty(0)
     scale_is_free = len(bread) > len(location)
 
     def scores(block: Block, skip_full_leverage: bool = False) -> Scores:
@@ -85,9 +86,9 @@ def _robust(
     if not power or not np.isnan(matrix).any():
         return matrix, df, None, ()
 
-    def full_leverage(block: Block) -> tuple[Floats, list[int]]:
+    def full_leverage(block: Block) -> tuple[Gram, list[int]]:
         alone = block.take(np.flatnonzero(leverage(block, inverse) > FULL_LEVERAGE))
-        return alone.x.gram(alone.weights), alone.positions().tolist()
+        return compact_gram(alone.x, alone.weights), alone.positions().tolist()
 
     gram, positions = design.fold(full_leverage, add)
     matrix, df = sandwich(design, bread, lambda block: scores(block, True), covariance, len(location))
@@ -98,5 +99,5 @@ def _robust(
         f"The leverage is 1 at {rows}: the fit must pass through such a row, so {covariance.kind} errors "
         "are undefined (NaN) for the coefficients that depend on it."
     )
-    blind = inverse @ gram @ inverse
+    blind = around(start.inverse, gram)
     return matrix, df, blind / blind.trace(), (note,)

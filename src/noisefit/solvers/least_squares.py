@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ import numpy as np
 from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design, Layout, OneBlock
 from noisefit.errors import DataError
-from noisefit.numerics import Floats, exact
+from noisefit.numerics import Floats, Ints, exact
+from noisefit.numerics.bordered import compact_gram
+from noisefit.numerics.symmetric import VERY_WIDE, selected, split_last
 from noisefit.numerics.threads import add, serial_blas, thread_count
 from noisefit.solvers.estimate import Variation
 from noisefit.solvers.normal_equations import (
-    VERY_WIDE,
+    COMPILED_ELIMINATION_FROM,
     LeastSquares,
     Losses,
     in_range,
@@ -37,15 +40,22 @@ _REFINABLE = Losses(inverse=1e6, coef=math.inf, residual=1e10)
 _Sums = tuple[Any, float, float]  # a Gram matrix of [X y], the total weight, and the sum of log weights
 
 
-def solve(design: Design, rounding: Floats | None = None) -> LeastSquares:
-    """`rounding` is the relative error of each column as it was given, where that is more than float64's."""
+def solve(design: Design, rounding: Floats | None = None, spare_rows: bool = False) -> LeastSquares:
+    """`rounding` is the relative error of each column as it was given, where that is more than float64's.
+
+    With `spare_rows`, a design that leaves no residual degrees of freedom is refused.
+    """
     # Once woken, BLAS's threads spin on the cores that the next pass needs.
     unhindered = isinstance(design, OneBlock) or len(design.layout.names) >= VERY_WIDE
     with np.errstate(all="ignore"), nullcontext() if unhindered else serial_blas():
         pilot = design.first(_PILOT_ROWS)
-        solution = _solve_rounded(design, pilot, rounding) or _solve_exact(design, pilot, rounding)
+        solution = _solve_rounded(design, pilot, rounding, spare_rows) or _solve_exact(
+            design, pilot, rounding
+        )
     if not np.isfinite(solution.coef).all():
         raise DataError("A coefficient is too large for a float64. Express the columns in other units.")
+    if spare_rows and design.tally.nobs <= len(solution.location):
+        raise _saturated(design)
     return solution
 
 
@@ -61,27 +71,63 @@ def scale_basis(design: Design) -> Basis:
     return replace(solve(columns).basis, y_shift=0.0)
 
 
-def _solve_rounded(design: Design, pilot: Block, rounding: Floats | None) -> LeastSquares | None:
-    has_intercept = design.layout.has_intercept
-    shift = _provisional_shift(pilot) if has_intercept else np.zeros(pilot.x.width + 1)
+def _saturated(design: Design) -> DataError:
+    nobs, dropped = design.tally.nobs, design.tally.dropped
+    missing = f" ({dropped:,} more have a missing value)" if dropped else ""
+    return DataError(
+        f"No residual degrees of freedom: {nobs:,} rows{missing} cannot show the noise around "
+        f"{len(design.layout.names):,} coefficients. Use more rows or fewer terms."
+    )
+
+
+def _solve_rounded(
+    design: Design, pilot: Block, rounding: Floats | None, spare_rows: bool
+) -> LeastSquares | None:
+    has_intercept, width = design.layout.has_intercept, pilot.x.width
+    shift = _provisional_shift(pilot) if has_intercept else np.zeros(width + 1)
     accepted = _LARGE_DATA if pilot.x.compiled else _SMALL_DATA
-    tolerated = accepted if pilot.x.width <= _NARROW else _REFINABLE
+    tolerated = accepted if width <= _NARROW else _REFINABLE
+    elimination_is_dear = width > _NARROW and (pilot.x.compiled or width >= COMPILED_ELIMINATION_FROM)
 
     def summarise(block: Block) -> _Sums:
-        return _sums(block, block.x.with_column(block.y).standardised(shift, None).gram)
+        return _sums(block, partial(compact_gram, block.x.with_column(block.y).standardised(shift, None)))
 
-    def attempt(sums: _Sums) -> tuple[LeastSquares, Losses] | None:
-        solved = solve_rounded(sums[0], sums[1], shift, has_intercept, rounding)
+    def attempt(sums: _Sums, keep: Ints | None = None) -> tuple[LeastSquares, Losses] | None:
+        gram, centre, errors = sums[0], shift, rounding
+        if keep is not None:
+            with_y = np.append(keep, width)
+            gram, centre, errors = (
+                selected(gram, with_y),
+                shift[with_y],
+                None if errors is None else errors[keep],
+            )
+        solved = solve_rounded(gram, sums[1], centre, has_intercept, errors)
         return solved if solved is not None and _within(solved[1], tolerated) else None
 
+    def without_aliases(sums: _Sums) -> tuple[LeastSquares, Losses] | None:
+        from noisefit.solvers.aliases import Columns
+
+        columns = Columns(split_last(sums[0])[0], shift[:-1], sums[1], has_intercept, rounding)
+        if spare_rows and 0 < design.tally.nobs <= width and columns.reach_rank(design.tally.nobs):
+            raise _saturated(design)
+        keep = columns.independent(width)
+        if keep is None or len(keep) == width or (solved := attempt(sums, keep)) is None:
+            return None
+        if (aliases := columns.aliases(design, pilot.x, keep)) is None:
+            return None
+        solved[0].basis = replace(solved[0].basis, keep=keep, aliases=aliases)
+        return solved
+
     # Where the first rows already show the need for double-double, a pass is saved.
-    telling = pilot.x.compiled and not pilot.x.coded and pilot.size > 10 * pilot.x.width
+    telling = pilot.x.compiled and not (pilot.x.coded or elimination_is_dear) and pilot.size > 10 * width
     if telling and _varies(sums := summarise(pilot)) and attempt(sums) is None:
         return None
     sums = design.fold(
         summarise, add, finite=lambda sums: math.isfinite(sums[0].trace()), block_rows=_block_rows(pilot)
     )
-    solved = attempt(sums)
+    solved = None if elimination_is_dear and design.tally.nobs <= width else attempt(sums)
+    if solved is None and elimination_is_dear:
+        solved = without_aliases(sums)
     if solved is None:
         return None
     solution, losses = solved
@@ -117,7 +163,7 @@ def _solve_exact(design: Design, pilot: Block, rounding: Floats | None) -> Least
     has_intercept = design.layout.has_intercept
     solution = solve_exact(gram, total_weight * weight_unit, prescale, shiftable, has_intercept, rounding)
     root, variation = math.sqrt(weight_unit), solution.variation
-    solution.inverse *= weight_unit
+    solution.inverse = np.asarray(solution.inverse) * weight_unit
     solution.variation = Variation(variation.explained / root, variation.residual / root)
     solution.log_weights = log_weights
     return solution

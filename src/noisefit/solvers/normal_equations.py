@@ -9,14 +9,13 @@ import numpy as np
 
 from noisefit.design.basis import Basis
 from noisefit.numerics import Floats, Ints, exact
+from noisefit.numerics.symmetric import Gram, Inverse, invert, row_squares, scaled, split_last
 from noisefit.solvers.estimate import Variation
 
 EPSILON = 2.0**-52
 # What is left of a column counts as nothing below this share: a few roundings, or 15 digits in a file.
 COLUMN_ROUNDING = 4e-15
-# From this width on, solving is worth loading SciPy and leaving BLAS its threads.
-VERY_WIDE = 1000
-_COMPILED_ELIMINATION_FROM = 80
+COMPILED_ELIMINATION_FROM = 80
 
 
 @dataclass(slots=True)
@@ -26,7 +25,7 @@ class LeastSquares:
     basis: Basis
     location: Floats  # working coefficients
     coef: Floats  # those of the kept terms
-    inverse: Floats  # of X'WX in working coordinates, W being weights times counts
+    inverse: Inverse  # of X'WX in working coordinates, W being weights times counts
     variation: Variation
     log_weights: float = 0.0  # the sum of the logs of the weights
 
@@ -41,51 +40,46 @@ class Losses:
 
 
 def solve_rounded(
-    gram: Floats, total_weight: float, shift: Floats, has_intercept: bool, rounding: Floats | None
+    gram: Gram, total_weight: float, shift: Floats, has_intercept: bool, rounding: Floats | None
 ) -> tuple[LeastSquares, Losses] | None:
     """Solve from the float64 Gram matrix of `[X y] - shift`; None where rank or range is in doubt."""
     squares = gram.diagonal()
     if not in_range(squares):
         return None
     norms = np.sqrt(squares)
-    scaled = gram / norms / norms[:, None]
-    inner, products = scaled[:-1, :-1], scaled[:-1, -1]
+    inner, products = split_last(scaled(gram, 1 / norms))
     try:
-        inverse = _invert(inner)
+        inverse = invert(inner)
     except np.linalg.LinAlgError:
         return None
     inflation = inverse.diagonal()
-    if not inflation.min(initial=1.0) > 0.5:  # at least 1, unless rounding has made the matrix indefinite
-        return None
     slopes = inverse @ products
     gradient = products - inner @ slopes
     slopes += inverse @ gradient
     explained = float(slopes @ products)
     residual = 1 - explained
     typical = norms / math.sqrt(total_weight)
-    noise = np.abs(shift / typical)[:-1] * (
-        COLUMN_ROUNDING if rounding is None else rounding + COLUMN_ROUNDING
-    )
-    if not (residual > 0 and float(inflation @ noise**2) < 1e-4):
+    noise = (shift / typical)[:-1] * (COLUMN_ROUNDING if rounding is None else rounding + COLUMN_ROUNDING)
+    if not (residual > 0 and clear_of_rounding(inflation, noise)):
         return None
 
     # A coefficient far inside its own noise need not have all its digits.
     size = 1 + float(slopes @ slopes)
-    errors = np.einsum("ij,ij->i", inverse, inverse) / (slopes**2 + (0.01 * residual) * inflation)
+    errors = row_squares(inverse) / (slopes**2 + (0.01 * residual) * inflation)
     losses = Losses(inflation.max(initial=1.0), math.sqrt(size * errors.max(initial=0.0)), size / residual)
 
     unit = power_of_two(1 / typical[:-1])
     factors = 1 / (norms[:-1] * unit)
     y_norm = float(norms[-1])
     location = slopes * factors * y_norm
-    inverse = inverse * factors * factors[:, None]
+    inverse = scaled(inverse, factors)
     basis = _basis(np.arange(len(unit)), shift, unit, has_intercept)
     coef = basis.to_terms(location)
     if basis.origin is not None:
         explained -= float(products[0]) ** 2
         # The intercept is what remains of sums as large as the shifts.
         summed = abs(basis.y_shift) + float(np.abs(coef) @ np.abs(basis.shift))
-        floor = 0.1 * math.sqrt(residual * abs(basis.origin @ inverse @ basis.origin) * total_weight)
+        floor = 0.1 * math.sqrt(residual * abs(basis.origin @ (inverse @ basis.origin)) * total_weight)
         losses.coef = max(losses.coef, summed / max(abs(coef[0]), floor * typical[-1]))
     variation = Variation(y_norm * math.sqrt(max(explained, 0.0)), y_norm * math.sqrt(residual))
     return LeastSquares(basis, location, coef, inverse, variation), losses
@@ -118,7 +112,7 @@ def solve_exact(
     unit = scale * prescale
     off_centre *= scale
 
-    tolerances = np.append(np.full(width, COLUMN_ROUNDING) + (0.0 if rounding is None else rounding), 0.0)
+    tolerances = np.append(column_rounding(width, rounding), 0.0)
     sizes = np.sqrt(squares) * scale
     work, floors = _eliminate(
         (high * scale * scale[:, None], low * scale * scale[:, None]), tolerances * sizes
@@ -146,8 +140,8 @@ def solve_exact(
 
     aliases = None
     if len(keep) < width:
-        allowances = 1e-6 + 100 * np.sqrt(floors[:-1][~is_kept] / total_weight)
-        aliases = leftovers[:-1, :-1][~is_kept] / allowances[:, None] * unit[:-1]
+        allowed = allowances(np.sqrt(floors[:-1][~is_kept] / total_weight), 1.0)
+        aliases = leftovers[:-1, :-1][~is_kept] / allowed[:, None] * unit[:-1]
     basis = _basis(keep, (shift / prescale)[[*keep, -1]], unit[keep], has_intercept, aliases)
     inverse = rotation @ rotation.T
     # Rotated blocks are dense, which wide designs can afford only when they must.
@@ -159,6 +153,21 @@ def solve_exact(
     return LeastSquares(
         basis, location / y_unit, slopes / y_unit * unit[keep], inverse / total_weight, variation
     )
+
+
+def column_rounding(width: int, rounding: Floats | None) -> Floats:
+    return np.full(width, COLUMN_ROUNDING) + (0.0 if rounding is None else rounding)
+
+
+def clear_of_rounding(inflation: Floats, noise: Floats) -> bool:
+    """Whether columns with this much relative noise are far from aliased."""
+    # An inflation is at least 1, unless rounding has made the matrix indefinite.
+    return bool(inflation.min(initial=1.0) > 0.5 and inflation @ noise**2 < 1e-4)
+
+
+def allowances(explained: Floats, typical: Floats | float) -> Floats:
+    """How far a new row may break a dependence, given what rounding explains and the column's spread."""
+    return 1e-6 * typical + 100 * explained
 
 
 def in_range(squares: Floats) -> bool:
@@ -180,14 +189,6 @@ def _basis(
     return Basis(keep, shift[:-1], unit, None, origin, float(shift[-1]), aliases)
 
 
-def _invert(matrix: Floats) -> Floats:
-    if len(matrix) < VERY_WIDE:
-        return np.asarray(np.linalg.inv(matrix), dtype=float)
-    from scipy.linalg import inv
-
-    return np.asarray(inv(matrix, assume_a="pos", check_finite=False))
-
-
 def _eliminate(gram: exact.Pair, uncertainties: Floats) -> tuple[Floats, Floats]:
     """Gaussian elimination in place: D L' on and above the diagonal, the inverse of L below it.
 
@@ -196,7 +197,7 @@ def _eliminate(gram: exact.Pair, uncertainties: Floats) -> tuple[Floats, Floats]
     """
     high, low = gram
     subtract_outer = _subtract_outer
-    if len(high) >= _COMPILED_ELIMINATION_FROM:
+    if len(high) >= COMPILED_ELIMINATION_FROM:
         from noisefit.numerics import compiled
 
         subtract_outer = compiled.subtract_outer

@@ -11,7 +11,9 @@ import numpy as np
 from noisefit.design.blocks import Block, Design
 from noisefit.errors import DataError, quoted
 from noisefit.numerics import Floats
+from noisefit.numerics.bordered import Bordered, compact_gram
 from noisefit.numerics.matrix import Dense, Matrix
+from noisefit.numerics.symmetric import Gram, Inverse, around
 from noisefit.numerics.threads import add
 from noisefit.solvers.clusters import ClusterSums, number_clusters
 from noisefit.solvers.covariance import Covariance
@@ -34,21 +36,34 @@ def ones(block: Block) -> Matrix:
 
 
 def sandwich(
-    design: Design, bread: Floats, scores: Callable[[Block], Scores], covariance: Covariance, fitted: int
+    design: Design, bread: Inverse, scores: Callable[[Block], Scores], covariance: Covariance, fitted: int
 ) -> Sandwich:
     """`bread @ meat @ bread` in one pass. Small-sample factors count `fitted` coefficients."""
     nobs, df = design.tally.nobs, math.inf
+    meat: Gram
     if covariance.kind == "cluster":
         meat, df = _cluster_meat(design, scores, covariance.clusters)
         meat *= (nobs - 1) / (nobs - fitted)
     elif covariance.kind == "hac":
         meat = _hac_meat(design, scores, covariance.lags, len(bread))
     else:
-        meat = design.fold(lambda block: outer_products(scores(block), block.counts), add)
+        meat = design.fold(lambda block: _compact_products(scores(block), block.counts), add)
         if covariance.kind == "HC1":
             meat *= nobs / (nobs - fitted)
-    matrix = bread @ meat @ bread
-    return Sandwich((matrix + matrix.T) / 2, df)
+    return Sandwich(around(bread, meat), df)
+
+
+def _compact_products(scores: Scores, counts: Floats | None) -> Gram:
+    (x, multipliers), *others = scores
+    counted = multipliers if counts is None else multipliers * counts
+    own = compact_gram(x, counted * multipliers)
+    if not others:
+        return own
+    beside = np.hstack([x.cross(other, counted * factors) for other, factors in others])
+    corner = outer_products(others, counts)
+    if isinstance(own, Bordered):
+        return own.extended(beside, corner)
+    return np.vstack([np.hstack([own, beside]), np.hstack([beside.T, corner])])
 
 
 def outer_products(scores: Scores, counts: Floats | None) -> Floats:

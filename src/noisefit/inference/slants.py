@@ -1,0 +1,77 @@
+"""Intervals for a fit whose slant is weak or steep, where Wald's are far too narrow.
+
+Near zero, the slant trades against the intercept and the scale along a curved ridge, which a profile follows.
+When it is steep, the fit rests on the few rows at the sharp edge of the noise, about nobs / slant of them,
+and even the likelihood ratio is too large. Referring it to chi-squared on three degrees of freedom, not one,
+restores the coverage in simulation (benchmarks/interval_coverage.py).
+"""
+
+from __future__ import annotations
+
+import math
+
+from noisefit.design.blocks import Design
+from noisefit.inference.errors import coef_errors
+from noisefit.inference.profile import free_shapes, named_parameters, profile_intervals
+from noisefit.inference.tails import critical_value
+from noisefit.noise.shape import Shape, Slant
+from noisefit.numerics import Floats
+from noisefit.solvers.estimate import Estimate
+
+STRONG = 7.0  # standard errors from zero, on the asinh scale
+EDGE_ROWS_PER_TERM = 8  # with fewer, the slant is steep
+STEEP_FREEDOM = 3
+CONFOUNDED = 0.5  # a correlation with the slant at which a coefficient shares its trouble
+# At the limit every coefficient needs a profile of some hundred passes. Larger fits get them on request.
+LIMIT_ROWS, LIMIT_TERMS = 5000, 6
+
+
+def has_doubtful_slant(estimate: Estimate, nobs: int) -> bool:
+    for slant, at in _slants(estimate):
+        alpha = estimate.noise.stated(slant.name)
+        if math.isinf(alpha):
+            return nobs <= LIMIT_ROWS
+        error = math.sqrt(estimate.covariance[at, at]) / slant.slope(alpha)
+        # Heavy tails make the likelihood regular at zero slant, and then the error falls as the root of nobs.
+        clear = abs(slant.coordinate(alpha)) > STRONG * error or error < min(0.05, 15 / math.sqrt(nobs))
+        return not clear or _is_steep(estimate, alpha, nobs)
+    return False
+
+
+def slant_intervals(design: Design, estimate: Estimate, level: float) -> dict[str, tuple[float, float]]:
+    """The intervals that replace Wald's, by the name of the parameter."""
+    from scipy.special import chdtri
+
+    slant, at = _slants(estimate)[0]
+    alpha, width, covariance = estimate.noise.stated(slant.name), len(estimate.location), estimate.covariance
+
+    def affected(weights: Floats) -> bool:
+        if weights[at] or (math.isinf(alpha) and width <= LIMIT_TERMS and weights[:width].any()):
+            return True
+        if design.layout.has_intercept:
+            return bool(weights[0] or weights[width])
+        own = weights[:width]
+        shared = (own @ covariance[:width, at]) ** 2
+        limit = CONFOUNDED**2 * covariance[at, at] * (own @ covariance[:width, :width] @ own)
+        return bool(own.any()) and not shared < limit
+
+    reach, widened = critical_value(level, math.inf), {}
+    if _is_steep(estimate, alpha, design.tally.nobs):
+        reach = math.sqrt(chdtri(STEEP_FREEDOM, 1 - level))
+        terms = zip(
+            estimate.basis.keep, estimate.coef.tolist(), (reach * coef_errors(estimate)).tolist(), strict=True
+        )
+        widened = {design.layout.names[k]: (coef - half, coef + half) for k, coef, half in terms if half > 0}
+    every = named_parameters(design.layout, estimate)
+    chosen = {name: each for name, each in every.items() if affected(each.weights)}
+    return widened | profile_intervals(design, estimate, chosen, reach)
+
+
+def _is_steep(estimate: Estimate, alpha: float, nobs: int) -> bool:
+    return nobs < EDGE_ROWS_PER_TERM * max(len(estimate.location), 1) * abs(alpha)
+
+
+def _slants(estimate: Estimate) -> list[tuple[Shape, int]]:
+    """Each with its place among the parameters."""
+    shapes = enumerate(free_shapes(estimate), estimate.parameter_count - len(estimate.free_shape))
+    return [(shape, at) for at, shape in shapes if isinstance(shape, Slant)]
