@@ -115,10 +115,11 @@ def test_a_weak_slant_gets_profile_intervals_even_if_the_data_changes():
 
 
 def test_a_steep_slant_gets_wider_intervals():
-    random = np.random.default_rng(1)
-    X = random.normal(size=(150, 4))
-    fit = nf.fit_arrays(X, stats.skewnorm(5).rvs(150, random), noise="skew_normal")
-    assert 150 / (8 * 5) < fit.shape["alpha"] < np.inf
+    X = np.repeat(np.eye(10)[:, 1:], 50, axis=0)
+    fit = nf.fit_arrays(
+        X, np.tile(stats.skewnorm(7).ppf((np.arange(50) + 0.5) / 50), 10), noise="skew_normal"
+    )
+    assert 500 / (8 * 10) < fit.shape["alpha"] < np.inf
     wider = stats.chi2(1).cdf(stats.chi2(3).ppf(0.9))
     intercept, slope, *_ = fit.table(0.9).select("lower", "upper").rows()
     assert intercept == pytest.approx(fit.profile_interval("Intercept", wider))

@@ -73,7 +73,7 @@ class Outcome(NamedTuple):
             scale,
             status,
             " ".join(fit.notes),
-            fit._has_weak_slant(),
+            fit._has_doubtful_slant(),
         )
 
     @classmethod
@@ -169,7 +169,7 @@ class GroupFits(Printable, Mapping[Any, Fit]):
         groups, lower, upper = groups[order], coef - reach, coef + reach
         for each in filter(lambda each: each.profiled, outcomes):
             group = int(each.groups[0])
-            profiled = self[self._groups.keys[group]]._weak_intervals(level, None)
+            profiled = self[self._groups.keys[group]]._slant_intervals(level, None)
             for at, term in enumerate(each.terms, int(groups.searchsorted(group))):
                 lower[at], upper[at] = profiled.get(term or "", (lower[at], upper[at]))
         own = {
