@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from noisefit.design.blocks import Design, Layout
-from noisefit.errors import DataError
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
 from noisefit.solvers import least_squares

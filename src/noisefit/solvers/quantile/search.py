@@ -70,7 +70,8 @@ class Search:
         sizes = np.abs(sample.y[sample.y != 0])
         spread = start.variation.residual / math.sqrt(design.tally.nobs) / math.sqrt(unit) or 1.0
         typical = min(smallest(sizes, len(sizes) // 2), spread) if len(sizes) else spread
-        gram = np.linalg.inv(start.inverse / start.inverse.trace()) if width else start.inverse
+        inverse = np.asarray(start.inverse)
+        gram = np.linalg.inv(inverse / inverse.trace()) if width else inverse
         gram = gram / (gram.trace() or 1.0)
         return cls(design, basis, unit, sample, location, gram, _JITTER * typical, blur)
 

@@ -1,0 +1,105 @@
+"""Operations on a symmetric matrix in whichever form it is held, at the cost that its form allows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from noisefit.numerics import Floats, Ints
+from noisefit.numerics.bordered import MANY_LEVELS, Bordered, LowRank
+
+Gram: TypeAlias = Floats | Bordered
+Inverse: TypeAlias = Floats | LowRank
+Either = TypeVar("Either", Gram, Inverse)
+
+# From this width on, solving is worth loading SciPy and leaving BLAS its threads.
+VERY_WIDE = 1000
+_TILE = 128
+
+
+def scaled(matrix: Either, factors: Floats) -> Either:
+    """Each row and each column times its factor."""
+    if not isinstance(matrix, np.ndarray):
+        return matrix.scaled(factors)
+    product = matrix * factors
+    product *= factors[:, None]
+    return product
+
+
+def selected(matrix: Gram, keep: Ints) -> Gram:
+    return matrix.select(keep) if isinstance(matrix, Bordered) else matrix[np.ix_(keep, keep)]
+
+
+def rows_at(matrix: Gram, wanted: Ints) -> Floats:
+    return matrix.take(wanted) if isinstance(matrix, Bordered) else matrix[wanted]
+
+
+def split_last(matrix: Gram) -> tuple[Gram, Floats]:
+    """All but the last row and column, and the rest of that column."""
+    if isinstance(matrix, Bordered):
+        last = len(matrix) - 1
+        return matrix.select(np.arange(last)), matrix.take(np.array([last]))[0, :-1]
+    return matrix[:-1, :-1], matrix[:-1, -1]
+
+
+def row_squares(matrix: Inverse) -> Floats:
+    return matrix.row_squares() if isinstance(matrix, LowRank) else np.vecdot(matrix, matrix)
+
+
+def invert(matrix: Gram) -> Inverse:
+    """Of a positive definite matrix.
+
+    Another raises LinAlgError, unless it is small enough to go unnoticed.
+    """
+    if isinstance(matrix, Bordered):
+        return matrix.inverse()
+    if len(matrix) > MANY_LEVELS and (bordered := Bordered.within(matrix)):
+        return bordered.inverse()
+    if len(matrix) < VERY_WIDE:
+        return np.asarray(np.linalg.inv(matrix), dtype=float)
+    from scipy.linalg import cholesky, lapack
+
+    inverse: Floats = lapack.dpotri(cholesky(matrix.T, check_finite=False), overwrite_c=True)[0].T
+    for rows, columns in _lower_tiles(len(inverse)):
+        below = inverse[rows, columns]
+        inverse[columns, rows] = below + np.tril(below, -1).T if rows == columns else below.T
+    return inverse
+
+
+def with_corner(matrix: Inverse, corner: list[float]) -> Inverse:
+    """With further entries on the diagonal, and zeros beside them."""
+    if isinstance(matrix, LowRank):
+        return LowRank(np.append(matrix.base, corner), np.pad(matrix.columns, ((0, len(corner)), (0, 0))))
+    size = len(matrix)
+    whole = np.zeros((size + len(corner), size + len(corner)))
+    whole[:size, :size] = matrix
+    for at, entry in enumerate(corner, size):
+        whole[at, at] = entry
+    return whole
+
+
+def around(outer: Inverse, middle: Gram) -> Floats:
+    """`outer @ middle @ outer`, symmetric to the last bit."""
+    product = outer.around(middle) if isinstance(outer, LowRank) else outer @ (middle @ outer)
+    for rows, columns in _lower_tiles(len(product)):
+        mean = (product[rows, columns] + product[columns, rows].T) / 2
+        product[rows, columns], product[columns, rows] = mean, mean.T
+    return product
+
+
+def symmetrised(matrix: Floats) -> Floats:
+    """Symmetric to the last bit, and in row order. A large matrix that is so already is not copied."""
+    if len(matrix) > _TILE and matrix.flags.c_contiguous:
+        tiles = _lower_tiles(len(matrix))
+        if all((matrix[rows, columns] == matrix[columns, rows].T).all() for rows, columns in tiles):
+            return matrix
+    return np.add(matrix, matrix.T, order="C") / 2
+
+
+def _lower_tiles(size: int) -> Iterator[tuple[slice, slice]]:
+    """Squares that fit the cache, which a transposed walk over the whole would miss at every cell."""
+    for row in range(0, size, _TILE):
+        for column in range(0, row + 1, _TILE):
+            yield slice(row, row + _TILE), slice(column, column + _TILE)
