@@ -52,19 +52,27 @@ class Gaussians:
     def class_means(self) -> Floats:
         return self.shift + (self.means if self.unit is None else self.means / self.unit)
 
-    def roots(self) -> Floats:
-        """Standard deviations, or matrices L with L L' = cov, in the columns' own units."""
-        unit = np.ones(len(self.shift)) if self.unit is None else self.unit
+    def spreads(self) -> Floats:
+        """For each covariance, the standard deviations in the columns' own units."""
         if self.independent:
-            return self.used / np.where(self.used, self.whiteners, 1.0) / unit
-        inverses = np.linalg.inv(self.whiteners + np.diag(~self.used))
-        return np.asarray(np.tril(inverses) * self.used / unit[:, None])
+            spreads = self.used / np.where(self.used, self.whiteners, 1.0)
+        else:
+            spreads = np.linalg.norm(self._roots(), axis=2)
+        return np.asarray(spreads if self.unit is None else spreads / self.unit)
+
+    def _roots(self) -> Floats:
+        """Matrices L with L L' = cov."""
+        whiteners = self.whiteners + np.diag(~self.used)
+        sizes = np.abs(whiteners).max(axis=1)  # or the columns' units would steer the pivoting
+        return np.asarray(np.tril(np.linalg.inv(whiteners / sizes[:, None])) / sizes[:, :, None] * self.used)
 
     def covariances(self) -> Floats:
         """Variances, as classes x columns, if the columns are independent."""
-        roots = self.roots()
-        with np.errstate(over="ignore", under="ignore"):
-            return roots**2 if self.independent else roots @ roots.swapaxes(1, 2)
+        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            if self.independent:
+                return self.spreads() ** 2
+            roots = self._roots() if self.unit is None else self._roots() / self.unit[:, None]
+            return roots @ roots.swapaxes(1, 2)
 
     def linear(self) -> tuple[Floats, Floats]:
         """Under a shared covariance, the scores' slopes and intercepts in the columns' own units."""

@@ -18,10 +18,9 @@ from noisefit.numerics.threads import add
 
 class DiscreteFit(NamedTuple):
     density: Frequencies
-    loglik: float  # without the multinomial coefficients, which no estimate changes
+    loglik: float
     parameters: int
     sizes: Floats  # of the classes
-    totals: Floats
 
 
 def fit_categories(examples: Examples, smoothing: float) -> DiscreteFit:
@@ -39,20 +38,21 @@ def fit_categories(examples: Examples, smoothing: float) -> DiscreteFit:
     )
 
 
-def fit_multinomial(examples: Examples, smoothing: float) -> DiscreteFit:
+def fit_multinomial(examples: Examples, smoothing: float, whole_loglik: bool) -> DiscreteFit:
     names, _, classes = examples.features
     count = len(classes)
 
-    def summarise(batch: Batch) -> tuple[Floats, Floats]:
+    def summarise(batch: Batch) -> tuple[Floats, Floats, float]:
         refuse_negative(batch, names)
-        return _sums(batch.x, batch, count)
+        return *_sums(batch.x, batch, count), _log_arrangements(batch) if whole_loglik else 0.0
 
-    sizes, totals = examples.fold(summarise, add, lambda sums: bool(np.isfinite(sums[1]).all()))
+    sizes, totals, arrangements = examples.fold(summarise, add, lambda sums: bool(np.isfinite(sums[1]).all()))
     if not totals.max() < 1e40:
         raise DataError(
             f"Column {quoted(names[int(totals.max(axis=0).argmax())])} is too large to hold counts."
         )
-    return _shares(sizes, totals, [len(names)], smoothing, classes, ["count above zero"])
+    fit = _shares(sizes, totals, [len(names)], smoothing, classes, ["count above zero"])
+    return fit._replace(loglik=fit.loglik + arrangements)
 
 
 def _sums(x: Matrix, batch: Batch, classes: int) -> tuple[Floats, Floats]:
@@ -80,7 +80,7 @@ def _shares(
         sums[sums == 0] = 1.0
     density = Frequencies(smoothed / sums.repeat(lengths, axis=1))
     parameters = len(sizes) * (sum(lengths) - len(lengths))
-    return DiscreteFit(density, float(np.einsum("kj,kj->", totals, density.logs)), parameters, sizes, totals)
+    return DiscreteFit(density, float(np.einsum("kj,kj->", totals, density.logs)), parameters, sizes)
 
 
 def refuse_negative(batch: Batch, names: Sequence[str]) -> None:
@@ -100,7 +100,7 @@ def refuse_negative(batch: Batch, names: Sequence[str]) -> None:
     )
 
 
-def log_arrangements(batch: Batch) -> float:
+def _log_arrangements(batch: Batch) -> float:
     """The multinomial coefficients' share of the log-likelihood."""
     if batch.x.compiled:
         from noisefit.classify import kernels

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,13 @@ _SCATTERS = {"lda": Scatter.POOLED, "naive_bayes": Scatter.DIAGONAL, "qda": Scat
 _MAX_CELLS = 25_000_000  # of the classes' parameters; each thread holds a few copies
 
 
+class Candidate(NamedTuple):
+    model: str
+    loglik: float
+    parameters: int
+    bic: float
+
+
 @dataclass(frozen=True)
 class Estimate:
     model: str
@@ -31,14 +39,19 @@ class Estimate:
     smoothing: float | None = None
     shrinkage: Floats | None = None  # for each covariance
     notes: tuple[str, ...] = ()
-    ranking: tuple[tuple[str, float, int], ...] = ()  # each candidate's model, log-likelihood and parameters
+    ranking: tuple[Candidate, ...] = ()  # of model="auto", best first
 
-    def bic(self, loglik: float, parameters: int) -> float:
-        return parameters * math.log(self.sizes.sum()) - 2 * loglik
+    @property
+    def aic(self) -> float:
+        return 2 * self.parameters - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return self.parameters * math.log(self.sizes.sum()) - 2 * self.loglik
 
 
-def estimate(examples: Examples, options: Options) -> Estimate:
-    """A multinomial model's log-likelihood still lacks the coefficients that `Rule.confusion` sums."""
+def estimate(examples: Examples, options: Options, whole_loglik: bool = False) -> Estimate:
+    """Only `whole_loglik` pays for the multinomial coefficients, which no estimate depends on."""
     names, factors, classes = examples.features
     if len(classes) < 2:
         raise DataError(
@@ -46,7 +59,7 @@ def estimate(examples: Examples, options: Options) -> Estimate:
         )
     priors = None if options.priors is None else read_priors(options.priors, classes)
     if options.model == "multinomial":
-        counted = fit_multinomial(examples, options.smoothing)
+        counted = fit_multinomial(examples, options.smoothing, whole_loglik)
         return _combine(options, priors, _filled(counted.sizes), None, counted)
     if options.model == "auto":
         return _choose(examples, options, priors)
@@ -117,7 +130,7 @@ def _choose(examples: Examples, options: Options, priors: Floats | None) -> Esti
                 fits[model] = fit_gaussians(examples, moments, unit, options.shrinkage)
             except FitError as error:
                 reasons[model] = str(error)
-    first = next(iter(fits.values()))
+    first = next(iter(fits.values()))  # if this is not regular, none is
     for model, fit in list(fits.items())[1:]:
         if not fit.regular:
             reasons[model] = "A column is constant within a class, so the likelihood has no maximum."
@@ -129,9 +142,9 @@ def _choose(examples: Examples, options: Options, priors: Floats | None) -> Esti
         for model, fit in fits.items()
         if model not in reasons
     ]
-    candidates.sort(key=lambda each: each.bic(each.loglik, each.parameters))
+    candidates.sort(key=lambda each: each.bic)
     return replace(
         candidates[0],
-        ranking=tuple((each.model, each.loglik, each.parameters) for each in candidates),
+        ranking=tuple(Candidate(each.model, each.loglik, each.parameters, each.bic) for each in candidates),
         notes=(*candidates[0].notes, *(f"{model} was not weighed. {why}" for model, why in reasons.items())),
     )

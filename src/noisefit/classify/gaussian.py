@@ -63,19 +63,18 @@ class _Fitting:
 
     def fit(self, shrinkage: Shrinkage) -> GaussianFit:
         variances = self._settle_constants(bool(shrinkage)) if self.flat.any() else self.variances
-        amounts, misfit = None, 1.0
+        amounts, misfit = None, 1.0 - self.flat  # each whitened column's mean square
         if self.moments.kind is Scatter.DIAGONAL:
             whiteners = self.used / np.sqrt(np.where(self.used, variances, 1.0))
-            misfit = self.variances * whiteners**2
         elif not self.used.any():
             whiteners = np.zeros_like(self.moments.scatter)
         else:
-            covariances = self.moments.scatter / self.counts[:, :, None]
+            spreads = np.sqrt(variances[:, self.used])
             if shrinkage:
-                whiteners, amounts = self._shrunk_whiteners(covariances, variances, shrinkage)
-                misfit = ((whiteners @ covariances) * whiteners).sum(axis=2)
+                whiteners, amounts = self._shrunk_whiteners(spreads, shrinkage)
+                misfit = ((whiteners @ self.moments.scatter) * whiteners).sum(axis=2) / self.counts
             else:
-                whiteners = self._whiteners(covariances)
+                whiteners = self._whiteners(spreads)
         shift = self.origin if self.unit is None else self.origin / self.unit
         density = Gaussians(shift, self.unit, self.means, whiteners)
         constant = (0.0 if self.unit is None else np.log(self.unit)) - 0.5 * math.log(2 * math.pi)
@@ -98,32 +97,30 @@ class _Fitting:
         flat = self.flat & self.used
         if not flat.any():
             return self.variances
-        if self.pooled:
-            self._require_rows(0, 1)
-            raise FitError(
-                f"{self._named(flat[0])}: constant within every class but not between them, so the likelihood "
-                "has no maximum. If it gives the class away, leave it out; else use model='naive_bayes'."
-            )
-        k = int(flat.any(axis=1).argmax())
-        if self.moments.kind is Scatter.SEPARATE and not shrunk:
-            self._require_rows(k, 1)
-            raise FitError(
-                f"{self._named(flat[k])}: constant within class {quoted(self.classes[k])}, whose covariance "
-                "is therefore singular. Leave it out, or use shrinkage='auto' or model='lda'."
-            )
-        counts, total = self.counts, self.counts.sum(axis=0)
-        within = (self.variances * counts).sum(axis=0) / total
+        if self.moments.kind is not Scatter.DIAGONAL and not shrunk:
+            for k in np.flatnonzero(flat.any(axis=1)).tolist():
+                self._require_rows(k, int(self.used.sum()))
+        counts, total = self.moments.counts, self.counts.sum(axis=0)
+        within = (self.variances * self.counts).sum(axis=0) / total
         between = (np.square(self.means - (self.means * counts).sum(axis=0) / total) * counts).sum(axis=0)
         self.regular = False
-        self.notes += [
-            f"Constant within class {quoted(self.classes[k])}: {self._named(flat[k])}. The variance there is "
-            "as if the class had one more row, with the spread of the others."
-            for k in np.flatnonzero(flat.any(axis=1)).tolist()
-        ]
-        return np.where(flat, np.where(everywhere, between / total, within) / (counts + 1), self.variances)
+        if (telling := everywhere & self.used).any():
+            self.notes.append(
+                f"Constant within every class but not between them: {self._named(telling)}. Check that this "
+                "does not give the class away. The variance is as if one more row had the spread of all rows."
+            )
+        some = flat & ~everywhere
+        if some.any():
+            self.notes.append(
+                f"Constant within a class ({listed(self.classes[k] for k in np.flatnonzero(some.any(axis=1)))}): "
+                f"{self._named(some.any(axis=0))}. The variance there is as if the class had one more row, "
+                "with the spread of the other classes."
+            )
+        borrowed = np.where(everywhere, between / total, within) / (self.counts + 1)
+        return np.where(flat, borrowed, self.variances)
 
     def _require_rows(self, k: int, width: int) -> None:
-        """Called once a covariance is known to be singular, in case this is why."""
+        """For a covariance that is known to be singular, in case this is why."""
         rows, means = self.counts[k, 0], len(self.classes) if self.pooled else 1
         if rows - means < width:
             columns = len(self.used)
@@ -148,13 +145,15 @@ class _Fitting:
         wide[:, columns[:, None], columns] = whiteners
         return wide
 
-    def _shrunk_whiteners(
-        self, covariances: Floats, variances: Floats, shrinkage: float | str
-    ) -> tuple[Floats, Floats]:
+    def _correlations(self, spreads: Floats) -> Floats:
+        """Of the used columns. One that is constant has none."""
+        varying = ~self.flat[:, self.used] / spreads / np.sqrt(self.counts)
+        return self._kept(self.moments.scatter) * varying[:, None] * varying[:, :, None]
+
+    def _shrunk_whiteners(self, spreads: Floats, shrinkage: float | str) -> tuple[Floats, Floats]:
         """Correlations move toward zero and variances stay, so that units cannot matter."""
-        spreads = np.sqrt(variances[:, self.used])
-        varying, identity = ~self.flat[:, self.used] / spreads, np.eye(spreads.shape[1])
-        correlations = self._kept(covariances) * varying[:, None] * varying[:, :, None] * (1 - identity)
+        identity = np.eye(spreads.shape[1])
+        correlations = self._correlations(spreads) * (1 - identity)
         amounts = np.full(len(spreads), 0.0 if shrinkage == "auto" else shrinkage)
         if shrinkage == "auto":
             # The oracle approximating shrinkage of Chen, Wiesel, Eldar and Hero (2010), in its large-p form.
@@ -169,17 +168,21 @@ class _Fitting:
             ) from None
         return self._widened(np.tril(np.linalg.inv(lower)) / spreads[:, None]), amounts
 
-    def _whiteners(self, covariances: Floats) -> Floats:
-        uncertainties = self.rounding * (self.magnitudes + np.sqrt(np.abs(self.variances)))
-        plain = rank.plain_whiteners(self._kept(covariances), uncertainties[:, self.used])
-        if plain is not None:
-            return self._widened(plain)
+    def _whiteners(self, spreads: Floats) -> Floats:
         (columns,) = self.used.nonzero()
-        roots = rank.refined_roots(self.examples, self.moments, self.unit, columns)
-        shared, dependent = rank.orthogonalise(
-            np.concatenate(roots) / math.sqrt(self.counts.sum()), uncertainties.max(axis=0)[columns]
-        )
+        flat, correlations = self.flat[:, columns], self._correlations(spreads)
+        np.einsum("kjj->kj", correlations)[:] = 1.0
+        uncertainties = self.rounding * (self.magnitudes + np.sqrt(np.abs(self.variances))) * ~self.flat
+        plain = rank.plain_whiteners(correlations, uncertainties[:, columns] / spreads)
+        if plain is not None:
+            return self._widened(plain / spreads[:, None])
+        roots = rank.refined_roots(self.examples, self.moments, self.unit, columns, correlations, spreads)
+        roots *= ~flat[:, None]
+        borrowed = np.eye(len(columns)) * (spreads * flat * np.sqrt(self.counts))[:, None]
+        within = np.concatenate([*roots, borrowed[0] * flat.all(axis=0)]) / math.sqrt(self.counts.sum())
+        shared, dependent = rank.orthogonalise(within, uncertainties.max(axis=0)[columns])
         self._leave_out_aliases(dependent, columns, uncertainties.max(axis=0)[columns])
+        roots = np.concatenate([roots, borrowed], axis=1)
         kept = self.used[columns]
         if self.pooled:
             return self._widened(shared[kept][:, kept][None])

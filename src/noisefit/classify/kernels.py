@@ -1,107 +1,21 @@
-"""The compiled loops of the classifiers. Import this lazily."""
+"""Compiled loops that score rows, or count in them. Import this lazily."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
+from noisefit.classify.moment_kernels import if_present
 from noisefit.numerics import Array, Floats, Ints
 from noisefit.numerics.compiled import COLUMNS, RUN, kernel, load, plan_of
-from noisefit.numerics.compiled.blocks import DEEP, TALL, add_outer_products, combine_tall
-from noisefit.numerics.compiled.groups import _sort_run
-from noisefit.numerics.compiled.plans import PITCH, SIZE, aligned_zeros, padded, plan_of_values
+from noisefit.numerics.compiled.blocks import TALL, combine_tall
+from noisefit.numerics.compiled.plans import PITCH, SIZE, aligned_zeros, padded
 from noisefit.numerics.compiled.rowwise import _copy_out
-from noisefit.numerics.compiled.tiles import turn, turned_tile
-from noisefit.numerics.compiled.vectors import LANES, fetch, instruction, multiply_add, splat, store, vector
+from noisefit.numerics.compiled.vectors import LANES, fetch, multiply_add, splat, store
 from noisefit.numerics.matrix import Matrix
 
 _LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(4096)])
-
-
-@instruction(vector, vector, vector, vector)
-def _if_present(builder: Any, tested: Any, value: Any, otherwise: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("ord", tested, tested), value, otherwise)
-
-
-def anchored_sums(
-    x: Matrix, labels: Ints, weights: Floats | None, classes: int, kind: str
-) -> tuple[Floats, ...]:
-    """Sizes, counts, anchors, and the sums and products of the deviations from those."""
-    plan, weighing, width = plan_of(x), plan_of_values(weights, x.size), x.width
-    wide, groups = padded(width, LANES), {"diagonal": 0, "pooled": 1, "separate": classes}[kind]
-    anchors, counts, totals, squares = aligned_zeros(4 * classes, wide).reshape(4, classes, wide)
-    anchors[:] = np.nan
-    sizes, lower = np.zeros(classes), aligned_zeros(groups * width, wide)
-    tiles = plan.tile(), turned_tile(plan), np.ones((1, PITCH))
-    sorting = np.zeros(classes, np.int64), np.zeros(RUN, np.int64), np.arange(RUN)
-    codes = np.require(labels, np.int64, "CW")
-    sums = sizes, anchors, counts, totals, squares, lower
-    _anchored_sums(plan.dense, weighing.dense, codes, groups, *tiles, *sorting, *sums)
-    counts = counts[:, :width] if kind == "diagonal" else sizes[:, None]
-    anchors = np.where(counts > 0, anchors[:, :width], 0.0)
-    if kind == "diagonal":
-        return sizes, counts, anchors, totals[:, :width], squares[:, :width]
-    products = lower.reshape(groups, width, wide)[:, :, :width]
-    products = np.where(np.tri(width, dtype=bool), products, products.swapaxes(1, 2))
-    return sizes, counts, anchors, totals[:, :width], products
-
-
-@kernel
-def _anchored_sums(
-    plan: Ints,
-    weighing: Ints,
-    labels: Ints,
-    groups: int,
-    tile: Floats,
-    turned: Floats,
-    weights: Floats,
-    ends: Ints,
-    present: Ints,
-    order: Ints,
-    sizes: Floats,
-    anchors: Floats,
-    counts: Floats,
-    totals: Floats,
-    squares: Floats,
-    lower: Floats,
-) -> None:
-    columns, wide, pitch, zero = plan[0, COLUMNS], anchors.shape[1], turned.shape[1], splat(0.0)
-    for start in range(0, plan[0, SIZE], RUN):
-        rows = load(plan, start, tile)
-        turn(tile, wide, turned, pitch)
-        load(weighing, start, weights)
-        for row in range(rows):
-            k = labels[start + row]
-            sizes[k] += weights[0, row]
-            weight = splat(weights[0, row])
-            for column in range(0, wide, LANES):
-                at, cells = k * wide + column, fetch(turned, row * pitch + column)
-                anchor = fetch(anchors, at)
-                anchor = _if_present(anchor, anchor, cells)
-                store(anchors, at, anchor)
-                deviation = cells - anchor
-                if groups:
-                    store(turned, row * pitch + column, deviation)
-                else:
-                    deviation = _if_present(cells, deviation, zero)
-                    store(counts, at, fetch(counts, at) + _if_present(cells, weight, zero))
-                    store(squares, at, multiply_add(weight * deviation, deviation, fetch(squares, at)))
-                store(totals, at, multiply_add(weight, deviation, fetch(totals, at)))
-        found, first = min(groups, 1), 0
-        if groups > 1:
-            found = _sort_run(labels[None, start:], rows, ends, present, order)
-        for each in range(found):
-            group = present[each]
-            stop, ends[group] = ends[group] if groups > 1 else rows, 0
-            for i in range(0, columns, DEEP):
-                for j in range(0, min(i + DEEP, columns), LANES):
-                    to = (group * columns + i) * wide + j
-                    add_outer_products(
-                        turned, pitch, weights, order, first, stop, i, columns - i, j, lower, to, wide
-                    )
-            first = stop
 
 
 def whitened_scores(x: Matrix, means: Floats, whiteners: Floats, constants: Floats) -> Floats:
@@ -177,10 +91,10 @@ def _independent_scores(
                     r, s = fetch(tile, at + 2 * LANES) - mean, fetch(tile, at + 3 * LANES) - mean
                     if gaps:
                         constant = splat(terms[k, column, 2])
-                        a = a + _if_present(p, multiply_add(p * slope, p, constant), zero)
-                        b = b + _if_present(q, multiply_add(q * slope, q, constant), zero)
-                        c = c + _if_present(r, multiply_add(r * slope, r, constant), zero)
-                        d = d + _if_present(s, multiply_add(s * slope, s, constant), zero)
+                        a = a + if_present(p, multiply_add(p * slope, p, constant), zero)
+                        b = b + if_present(q, multiply_add(q * slope, q, constant), zero)
+                        c = c + if_present(r, multiply_add(r * slope, r, constant), zero)
+                        d = d + if_present(s, multiply_add(s * slope, s, constant), zero)
                     else:
                         a, b = multiply_add(p * slope, p, a), multiply_add(q * slope, q, b)
                         c, d = multiply_add(r * slope, r, c), multiply_add(s * slope, s, d)

@@ -76,9 +76,9 @@ def _largest(batch: Batch) -> Floats:
 
 def moments_of(x: Matrix, labels: Ints, weights: Floats | None, classes: int, kind: Scatter) -> Moments:
     if x.compiled:
-        from noisefit.classify import kernels
+        from noisefit.classify import moment_kernels
 
-        sums = kernels.anchored_sums(x, labels, weights, classes, kind.value)
+        sums = moment_kernels.anchored_sums(x, labels, weights, classes, kind.value)
     else:
         sums = _anchored_sums(x.table(), labels, weights, classes, kind)
     sizes, counts, anchors, totals, products = sums

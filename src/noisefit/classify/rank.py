@@ -15,33 +15,35 @@ _INFLATION_AT_MOST = 1e6  # beyond this, a scatter matrix has lost digits that m
 _RIDGE = 1e-13
 
 
-def plain_whiteners(covariances: Floats, uncertainties: Floats) -> Floats | None:
+def plain_whiteners(correlations: Floats, uncertainties: Floats) -> Floats | None:
     """By Cholesky; None if some column is too nearly a combination of the others for that."""
-    spreads = np.sqrt(covariances.diagonal(0, 1, 2))
     try:
-        inverses = np.linalg.inv(np.linalg.cholesky(covariances / spreads[:, None] / spreads[:, :, None]))
+        inverses = np.linalg.inv(np.linalg.cholesky(correlations))
     except np.linalg.LinAlgError:
         return None
     inflation = np.square(inverses).sum(axis=1)
-    if not (inflation * (1 / _INFLATION_AT_MOST + 1e4 * (uncertainties / spreads) ** 2)).max() < 1:
+    if not (inflation * (1 / _INFLATION_AT_MOST + 1e4 * uncertainties**2)).max() < 1:
         return None
-    return np.asarray(inverses * np.tri(spreads.shape[1]) / spreads[:, None])
+    return np.asarray(inverses * np.tri(correlations.shape[1]))
 
 
-def refined_roots(examples: Examples, moments: Moments, unit: Floats | None, columns: Ints) -> Floats:
+def refined_roots(
+    examples: Examples,
+    moments: Moments,
+    unit: Floats | None,
+    columns: Ints,
+    correlations: Floats,
+    spreads: Floats,
+) -> Floats:
     """For each scatter of these columns, a T with T'T equal to it, from a pass over nearly whitened rows.
 
     This is the shifted Cholesky QR of Fukaya and others (2020).
     """
     width, classes, kind = len(columns), len(moments.sizes), moments.kind
-    scatter = moments.scatter[:, columns[:, None], columns]
-    norms = np.sqrt(scatter.diagonal(0, 1, 2))
-    norms = np.where(norms > 0, norms, norms.max(axis=0))
-    correlations = scatter / norms[:, None] / norms[:, :, None]
     ridge = _RIDGE * width - 2 * min(np.linalg.eigvalsh(correlations).min(), 0.0)
     lower = np.linalg.cholesky(correlations + ridge * np.eye(width))
     rotations = np.zeros((len(lower), width, moments.anchors.shape[1]))
-    rotations[:, :, columns] = np.linalg.inv(lower) / norms[:, None]
+    rotations[:, :, columns] = np.linalg.inv(lower) / spreads[:, None]
     shifts = moments.anchors if unit is None else moments.anchors / unit
     nearest = shifts[np.abs(shifts).argmin(axis=0), np.arange(shifts.shape[1])]
 
@@ -60,7 +62,7 @@ def refined_roots(examples: Examples, moments: Moments, unit: Floats | None, col
     sizes = np.sqrt(np.maximum(again.diagonal(0, 1, 2), np.finfo(float).tiny))
     values, vectors = np.linalg.eigh(again / sizes[:, None] / sizes[:, :, None])
     halves = np.sqrt(np.maximum(values, 0.0))[:, :, None] * vectors.swapaxes(1, 2) * sizes[:, None]
-    return np.asarray(halves @ lower.swapaxes(1, 2) * norms[:, None])
+    return np.asarray(halves @ lower.swapaxes(1, 2) * spreads[:, None])
 
 
 def orthogonalise(root: Floats, uncertainties: Floats) -> tuple[Floats, dict[int, Floats]]:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from noisefit.classify.densities import Frequencies, Gaussians
-from noisefit.classify.discrete import log_arrangements, refuse_negative
+from noisefit.classify.discrete import refuse_negative
 from noisefit.classify.examples import Batch, Examples
 from noisefit.errors import DataError
 from noisefit.numerics import Array, Floats, Ints
@@ -48,19 +48,17 @@ class Rule:
         """Of each row's most probable class, with -1 for a row that is not used."""
         return self._per_row(examples, _highest, np.array(-1))
 
-    def confusion(self, examples: Examples, arrangements: bool = False) -> tuple[Floats, float]:
-        """True classes x predicted ones; and, if asked, the sum of the log multinomial coefficients."""
+    def confusion(self, examples: Examples) -> Floats:
+        """True classes x predicted ones."""
         classes, names = len(self.priors), examples.features.names
 
         def summarise(batch: Batch) -> tuple[Any, str | None]:
             places = np.empty(batch.x.size, int)
             trouble = self._trouble(batch, _highest(self._scores(batch, names), places, batch.x.compiled))
             places += batch.labels * classes
-            cells = np.bincount(places, batch.counts, classes**2)
-            return np.append(cells, log_arrangements(batch) if arrangements else 0.0), trouble
+            return np.bincount(places, batch.counts, classes**2), trouble
 
-        sums = self._fold(examples, summarise, np.add, 2)
-        return sums[:-1].reshape(classes, classes), float(sums[-1])
+        return np.asarray(self._fold(examples, summarise, np.add, 2), dtype=float).reshape(classes, classes)
 
     def _per_row(self, examples: Examples, compute: _Compute, unused: Array) -> Array:
         def room(rows: int) -> Array:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ from noisefit.sources import MemoryRows
 from noisefit.sources.base import Chunk
 
 MAX_CLASSES = 2000
+# Classifying the rows costs more than the fit, so for a large table in memory it waits until it is wanted.
+_PUT_OFF_FROM_CELLS = 200_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,20 @@ class Trained:
     model: Model
     estimate: Estimate
     tally: Tally
-    confusion: Floats  # of the training rows: true classes x predicted ones
+    confusion: Floats | None  # of the training rows: true classes x predicted ones
+    again: Callable[[], Trained] | None = (
+        None  # the same training, with the confusion matrix that was put off
+    )
+
+    def completed(self) -> Trained:
+        """Without the training rows, and with their confusion matrix unless they have been changed."""
+        confusion = self.confusion
+        if self.again is not None:
+            with suppress(NoisefitError):
+                again = self.again()
+                if again.estimate.loglik == self.estimate.loglik and again.tally == self.tally:
+                    confusion = again.confusion
+        return replace(self, confusion=confusion, again=None)
 
     @cached_property
     def reading(self) -> Reading:
@@ -79,15 +95,15 @@ def _noted(trained: Trained, *notes: str) -> Trained:
     return replace(trained, estimate=replace(trained.estimate, notes=(*trained.estimate.notes, *notes)))
 
 
-def _train(dataset: Dataset, spec: Spec, options: Options) -> Trained:
+def _train(dataset: Dataset, spec: Spec, options: Options, at_once: bool = False) -> Trained:
     naive = options.model == "naive_bayes"
     screen = dataset.screen._replace(optional=_feature_columns(spec) if naive else ())
     if known := _classes_of_all_rows(dataset, spec):
         try:
-            return _train_on(dataset.screened(screen, known), spec, options)
+            return _train_on(dataset.screened(screen, known), spec, options, at_once)
         except NoisefitError:
             pass  # the fault may lie with a class that only dropped rows hold
-    return _train_on(dataset.screened(screen), spec, options)
+    return _train_on(dataset.screened(screen), spec, options, at_once)
 
 
 def _classes_of_all_rows(dataset: Dataset, spec: Spec) -> Learnt | None:
@@ -104,7 +120,7 @@ def _classes_of_all_rows(dataset: Dataset, spec: Spec) -> Learnt | None:
     return known
 
 
-def _train_on(dataset: Dataset, spec: Spec, options: Options) -> Trained:
+def _train_on(dataset: Dataset, spec: Spec, options: Options, at_once: bool) -> Trained:
     model = _with_sorted_classes(dataset.learn(spec))
     if options.model == "multinomial" and (model.factors or len(model.mean.names) - model.mean.intercept < 2):
         found = f"{quoted(model.factors[0].label)} is a factor" if model.factors else "there are fewer"
@@ -113,11 +129,11 @@ def _train_on(dataset: Dataset, spec: Spec, options: Options) -> Trained:
         )
     reading = Reading(model, options.model == "naive_bayes")
     examples = _examples(dataset, reading, rounding_of(model, dataset.rows.first().columns))
-    found = estimate(examples, options)
-    confusion, arrangements = found.rule.confusion(examples, found.rule.multinomial is not None)
-    notes = (*_notes(reading, found), *found.notes)
-    found = replace(found, loglik=found.loglik + arrangements, notes=notes)
-    return Trained(model, found, examples.design.tally, confusion)
+    found = estimate(examples, options, whole_loglik=True)
+    found, tally = replace(found, notes=(*_notes(reading, found), *found.notes)), examples.design.tally
+    if not at_once and (examples.size or 0) * len(model.mean.names) >= _PUT_OFF_FROM_CELLS:
+        return Trained(model, found, tally, None, partial(_train, dataset, spec, options, True))
+    return Trained(model, found, tally, found.rule.confusion(examples))
 
 
 def _with_sorted_classes(model: Model) -> Model:

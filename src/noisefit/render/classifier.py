@@ -22,20 +22,23 @@ _CLASSES_SHOWN, _ROWS_SHOWN = 10, 60
 
 def classifier_page(trained: Trained) -> Page:
     estimate = trained.estimate
-    bic = estimate.bic(estimate.loglik, estimate.parameters)
     return [
-        Heading(" ".join(trained.model.spec.formula.split())),
-        *_setting(trained),
-        _parameters(trained),
-        f"log-likelihood {estimate.loglik:.2f}, AIC {2 * estimate.parameters - 2 * estimate.loglik:.2f}, "
-        f"BIC {bic:.2f}, {estimate.parameters:,} parameters",
-        *_ranking(trained),
-        *_confusion(trained),
+        Heading(formula_text(trained)),
+        *setting(trained),
+        parameter_grid(trained),
+        f"log-likelihood {estimate.loglik:.2f}, AIC {estimate.aic:.2f}, "
+        f"BIC {estimate.bic:.2f}, {estimate.parameters:,} parameters",
+        *ranking_grids(trained),
+        *confusion_lines(trained),
         *(f"Note: {note}" for note in estimate.notes),
     ]
 
 
-def _setting(trained: Trained) -> Iterator[str]:
+def formula_text(trained: Trained) -> str:
+    return " ".join(trained.model.spec.formula.split())
+
+
+def setting(trained: Trained) -> Iterator[str]:
     estimate, tally, counts = trained.estimate, trained.tally, trained.model.spec.counts
     parts = [TITLES[estimate.model]]
     parts += ["stated priors"] * estimate.stated_priors + [f"counts {counts}"] * bool(counts)
@@ -51,12 +54,12 @@ def _setting(trained: Trained) -> Iterator[str]:
     yield f"{tally.nobs:,} rows{dropped}; {classes:,} classes{hidden}"
 
 
-def _labels(trained: Trained) -> list[str]:
+def class_labels(trained: Trained) -> list[str]:
     return [level_text(level) for level in trained.model.classes[:_CLASSES_SHOWN]]
 
 
-def _parameters(trained: Trained) -> Grid:
-    estimate, labels = trained.estimate, _labels(trained)
+def parameter_grid(trained: Trained) -> Grid:
+    estimate, labels = trained.estimate, class_labels(trained)
     shown = slice(len(labels))
 
     def lines(prefix: str, values: Mapping[str, Floats], member: str) -> Iterator[list[str]]:
@@ -75,20 +78,21 @@ def _parameters(trained: Trained) -> Grid:
     return Grid(["", *labels], [*rows, *lines("share", trained.frequencies(), "frequencies")])
 
 
-def _ranking(trained: Trained) -> Page:
+def ranking_grids(trained: Trained) -> list[Grid]:
     ranking = trained.estimate.ranking
     if len(ranking) < 2:
         return []
-    bics = [trained.estimate.bic(loglik, parameters) for _, loglik, parameters in ranking]
     rows = [
-        [model, f"{loglik:.2f}", f"{parameters:,}", f"{bic - bics[0]:.2f}"]
-        for (model, loglik, parameters), bic in zip(ranking, bics, strict=True)
+        [model, f"{loglik:.2f}", f"{parameters:,}", f"{bic - ranking[0].bic:.2f}"]
+        for model, loglik, parameters, bic in ranking
     ]
     return [Grid(["chosen by BIC", "log-likelihood", "parameters", "BIC above best"], rows)]
 
 
-def _confusion(trained: Trained) -> Page:
-    labels, confusion = _labels(trained), trained.confusion
+def confusion_lines(trained: Trained) -> list[Grid | str]:
+    labels, confusion = class_labels(trained), trained.confusion
+    if confusion is None:
+        return ["There is no confusion matrix: the training rows were changed after the fit."]
     rows = [
         [label, *(f"{count:,.0f}" for count in confusion[at, : len(labels)])]
         for at, label in enumerate(labels)
@@ -98,5 +102,5 @@ def _confusion(trained: Trained) -> Page:
     return [
         Grid(["true \\ predicted", *labels], rows),
         f"{wrong:,.0f} of the {total:,.0f} training rows are misclassified ({wrong / total:.1%}). "
-        "Expect more on new rows.",
+        "New rows usually fare worse.",
     ]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from noisefit.classify.training import Trained
 from noisefit.design.spec import EVERYTHING
+from noisefit.errors import DataError
 from noisefit.numerics import Array, Floats, Ints
 from noisefit.render.classifier import classifier_page
 from noisefit.render.page import Page, Printable
@@ -16,9 +17,12 @@ from noisefit.results.classifier_file import trained_from_json, trained_to_json
 from noisefit.results.storage import Path, write_model
 from noisefit.sources.base import Level
 
+if TYPE_CHECKING:
+    from noisefit.render.explanation import Explanation
+
 
 class Classifier(Printable):
-    """Each class's fitted distribution, and Bayes' rule. It never changes, and holds no rows.
+    """Each class's fitted distribution, and Bayes' rule. It never changes.
 
     Arrays with a row or a column for each class follow `classes`.
     """
@@ -33,6 +37,9 @@ class Classifier(Printable):
 
     def __delattr__(self, name: str) -> None:
         raise AttributeError(f"A classifier cannot be changed, so {name} cannot be deleted.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Classifier, (self._completed(),)
 
     @property
     def model(self) -> str:
@@ -95,11 +102,11 @@ class Classifier(Printable):
 
     @property
     def aic(self) -> float:
-        return 2 * self._trained.estimate.parameters - 2 * self.loglik
+        return self._trained.estimate.aic
 
     @property
     def bic(self) -> float:
-        return self._trained.estimate.bic(self.loglik, self._trained.estimate.parameters)
+        return self._trained.estimate.bic
 
     @property
     def nobs(self) -> int:
@@ -129,8 +136,24 @@ class Classifier(Printable):
         """How many rows of each class (down) get each prediction (across); by default, of the training rows."""
         trained = self._trained
         if data is None:
-            return trained.confusion.astype(np.int64)
-        return trained.estimate.rule.confusion(trained.examples(data, EVERYTHING))[0].astype(np.int64)
+            if (confusion := self._completed().confusion) is None:
+                raise DataError(
+                    "The training rows were changed after the fit. Pass the original ones as data."
+                )
+            return confusion.astype(np.int64)
+        return trained.estimate.rule.confusion(trained.examples(data, EVERYTHING)).astype(np.int64)
+
+    def explain(self) -> Explanation:
+        """The steps from the classes' distributions to the estimates and the decision, with its own numbers."""
+        from noisefit.render.classifier_explanation import explain_classifier
+
+        return explain_classifier(self._trained)
+
+    def report(self, path: Path) -> None:
+        """Write one HTML file that needs nothing else. It shows estimates, and no row of the data."""
+        from noisefit.render.classifier_report import classifier_report
+
+        classifier_report(self._completed()).write(path)
 
     def to_dict(self) -> dict[str, Any]:
         """Every property above and the confusion matrix, as plain numbers, text, lists and dicts."""
@@ -141,15 +164,23 @@ class Classifier(Printable):
             return value.tolist() if isinstance(value, np.ndarray) else value
 
         names = [name for name, member in vars(Classifier).items() if isinstance(member, property)]
-        return plain({**{name: getattr(self, name) for name in names}, "confusion": self.confusion()})  # type: ignore[no-any-return]
+        members = {name: plain(getattr(self, name)) for name in names}
+        return members | {
+            "confusion": None if self._completed().confusion is None else plain(self.confusion())
+        }
 
     def save(self, path: Path) -> None:
         """Write the classifier as JSON, without any of its rows. `nf.load` reads it."""
-        write_model(path, "classifier", trained_to_json(self._trained))
+        write_model(path, "classifier", trained_to_json(self._completed()))
 
     @classmethod
     def _from_json(cls, document: Mapping[str, Any]) -> Classifier:
         return cls(trained_from_json(document))
+
+    def _completed(self) -> Trained:
+        if self._trained.again is not None:
+            vars(self)["_trained"] = self._trained.completed()
+        return self._trained
 
     def _labels(self, places: Ints) -> Array:
         classes: list[Any] = self.classes
@@ -160,4 +191,4 @@ class Classifier(Printable):
         return np.array(classes, dtype=None if numeric or kinds == {bool} else object)[places]
 
     def _page(self) -> Page:
-        return classifier_page(self._trained)
+        return classifier_page(self._completed())

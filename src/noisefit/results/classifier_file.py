@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from noisefit.classify.densities import Frequencies, Gaussians
-from noisefit.classify.estimate import Estimate
+from noisefit.classify.estimate import Candidate, Estimate
 from noisefit.classify.examples import Reading
 from noisefit.classify.options import MODELS
 from noisefit.classify.rule import Rule
@@ -61,10 +61,14 @@ def trained_from_json(document: Mapping[str, Any]) -> Trained:
         smoothing=None if saved["smoothing"] is None else read_float(saved["smoothing"]),
         shrinkage=None if saved["shrinkage"] is None else _finite(saved["shrinkage"], -1),
         notes=tuple(map(str, saved["notes"])),
-        ranking=tuple((str(name), read_float(loglik), int(free)) for name, loglik, free in saved["ranking"]),
+        ranking=tuple(
+            Candidate(str(name), read_float(loglik), int(free), read_float(bic))
+            for name, loglik, free, bic in saved["ranking"]
+        ),
     )
     tally = Tally(**{name: int(rows) for name, rows in document["tally"].items()})
-    return Trained(model, estimate, tally, _finite(document["confusion"], count, count))
+    confusion = None if document["confusion"] is None else _finite(document["confusion"], count, count)
+    return Trained(model, estimate, tally, confusion)
 
 
 def _gaussians(saved: Mapping[str, Any], kind: str, classes: int, width: int) -> Gaussians:

@@ -181,7 +181,8 @@ def _classes(y: Array) -> tuple[Array, Ints]:
     if kinds not in ({int}, {bool}, {str}) or factor.codes.min() < 0:
         for row in np.flatnonzero((y != y) | np.equal(y, np.array(None)))[:1].tolist():
             raise DataError(f"y holds NaN or None in {row_label(row)}. Remove the rows that have no label.")
-        check_classification_targets(y)
+        with np.errstate(invalid="ignore"):
+            check_classification_targets(y)
     classes, order = np.unique(np.array(found, y.dtype), return_inverse=True)
     if order.tolist() == present:
         return classes, factor.codes.astype(np.int64, copy=False)

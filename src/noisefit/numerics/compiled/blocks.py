@@ -50,16 +50,21 @@ def _totals(builder: Any, vectors: list[Any]) -> Any:
     return vectors[0]
 
 
-@instruction(types.void, None, _INT, None, _INT, None, _INT)
-def add_products(builder: Any, left: Any, i: Any, right: Any, j: Any, out: Any, pitch: Any) -> None:
-    """Add the products of TALL rows of one tile, from i on, and BROAD of another to `out[i:, j:]`."""
+@instruction(types.void, None, _INT, None, _INT, None, _INT, _INT)
+def add_products(
+    builder: Any, left: Any, i: Any, right: Any, j: Any, out: Any, pitch: Any, filled: Any
+) -> None:
+    """Add the products of TALL rows of one tile, from i on, and BROAD of another to `out[i:, j:]`.
+
+    The tiles are `filled` so far, in whole vectors.
+    """
 
     def column(tile: Any, first: Any, count: int, row: Any) -> list[Any]:
         at = builder.add(builder.mul(first, INDEX(PITCH)), row)
         return [get(builder, tile, builder.add(at, INDEX(k * PITCH))) for k in range(count)]
 
     sums = _sums(builder, TALL * BROAD)
-    with loop(builder, RUN, LANES) as row:
+    with loop(builder, filled, LANES) as row:
         _accumulate(builder, sums, column(left, i, TALL, row), column(right, j, BROAD, row))
     for first in range(0, TALL * BROAD, LANES):
         totals = _totals(builder, [builder.load(total) for total in sums[first : first + LANES]])

@@ -130,7 +130,7 @@ def _dense(
         for panel in range(0, broad, _PANEL):
             for i in range(panel if symmetric else 0, tall, TALL):
                 for j in range(panel, min(panel + _PANEL, i + 1 if symmetric else broad), BROAD):
-                    add_products(left_tile, i, right_tile, j, sums, sums.shape[1])
+                    add_products(left_tile, i, right_tile, j, sums, sums.shape[1], RUN)
     if symmetric:
         for i in range(tall):
             for j in range(i):

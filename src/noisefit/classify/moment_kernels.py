@@ -1,0 +1,197 @@
+"""The compiled loop behind the classes' moments. Import this lazily.
+
+A stretch of rows is sorted by class, so that each class's sums can stay in registers.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+
+from noisefit.numerics import Floats, Ints
+from noisefit.numerics.compiled import COLUMNS, RUN, kernel, load, plan_of
+from noisefit.numerics.compiled.blocks import BROAD, TALL, add_products
+from noisefit.numerics.compiled.cache import callee
+from noisefit.numerics.compiled.plans import PITCH, SIZE, aligned_zeros, padded
+from noisefit.numerics.compiled.tiles import turn
+from noisefit.numerics.compiled.vectors import (
+    DOUBLE,
+    INDEX,
+    LANES,
+    VECTOR,
+    call,
+    fetch,
+    get,
+    instruction,
+    loop,
+    multiply_add,
+    offset,
+    put,
+    splat,
+    spread,
+    store,
+    transpose,
+    vector,
+)
+from noisefit.numerics.matrix import Matrix
+
+_STRETCH = 8 * RUN
+_PANEL = 24  # rows of a tile that stay in the first-level cache
+_INT = types.int64
+
+
+def anchored_sums(
+    x: Matrix, labels: Ints, weights: Floats | None, classes: int, kind: str
+) -> tuple[Floats, ...]:
+    """Sizes, counts, anchors, and the sums and products of the deviations from those."""
+    plan, width, wide = plan_of(x), x.width, padded(x.width)
+    groups = {"diagonal": 0, "pooled": 1, "separate": classes}[kind]
+    anchors, counts, totals, squares = aligned_zeros(4 * classes, wide).reshape(4, classes, wide)
+    anchors[:, :width] = np.nan
+    sizes, lower = np.zeros(classes), np.zeros((groups, wide, wide))
+    given = np.require(labels, np.int64, "CW"), np.require(() if weights is None else weights, float, "CW")
+    room = plan.tile(), aligned_zeros(_STRETCH, wide | 8), np.ones(_STRETCH)
+    sorting = np.empty(classes + 1, np.uint64), np.empty(_STRETCH, np.uint64)
+    _anchored_sums(plan.dense, *given, *room, *sorting, sizes, anchors, counts, totals, squares, lower)
+    counts = sizes[:, None] if groups else counts[:, :width]
+    anchors = np.where(counts > 0, anchors[:, :width], 0.0)
+    lower = lower[:, :width, :width]
+    products = (
+        np.where(np.tri(width, dtype=bool), lower, lower.swapaxes(1, 2)) if groups else squares[:, :width]
+    )
+    return sizes, counts, anchors, totals[:, :width], products
+
+
+@instruction(vector, vector, vector, vector)
+def if_present(builder: Any, tested: Any, value: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("ord", tested, tested), value, otherwise)
+
+
+@instruction(vector, None, _INT, _INT, None, _INT, _INT, None, vector, None, _INT)
+def _stage_deviations(
+    builder: Any,
+    rows: Any,
+    pitch: Any,
+    column: Any,
+    order: Any,
+    first: Any,
+    stop: Any,
+    roots: Any,
+    anchor: Any,
+    tile: Any,
+    filled: Any,
+) -> Any:
+    """Append a vector of columns of rows `order[first:stop]` to the tile: centred, and times the weights' roots.
+
+    Zeros complete the last vector of rows. Returns the weighted sum of the deviations.
+    """
+    total, last = cgutils.alloca_once_value(builder, VECTOR(None)), builder.sub(stop, INDEX(1))
+    corner = offset(builder, builder.sub(filled, first), column, PITCH)
+    with loop(builder, stop, LANES, first) as place:
+        square, sums = [], None
+        for lane in range(LANES):
+            at = builder.add(place, INDEX(lane))
+            inside = builder.icmp_signed("<", at, stop)
+            row = get(builder, order, builder.select(inside, at, last), INDEX)
+            root = spread(builder, builder.select(inside, get(builder, roots, row, DOUBLE), DOUBLE(0)))
+            cells = builder.fmul(
+                builder.fsub(get(builder, rows, offset(builder, column, row, pitch)), anchor), root
+            )
+            sums = builder.fmul(cells, root) if sums is None else call(builder, "fmuladd", cells, root, sums)
+            square.append(cells)
+        builder.store(builder.fadd(builder.load(total), sums), total)
+        for lane, cells in enumerate(transpose(builder, square)):
+            put(builder, tile, offset(builder, builder.add(corner, place), lane, PITCH), cells)
+    return builder.load(total)
+
+
+@callee
+def _sort(labels: Ints, begin: int, count: int, ends: Ints, order: Ints) -> None:
+    """Class k gets `order[ends[k - 1]:ends[k]]`."""
+    one = np.uint64(1)
+    for k in range(len(ends)):
+        ends[k] = 0
+    for row in range(np.uint64(count)):
+        ends[np.uint64(labels[np.uint64(begin) + row]) + one] += one
+    for k in range(1, len(ends)):
+        ends[k] += ends[k - 1]
+    for row in range(np.uint64(count)):
+        own = np.uint64(labels[np.uint64(begin) + row])
+        order[ends[own]] = row
+        ends[own] += one
+
+
+@callee
+def _add_triangle(tile: Floats, columns: int, filled: int, lower: Floats) -> None:
+    for panel in range(0, columns, _PANEL):
+        for i in range(panel, columns, TALL):
+            for j in range(panel, min(panel + _PANEL, i + 1), BROAD):
+                add_products(tile, i, tile, j, lower, lower.shape[1], filled)
+
+
+@kernel
+def _anchored_sums(
+    plan: Ints,
+    labels: Ints,
+    weights: Floats,
+    tile: Floats,
+    rows: Floats,
+    factors: Floats,
+    ends: Ints,
+    order: Ints,
+    sizes: Floats,
+    anchors: Floats,
+    counts: Floats,
+    totals: Floats,
+    squares: Floats,
+    lower: Floats,
+) -> None:
+    columns, wide, pitch, zero = plan[0, COLUMNS], anchors.shape[1], rows.shape[1], splat(0.0)
+    for begin in range(0, plan[0, SIZE], _STRETCH):
+        count = min(plan[0, SIZE] - begin, _STRETCH)
+        for start in range(0, count, RUN):
+            load(plan, begin + start, tile)
+            turn(tile, columns, rows[start], pitch)
+        for row in range(count if len(weights) else 0):
+            factors[row] = np.sqrt(weights[begin + row]) if len(lower) else weights[begin + row]
+        _sort(labels, begin, count, ends, order)
+        stop = filled = 0
+        for k in range(len(sizes)):
+            first, stop = stop, np.int64(ends[k])
+            size = 0.0 if len(weights) else float(stop - first)
+            for place in range(first, stop if len(weights) else first):
+                size += weights[begin + np.int64(order[place])]
+            sizes[k] += size
+            for column in range(columns if stop > first else 0):
+                place = first
+                while np.isnan(anchors[k, column]) and place < stop:
+                    anchors[k, column] = rows[order[place], column]
+                    place += 1
+            for column in range(0, 0 if len(lower) else columns, LANES):
+                at, anchor = k * wide + column, fetch(anchors, k * wide + column)
+                present = total = square = zero
+                for place in range(np.uint64(first), np.uint64(stop)):
+                    row = np.int64(order[place])
+                    cells, weight = fetch(rows, row * pitch + column), splat(factors[order[place]])
+                    deviation = if_present(cells, cells - anchor, zero)
+                    present = present + if_present(cells, weight, zero)
+                    total = multiply_add(weight, deviation, total)
+                    square = multiply_add(weight * deviation, deviation, square)
+                store(counts, at, fetch(counts, at) + present)
+                store(totals, at, fetch(totals, at) + total)
+                store(squares, at, fetch(squares, at) + square)
+            while len(lower) and first < stop:
+                until = min(stop, first + RUN - filled)
+                for column in range(0, columns, LANES):
+                    at, anchor = k * wide + column, fetch(anchors, k * wide + column)
+                    total = _stage_deviations(
+                        rows, pitch, column, order, first, until, factors, anchor, tile, filled
+                    )
+                    store(totals, at, fetch(totals, at) + total)
+                first, filled = until, filled + ((until - first + LANES - 1) & -LANES)
+                if filled == RUN or until == count or len(lower) > 1:
+                    _add_triangle(tile, columns, filled, lower[k % len(lower)])
+                    filled = 0
