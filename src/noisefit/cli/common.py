@@ -98,7 +98,7 @@ def deliver(options: Options, model: Any, shown: Any, extras: Mapping[str, Any] 
     if options["save"]:
         model.save(options["save"])
     if options["report"]:
-        shown.report(options["report"])
+        shown.report(options["report"], **({"order": options["order"]} if options.get("order") else {}))
     if options["as_json"]:
         content = {**shown.to_dict(), **{name: extra.to_dict() for name, extra in extras.items()}}
         print(json.dumps(strict(content), allow_nan=False))

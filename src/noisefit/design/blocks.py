@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,9 +14,10 @@ import numpy as np
 from noisefit.design.basis import Basis
 from noisefit.numerics import Array, Floats, Ints
 from noisefit.numerics.matrix import Matrix
-from noisefit.numerics.threads import Summary
+from noisefit.numerics.threads import Summary, serial_blas
 from noisefit.sources.base import Column, Factor
 
+_BLAS_THREADS_FROM_CELLS = 30_000
 _ROTATED_CELLS = 1 << 20  # a rotated block is stored, so it is kept small
 
 
@@ -233,7 +235,9 @@ class OneBlock(Design):
         finite: Callable[[Summary], bool] | None = None,
         block_rows: int | None = None,
     ) -> Summary:
-        with np.errstate(all="ignore"):
+        # Products this small gain little from BLAS's threads, and wait long for them on a busy machine.
+        threaded = self.block.size * self.block.x.width > _BLAS_THREADS_FROM_CELLS
+        with np.errstate(all="ignore"), serial_blas() if threaded else nullcontext():
             return summarise(self.block)
 
     def blocks(self) -> Iterator[Block]:

@@ -133,7 +133,8 @@ class Dataset:
 
     def compiles(self, model: Model) -> bool:
         least = _COMPILED_FROM_PARSED_CELLS if self.rows.from_text else COMPILED_FROM_CELLS
-        return self.rows.size is None or self.rows.size * (len(model.layout.names) + 1) >= least
+        size = self.rows.expected_size if self.rows.size is None else self.rows.size
+        return size is None or size * (len(model.layout.names) + 1) >= least
 
 
 def prepare(spec: Spec, data: Any) -> Prepared:

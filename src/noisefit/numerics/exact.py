@@ -66,9 +66,13 @@ def gram(table: Floats, weights: Floats | None) -> Pair:
 def _slices(table: Floats, low: Floats | float) -> Floats:
     bits = (52 - table.shape[1].bit_length()) // 2
     exponents = np.frexp(np.abs(table).max(axis=1, keepdims=True, initial=0.0))[1]
-    slices = []
-    for number in range(1, _EXACT_SLICES + 1):
+    slices = np.empty((_EXACT_SLICES + 1, *table.shape))
+    rest = slices[-1]
+    rest[:] = table
+    for number, piece in enumerate(slices[:-1], 1):
         rounder = np.ldexp(1.5, exponents + (52 - bits * number))
-        slices.append((table + rounder) - rounder)
-        table = table - slices[-1]
-    return np.concatenate([*slices, table + low])
+        np.add(rest, rounder, out=piece)
+        piece -= rounder
+        rest -= piece
+    rest += low
+    return slices.reshape(len(slices) * len(table), table.shape[1])

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import iadd, imul
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,13 +17,13 @@ from noisefit.numerics.bordered import Bordered, compact_gram
 from noisefit.numerics.matrix import Dense, Matrix
 from noisefit.numerics.symmetric import Gram, Inverse, around
 from noisefit.numerics.threads import add
-from noisefit.solvers.clusters import ClusterSums, number_clusters
+from noisefit.solvers.clusters import ClusterKeys, ClusterSums
 from noisefit.solvers.covariance import Covariance
 
 # The score of one observation of a row: that row of each matrix times its multiplier, side by side.
 Scores: TypeAlias = Sequence[tuple[Matrix, Floats]]
 
-_CLUSTER_BLOCK_ROWS = 1 << 18  # a block's summary has a row per cluster, so few blocks are cheaper
+_CLUSTER_BLOCK_ROWS = 1 << 16
 _HAC_CELLS = 1 << 18
 
 
@@ -84,23 +86,25 @@ def outer_products(scores: Scores, counts: Floats | None) -> Floats:
 def _cluster_meat(
     design: Design, scores: Callable[[Block], Scores], names: tuple[str, ...]
 ) -> tuple[Floats, float]:
+    keys_of = ClusterKeys()
+
     def summarise(block: Block) -> tuple[ClusterSums, ...]:
         parts = [(x, m if block.counts is None else m * block.counts) for x, m in scores(block)]
-        return tuple(
-            ClusterSums.of(keys, np.hstack([x.group_sums(codes, len(keys), m) for x, m in parts]), block.x)
-            for codes, keys in number_clusters([block.extras[name] for name in names])
-        )
+        return tuple(ClusterSums(keys, parts) for keys in keys_of([block.extras[name] for name in names]))
 
-    ways = [way.totals() for way in design.fold(summarise, add, block_rows=_CLUSTER_BLOCK_ROWS)]
+    ways = design.fold(summarise, add, block_rows=_CLUSTER_BLOCK_ROWS)
     for name, sums in zip(names, ways, strict=False):
-        if len(sums) < 2:
+        if sums.count() < 2:
             raise DataError(
                 f"Column {quoted(name)} holds a single cluster, and clustered errors need at least two. "
                 "Cluster by another column, or choose another cov."
             )
-    meats = [sums.T @ sums * (len(sums) / (len(sums) - 1)) for sums in ways]
     # With two ways, rows that share both clusters were counted twice (Cameron, Gelbach and Miller, 2011).
-    return meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2], min(map(len, ways)) - 1
+    meats = (
+        imul(sums.products(), sign * sums.count() / (sums.count() - 1))
+        for sums, sign in zip(ways, (1, 1, -1), strict=False)
+    )
+    return reduce(iadd, meats), min(sums.count() for sums in ways) - 1
 
 
 def _hac_meat(design: Design, scores: Callable[[Block], Scores], lags: int, width: int) -> Floats:

@@ -84,6 +84,7 @@ class Rows(ABC):
     in_memory = False  # another pass costs no parsing, disk or network
     from_text = False  # the cells were typed into a file, so near-equal labels are probably typos
     size: int | None = None  # the number of rows, where it is known without a pass
+    expected_size: int | None = None  # a guess at it
 
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]:

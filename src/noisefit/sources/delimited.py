@@ -87,7 +87,7 @@ class Delimited(Format):
         check_width(len(layout.header), stored.name)
         self.sep, self.header = layout.sep, layout.header
         self.spelling = spelling_of(layout.sample, layout.sep, options.spelling)
-        self.small = complete or (stored.size <= _FIRST_BLOCK_BYTES and not stored.compressed)
+        self.small = complete or (stored.size <= _BLOCK_BYTES and not stored.compressed)
         self._tiny = complete and len(head) <= _HEAD_BYTES
         self._begin = len((mark + layout.lead).encode())
         self._returns_only = layout.lead.endswith("\r")
@@ -95,12 +95,12 @@ class Delimited(Format):
         decimal = self.spelling.sure_decimal()
         self._decimal_comma = decimal == ","
         number = rf"[-+]?(?:[0-9]+(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
-        self._is_plain = re.compile(f"{number}|{re.escape(self._missing_mark or '')}|").fullmatch
-        self._plain = layout.columns_where(self._is_plain) if decimal else set()
+        self._plain_cells = re.compile(f"(?:(?:{number}|{re.escape(self._missing_mark or '')}|)\n)*+")
+        self._plain = layout.columns_where(self._are_plain) if decimal else set()
         self._direct = self._encoding == "utf-8" and not (
             stored.compressed or self._returns_only or stored.path is None
         )
-        self._splittable = self._direct and not any("\n" in cell for row in layout.sample for cell in row)
+        self._splittable = self._direct and "\n" not in "".join(map("".join, layout.sample))
         row_bytes = len(head) / (max(text.count("\n"), text.count("\r")) + 1)
         self._block_bytes = int(min(_BLOCK_BYTES, row_bytes * BLOCK_CELLS / len(self.header)))
         self.expected_rows = None if stored.compressed else int(stored.size / row_bytes)
@@ -121,7 +121,7 @@ class Delimited(Format):
 
     def _pieces(self, span: Span) -> Iterator[bytes]:
         """The bytes below the header, in UTF-8."""
-        size = _FIRST_BLOCK_BYTES
+        size = _BLOCK_BYTES if self.small else _FIRST_BLOCK_BYTES
         with self.stored.open() as stream:
             if self._direct:  # pieces that end with a line need not be copied again
                 begin, end = span or (self._begin, self.stored.size)
@@ -173,10 +173,17 @@ class Delimited(Format):
         )
         return replace(self.table(frame, request), fault=fault)
 
+    def _are_plain(self, cells: Sequence[str]) -> bool:
+        text = "\n".join([*cells, ""])
+        return text.count("\n") == len(cells) and self._plain_cells.fullmatch(text) is not None
+
     def _column(self, cells: list[str], numeric: bool) -> Raw:
-        if numeric and all(map(self._is_plain, cells)):
-            missing = ("", self._missing_mark)
-            return np.array([np.nan if cell in missing else float(cell.replace(",", ".")) for cell in cells])
+        if numeric and self._are_plain(cells):
+            if self._decimal_comma or self._missing_mark or "" in cells:
+                cells = [
+                    "nan" if cell in ("", self._missing_mark) else cell.replace(",", ".") for cell in cells
+                ]
+            return np.fromiter(map(float, cells), float, len(cells))
         found = encode_objects(np.array(cells, object))
         return Text(found.levels, found.codes)
 

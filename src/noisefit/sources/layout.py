@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import csv
+import io
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from noisefit.sources.cells import MISSING, NumberStyle, Spelling
@@ -29,7 +30,7 @@ def _median(counts: Iterable[int]) -> int:
 
 def lines_of(text: str) -> Iterator[str]:
     """With their endings. `str.splitlines` would also break at characters that a cell may hold."""
-    return (line.group() for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
+    return io.StringIO(text, newline="")
 
 
 def rows_of(lines: Iterable[str], sep: str) -> Reader:
@@ -56,19 +57,18 @@ def _look(name: str) -> str:
 
 def find_header(rows: Sequence[Sequence[str]], needed: Collection[str]) -> tuple[int, int]:
     """The header's position, and how many needed names it has: the first full row with most of them."""
-    filled = [sum(1 for cell in row if cell.strip()) for row in rows]
+    filled = [sum(map(bool, map(str.strip, row))) for row in rows]
     middle = len(rows) // 2
     body = [count for count in filled[middle:] if count] or [0]
     usual = _median(body)
     width = min(_median(map(len, rows[middle:])), max(body))
     wanted = set(map(_look, needed))
-    scores = [
-        (
-            len(wanted.intersection(map(_look, row))),
-            len(row) >= width and count >= max(usual - 1, usual // 2 + 1),  # an index column has no name
-        )
-        for row, count in zip(rows, filled, strict=True)
-    ]
+    scores = []
+    for row, count in zip(rows, filled, strict=True):
+        is_full = len(row) >= width and count >= max(usual - 1, usual // 2 + 1)  # an index column has no name
+        scores.append((len(wanted.intersection(map(_look, row))), is_full))
+        if scores[-1] == (len(wanted), True):
+            break
     best = max(scores)
     return scores.index(best), best[0]
 
@@ -85,9 +85,10 @@ class Layout:
         cells = {cell for row in self.sample for cell in row}
         return next((mark for mark in MISSING if mark in cells), None)
 
-    def columns_where(self, holds: Callable[[str], object]) -> set[int]:
+    def columns_where(self, holds: Callable[[Sequence[str]], bool]) -> set[int]:
         rows = [row for row in self.sample if len(row) == len(self.header)]
-        return {at for at in range(len(self.header)) if all(holds(row[at]) for row in rows)}
+        columns = list(zip(*rows, strict=True)) or [()] * len(self.header)
+        return {at for at, cells in enumerate(columns) if holds(cells)}
 
 
 def find_layout(head: str, sep: str | None, needed: Collection[str]) -> Layout | None:
@@ -98,7 +99,11 @@ def find_layout(head: str, sep: str | None, needed: Collection[str]) -> Layout |
     candidates = sep or (
         stated[1] if stated else [mark for mark in _SEPARATORS if mark in ",;" or mark in head]
     )
-    layouts = filter(None, (_layout(skipped, lines, candidate, needed) for candidate in candidates))
+    layouts = []
+    for layout in filter(None, (_layout(skipped, lines, candidate, needed) for candidate in candidates)):
+        if layout.score[0] == len(needed) > 1 and layout.score[3:] == (len(layout.sample), 0):
+            return layout  # every name is in the first row, and every other row is as long
+        layouts.append(layout)
     return max(layouts, key=lambda layout: layout.score, default=None)
 
 
@@ -131,10 +136,11 @@ def spelling_of(sample: Sequence[Sequence[str]], sep: str, stated: Spelling) -> 
     """Cells such as 2.5 and 0,125 can be read in one way only, and so tell how 1,234 is meant."""
     if len(stated.decimals()) == 1:
         return replace(stated, typed=True)
-    cells = [cell.strip() for cell in islice((cell for row in sample for cell in row), _SAMPLE_CELLS)]
-    point, comma = (
-        set(filter(re.compile(f"[+-]?{NumberStyle(mark).pattern()}").fullmatch, cells)) for mark in ".,"
-    )
-    likely = {(True, False): ".", (False, True): ","}.get((bool(point - comma), bool(comma - point)))
-    plain = sep == "," or likely == "." or (sep != ";" and not comma - point)
+    cells = list(map(str.strip, islice(chain.from_iterable(sample), _SAMPLE_CELLS)))
+    point, comma = (re.compile(f"[+-]?{NumberStyle(mark).pattern()}").fullmatch for mark in ".,")
+    only_point = any(point(cell) and not comma(cell) for cell in cells if "." in cell or "," in cell)
+    doubtful = re.search(r",|\.\d+\.", "\n".join(cells))
+    only_comma = bool(doubtful) and any(comma(cell) and not point(cell) for cell in cells)
+    likely = {(True, False): ".", (False, True): ","}.get((only_point, only_comma))
+    plain = sep == "," or likely == "." or (sep != ";" and not only_comma)
     return replace(stated, typed=True, likely_decimal=likely, plain=plain)

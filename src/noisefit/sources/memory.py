@@ -115,11 +115,12 @@ class TableSource(Source):
         deferred = []
         for name, role in roles.items():
             column = self.raw(name)
-            if type(column) is not np.ndarray or role is Role.TEXT:
+            stored_as_needed = isinstance(column, Deferred) and role in (Role.NUMBER, Role.EITHER)
+            if not stored_as_needed and (type(column) is not np.ndarray or role is Role.TEXT):
                 table = RawTable(self.size, {name: column})
                 column = Survey({name: role}, _STORED).see([table]).readings()[name].column(column)
-                if isinstance(column, Deferred):
-                    deferred.append(name)
+            if isinstance(column, Deferred):
+                deferred.append(name)
             columns[name] = column
         if len(deferred) * self.size > 2 * _CONVERTED_CELLS:
             return _ConvertedRows(self.size, columns, max(1, _CONVERTED_CELLS // len(deferred)))

@@ -95,6 +95,7 @@ class StreamSource(Source):
 class _StreamRows(Rows):
     def __init__(self, source: StreamSource, readings: Mapping[str, Reading]) -> None:
         self.from_text = source.spelling.typed
+        self.expected_size = source.expected_rows
         self._source = source
         self._readings = readings
         self._spool: Spool[Chunk] | None = None
@@ -111,7 +112,7 @@ class _StreamRows(Rows):
 
     def chunks(self) -> Iterator[Chunk]:
         self._source.check_unchanged()
-        expected = self._source.expected_rows if self.size is None else self.size
+        expected = self.expected_size if self.size is None else self.size
         with progress("Reading" if self.size is None else "Reading again", expected) as show:
             for chunk in self._read_and_keep() if self._spool is None else self._spool:
                 yield chunk
