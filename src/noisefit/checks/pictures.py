@@ -39,7 +39,7 @@ class Evidence(NamedTuple):
     def of(cls, examination: Examination, prepared: Prepared) -> Evidence:
         """Three more passes."""
         fitted, influence = examination.fitted, None
-        if examination.training and fitted.estimate.scale != 0 and fitted.terms:
+        if examination.training and fitted.estimate.scale != 0 and fitted.terms and fitted.df_resid > 1:
             influence = bounded_influence(prepared.design, fitted.estimate, SHOWN_ROWS, _STRONGEST)
         return cls(examination, scene(fitted, prepared), influence)
 
@@ -127,12 +127,10 @@ def quantiles(examination: Examination) -> Quantiles:
 def envelope(ranks: Floats, size: int) -> tuple[Floats, Floats]:
     """Bounds that hold all of `size` ordered normal draws at once, in about 95% of samples.
 
-    Every rank gets the same local level, from its limit for many rows (Gontscharuk and Finner, 2017).
+    Every rank gets the same local level. Neighbouring ranks move together, so they act as far fewer
+    independent tests than there are rows. The curve for that number is checked by simulation.
     """
-    logs = math.log(max(size, 10))
-    local = (
-        -math.log(0.95) / (2 * logs * math.log(logs)) * (1 - 1.3 * math.log(math.log(logs)) / math.log(logs))
-    )
+    local = 0.05 / (1 + 1.7 * math.log(size) ** 1.7)
     return _rank_scores(ranks, size, local / 2), _rank_scores(ranks, size, 1 - local / 2)
 
 
@@ -183,19 +181,14 @@ def _trend(sample: Sample, values: Floats, deviation: float, tau: float | None =
     )
 
 
-def shown_groups(examination: Examination) -> list[list[Cell]]:
+def shown_groups(examination: Examination) -> list[tuple[Cell, ...]]:
     """The cells of each group: all rows, each bin of fitted values, and the levels that are furthest off."""
-    groups: dict[tuple[str, str, str], list[Cell]] = {}
-    for cell in examination.cells:
-        # Bins can share a name when their edges agree in the digits shown.
-        key = cell.by, cell.factor, cell.group
-        while any(other.level == cell.level for other in groups.get(key, ())):
-            key = (*key[:2], key[2] + " ")
-        groups.setdefault(key, []).append(cell)
-    levels = [key for key in groups if key[0] == "factor"]
-    levels.sort(key=lambda key: min(cell.p_value for cell in groups[key]))
-    hidden = set(levels[_LEVELS_SHOWN:])
-    return [cells for key, cells in groups.items() if key not in hidden]
+    cells = examination.cells
+    step = sum(cell.by == "all" for cell in cells)
+    groups = [cells[at : at + step] for at in range(0, len(cells), step)]
+    levels = [at for at, group in enumerate(groups) if group[0].by == "factor"]
+    hidden = set(sorted(levels, key=lambda at: min(cell.p_value for cell in groups[at]))[_LEVELS_SHOWN:])
+    return [group for at, group in enumerate(groups) if at not in hidden]
 
 
 def telling_level(examination: Examination) -> float:

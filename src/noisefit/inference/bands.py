@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -54,6 +55,7 @@ class Scene(NamedTuple):
     bands: list[Band]
     sampled: bool
     weighted: bool  # the bands are those of a row of median weight
+    factors: str = ""  # whose levels name the bands
 
 
 def scene(fitted: Fitted, prepared: Prepared) -> Scene:
@@ -90,6 +92,20 @@ def scene(fitted: Fitted, prepared: Prepared) -> Scene:
             with suppress(NoisefitError):
                 return _along_terms(general, fitted, block, numeric[0] if numeric else None, factors)
         return general
+
+
+def vertical_range(scenes: Sequence[Scene]) -> tuple[float, float]:
+    """It holds the fits. Wild rows and wide bands widen it, but not so far that the rest becomes a streak."""
+    bands = [band for each in scenes for band in each.bands]
+    y = np.concatenate([each.y for each in scenes])
+    ends = np.concatenate([np.quantile(y, [0.025, 0.975]), *(band.centre for band in bands)])
+    low, high = np.nanmin(ends), np.nanmax(ends)
+    for values, room in (y, 2.0), (np.concatenate([band.prediction.ravel() for band in bands]), 0.25):
+        reach = room * (high - low) or np.inf
+        ends = np.clip([low, high, *values], low - reach, high + reach)
+        low, high = np.nanmin(ends), np.nanmax(ends)
+    margin = (high - low or abs(high) or 1.0) / 20
+    return float(low - margin), float(high + margin)
 
 
 def equal_bins(x: Floats, most: int) -> list[Ints]:
@@ -139,10 +155,10 @@ def _along_terms(
     band_of, names = _groups(model, block, factors)
     if len(names) > (MOST_CURVES if column else MOST_GROUPS):
         return general
-    bands = []
+    bands, general = [], general._replace(factors=", ".join(node.label for node in factors))
     if column is None:
         kind: Literal["curves", "groups"] = "groups" if factors else "curves"
-        x_name = ", ".join(node.label for node in factors) or "row"
+        x_name = general.factors or "row"
         x = band_of + 0.5 * (uniform_hash(block.positions()) - 0.5) if factors else block.positions() + 1.0
         for at, name in enumerate(names):
             ends = np.array([at - 0.35, at + 0.35] if factors else [x.min(), x.max()])

@@ -39,6 +39,8 @@ _STYLE: dict[Any, Any] = {
     "axes.titlesize": 10.5,
     "axes.titleweight": "bold",
     "axes.formatter.limits": (-4, 7),
+    "figure.constrained_layout.h_pad": 0.08,
+    "figure.constrained_layout.w_pad": 0.08,
     "xtick.color": GREY,
     "ytick.color": GREY,
     "legend.fontsize": 8.5,
@@ -76,19 +78,14 @@ def points(axes: Axes, x: ArrayLike, y: ArrayLike, colour: str = INK, among: int
     """A cloud whose dots shrink and fade as they multiply. It may be one part of `among` dots."""
     count = max(np.size(x), among)
     look = {"markersize": np.clip(14 / count**0.25, 2.2, 5.5), "alpha": np.clip(2.6 / count**0.28, 0.3, 0.85)}
-    look |= {"marker": "o", "linestyle": "none", "markeredgewidth": 0, "rasterized": count > 300}
+    look |= {"marker": "o", "linestyle": "none", "markeredgewidth": 0, "rasterized": count > 30}
     axes.plot(x, y, color=colour, **(look | style))
 
 
-def legend(axes: Axes, keys: Mapping[str, Any], title: str | None = None) -> None:
+def legend(axes: Axes, keys: Mapping[str, Any], title: str | None = None, **style: Any) -> None:
     """`keys` maps labels to what they stand for."""
-    look: dict[str, Any] = {
-        "facecolor": "white",
-        "edgecolor": "none",
-        "title_fontsize": 8.5,
-        "handlelength": 1.4,
-    }
-    axes.legend(list(keys.values()), list(keys), title=title, loc="best", alignment="left", **look)
+    look = {"loc": "best", "alignment": "left", "edgecolor": PALE, "title_fontsize": 8.5, "handlelength": 1.4}
+    axes.legend(list(keys.values()), list(keys), title=title, **(look | style))
 
 
 def figure(panels: Sequence[Panel], title: str = "", columns: int = 3) -> Figure:
@@ -106,14 +103,15 @@ def figure(panels: Sequence[Panel], title: str = "", columns: int = 3) -> Figure
     return picture
 
 
-def svg(panel: Panel) -> str:
+def svg(panel: Panel, dpi: int) -> str:
+    """`dpi` is that of the clouds of dots; all else stays sharp."""
     file = io.StringIO()
     with _styled(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font|Matplotlib currently does not support")
         picture = Figure(_PANEL_INCHES, layout="constrained")
         panel.draw(picture.add_subplot())
         blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        picture.savefig(file, format="svg", dpi=150, metadata=blank)
+        picture.savefig(file, format="svg", dpi=dpi, metadata=blank)
     text = file.getvalue()
     return text[text.index("<svg") :]
 

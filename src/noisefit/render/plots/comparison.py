@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,14 +11,15 @@ from matplotlib.figure import Figure
 
 from noisefit.checks.pictures import Evidence, has_residuals, shifts
 from noisefit.checks.ranking import Ranking
-from noisefit.inference.fitted import Intervals
+from noisefit.inference.fitted import Fitted, Intervals
 from noisefit.render.comparison import noise_text, scale_text
-from noisefit.render.plots.canvas import BLUE, GREY, PALE, RED, SKY, Panel, figure, label, legend
+from noisefit.render.plots.canvas import BLUE, COLOURS, GREY, PALE, RED, Panel, figure, label, legend
 from noisefit.render.plots.fit import scene_panel
 from noisefit.render.plots.residuals import quantile_panel
 from noisefit.render.summary import formula_text
 
-_RANKS_SHOWN = 14
+_BASELINE = "Least squares"
+_RANKS_SHOWN = 12
 _TERMS_SHOWN = 10
 
 
@@ -30,40 +32,52 @@ def comparison_figure(
 
 def paired_panels(best: Evidence | None, baseline: Evidence | None) -> tuple[list[Panel], list[Panel]]:
     """The fits with their bands, and their Q-Q plots. The Gaussian fit comes first."""
-    named = [(name, each) for name, each in (("Least squares", baseline), ("The winner", best)) if each]
-    scenes = [scene_panel(each.scene, name, [other.scene for _, other in named]) for name, each in named]
+    named = [(name, each) for name, each in ((_BASELINE, baseline), ("Winner", best)) if each]
+    alike = [each.scene for _, each in named]
+    scenes = [scene_panel(each.scene, _titled(name, each.examination.fitted), alike) for name, each in named]
     judged = [(name, each.examination) for name, each in named if has_residuals(each.examination)]
     return scenes, [quantile_panel(each, f"{name}: Q-Q plot") for name, each in judged]
+
+
+def _titled(name: str, fitted: Fitted) -> str:
+    changing = ", changing scale" * (fitted.estimate.scale is None)
+    return name if name == _BASELINE else f"{name}: {noise_text(fitted)}{changing}"
 
 
 def ranking_panel(ranking: Ranking) -> Panel:
     entries, name = ranking.entries[:_RANKS_SHOWN], ranking.criterion.upper()
     differences = ranking.differences[: len(entries)]
-    several = len({entry.fitted.model.spec.formula for entry in ranking.entries}) > 1
-    names = []
-    for fitted in (entry.fitted for entry in entries):
+    formulas = [formula_text(entry.fitted) for entry in entries]
+    hues = dict(zip(dict.fromkeys(formulas), cycle(COLOURS[::-1]), strict=False))
+    several = len({formula_text(entry.fitted) for entry in ranking.entries}) > 1
+    names, colours = [], []
+    for fitted, formula in zip((entry.fitted for entry in entries), formulas, strict=True):
         scale = fitted.model.spec.scale
-        parts = [label(formula_text(fitted), 20)] * several + [label(noise_text(fitted), 20)]
         names.append(
-            ", ".join(parts + [label(scale_text(scale), 12 if several else 18)] * (scale is not None))
+            label(noise_text(fitted), 18) + f", {label(scale_text(scale), 18)}" * (scale is not None)
         )
+        colours.append(RED if fitted is ranking.baseline and not several else hues[formula])
 
     def draw(axes: Axes) -> None:
         longest = max(differences[np.isfinite(differences)].max(), 10.0)
-        colours = [RED if entry.fitted is ranking.baseline else SKY for entry in entries]
-        bars = axes.barh(range(len(entries)), np.minimum(differences, longest), 0.7, color=colours)
+        # The winner gets a stub, so that its colour shows.
+        bars = axes.barh(range(len(entries)), np.clip(differences, longest / 70, longest), 0.7, color=colours)
         texts = ["best", *(f"{each:,.{int(each < 100)}f}" for each in differences[1:])]
         axes.bar_label(bars, texts, padding=3, fontsize=8.5)[0].set(color=BLUE, fontweight="bold")
         axes.set_yticks(range(len(entries)), names, fontsize=8.5)
-        axes.set(xlabel=f"{name} behind the best", xlim=(0, 1.25 * longest), ylim=(len(entries) - 0.4, -0.6))
+        keys = {label(formula, 30): bars[formulas.index(formula)] for formula in list(hues)[: len(COLOURS)]}
+        headroom = (len(keys) + 1) * len(entries) / 11 * several
+        axes.set(xlabel=f"{name} behind the best", xlim=(0, 1.25 * longest))
+        axes.set_ylim(len(entries) - 0.4, -0.6 - headroom)
         axes.locator_params(axis="x", nbins=3)
+        if several:
+            legend(axes, keys, loc="upper right")
 
     caption = (
-        "Shorter is better. A gap under 2 is no evidence, and one over 10 is strong. A formula after a noise "
+        "Shorter is better. A gap under 2 is no evidence, and one over 10 is strong. A formula after a "
+        "noise is that of its scale."
     )
-    caption += "is that of its scale." + " Least squares is red." * any(
-        e.fitted is ranking.baseline for e in entries
-    )
+    caption += " Least squares is red." * (RED in colours and not several)
     more = f": {len(entries)} of {len(ranking.entries)}" * (len(entries) < len(ranking.entries))
     return Panel(f"The ranking{more}", caption, draw)
 
@@ -78,7 +92,7 @@ def shift_panels(ranking: Ranking, profiled: Intervals) -> Iterator[Panel]:
         for at, shift in enumerate(moved):
             for name, (lower, value, upper), step, colour in (
                 ("least squares", shift.before, -0.14, GREY),
-                ("the winner", shift.after, 0.14, BLUE),
+                ("winner", shift.after, 0.14, BLUE),
             ):
                 (keys[name],) = axes.plot([lower, upper], [at + step] * 2, color=colour, linewidth=2)
                 axes.plot(value, at + step, "o", color=colour, markersize=5)

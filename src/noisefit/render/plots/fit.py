@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from noisefit.checks.pictures import loss_curves
-from noisefit.inference.bands import Scene
+from noisefit.inference.bands import Scene, vertical_range
 from noisefit.inference.fitted import Parameters
 from noisefit.noise import Noise
 from noisefit.numerics import Array
@@ -17,15 +17,17 @@ from noisefit.render.explain import loss_name
 from noisefit.render.page import number
 from noisefit.render.plots.canvas import BLUE, COLOURS, GREY, INK, RED, Panel, label, legend, points
 
-NAMED_ROWS = 3
+_MARKERS = "osD"  # of the most influential rows
 _TERMS_SHOWN = 12
 
 
 def scene_panel(scene: Scene, title: str = "The data and the fit", alike: Sequence[Scene] = ()) -> Panel:
     """It gets the same vertical range as the scenes that are `alike`."""
     several = scene.kind == "curves" and len(scene.bands) > 1
-    predicts = any(np.isfinite(band.prediction).any() for band in scene.bands)
-    confident = any(np.isfinite(band.confidence).any() for band in scene.bands)
+    predicts = any((band.prediction[1] > band.prediction[0]).any() for band in scene.bands)
+    confident = any((band.confidence[1] > band.confidence[0]).any() for band in scene.bands)
+    bottom, top = vertical_range(alike or [scene])
+    wild = (scene.y < bottom) | (scene.y > top)
 
     def draw(axes: Axes) -> None:
         keys: dict[str, Any] = {}
@@ -45,9 +47,10 @@ def scene_panel(scene: Scene, title: str = "The data and the fit", alike: Sequen
                 points(axes, scene.x[shown], scene.y[shown], colour, len(scene.x), marker=marker)
         if not several:
             points(axes, scene.x[scene.outside], scene.y[scene.outside], RED, len(scene.x), alpha=0.9)
-        heights = np.concatenate([[], *(band.prediction.ravel() for each in alike for band in each.bands)])
-        axes.update_datalim(np.column_stack([np.full(len(heights), scene.x[0]), heights]))
-        axes.autoscale_view()
+        if wild.any():
+            edge = np.clip(scene.y[wild], bottom, top)
+            axes.plot(scene.x[wild], edge, "x", color=RED, markersize=5, clip_on=False, in_layout=False)
+        axes.set_ylim(bottom, top)
         if scene.kind == "groups":
             names = [label(band.name, 16) for band in scene.bands]
             tilt: dict[str, Any] = (
@@ -55,7 +58,7 @@ def scene_panel(scene: Scene, title: str = "The data and the fit", alike: Sequen
             )
             axes.set_xticks(range(len(names)), names, **tilt)
         axes.set(xlabel=label(scene.x_name), ylabel=label(scene.y_name, 32))
-        legend(axes, keys)
+        legend(axes, keys, label(scene.factors, 24) if several else None)
 
     caption = [
         f"The line is the fitted {scene.centre_name}"
@@ -64,6 +67,7 @@ def scene_panel(scene: Scene, title: str = "The data and the fit", alike: Sequen
         "The light band should hold 95% of rows" * predicts
         + " of median weight" * (predicts and scene.weighted),
         "Red rows lie outside their own interval." * (predicts and not several),
+        "Crosses are rows beyond the edge." * bool(wild.any()),
         "Triangles are censored rows, at their bounds." * bool(scene.censored.any()),
         f"Shown are {len(scene.x):,} rows from all over the data." * scene.sampled,
     ]
@@ -75,10 +79,8 @@ def coefficient_panel(table: Parameters) -> Panel:
 
     def draw(axes: Axes) -> None:
         axes.axvline(0, color=GREY, linewidth=0.8)
-        for at, (value, *ends) in enumerate(
-            zip(table.estimate, table.lower, table.upper, terms, strict=False)
-        ):
-            lower, upper = ends[:2]
+        for at in range(len(terms)):
+            lower, value, upper = table.lower[at], table.estimate[at], table.upper[at]
             reach = max(abs(each) for each in (value, lower, upper) if np.isfinite(each)) or 1.0
             colour = BLUE if lower > 0 or upper < 0 else GREY
             axes.plot(np.clip([lower / reach, upper / reach], -1, 1), [at, at], color=colour, linewidth=2)
@@ -95,7 +97,7 @@ def coefficient_panel(table: Parameters) -> Panel:
 def loss_panel(noise: Noise) -> Panel:
     def draw(axes: Axes) -> None:
         z, own, gaussian = loss_curves(noise)
-        keys = {label(str(noise)): axes.plot(z, own, color=BLUE, linewidth=2, zorder=3)[0]}
+        keys = {label(noise.name, 20): axes.plot(z, own, color=BLUE, linewidth=2, zorder=3)[0]}
         finite = own[np.isfinite(own)]
         if not noise.quadratic:
             keys["squared error"] = axes.plot(z, gaussian, "--", color=GREY, linewidth=1.2)[0]
@@ -109,19 +111,26 @@ def loss_panel(noise: Noise) -> Panel:
 
 def influence_panel(measures: Mapping[str, Array], least_squares: bool) -> Panel:
     """The rows come in falling order of Cook's distance."""
-    leverage, residuals, cooks = measures["leverage"], measures["studentized"], measures["cooks_distance"]
+    leverage, residuals = measures["leverage"], measures["studentized"]
+    names = [f"row {int(position) + 1:,}" for position in measures["row"][: len(_MARKERS)]]
 
     def draw(axes: Axes) -> None:
         axes.axhline(0, color=GREY, linewidth=0.8)
-        points(axes, leverage[NAMED_ROWS:], residuals[NAMED_ROWS:])
-        keys = {}
-        for at, marker in zip(range(len(cooks)), "osD"[:NAMED_ROWS], strict=False):
-            name = f"row {int(measures['row'][at]) + 1:,}: {cooks[at]:.2g}"
-            (keys[name],) = axes.plot(leverage[at], residuals[at], marker, color=RED, markersize=5.5)
-        axes.set(xlabel="leverage", ylabel="studentized residual", xlim=(0, 1.08 * leverage.max() or 1.0))
+        points(axes, leverage[len(names) :], residuals[len(names) :])
+        keys = {
+            name: axes.plot(leverage[at], residuals[at], _MARKERS[at], color=RED, markersize=5.5)[0]
+            for at, name in enumerate(names)
+        }
+        bottom, top = axes.get_ylim()
+        axes.set(xlabel="leverage", xlim=(0, 1.08 * leverage.max() or 1.0))
+        axes.set(ylabel="studentized residual", ylim=(bottom, top + 0.15 * (top - bottom)))
         axes.locator_params(axis="x", nbins=5)
-        legend(axes, keys, "Cook's distance")
+        legend(axes, keys, loc="upper center", ncols=len(keys), columnspacing=0.8, handletextpad=0.1)
 
-    caption = "Rows that are far from zero and far to the right move the fit most. Rows count from 1."
-    other = " These are least squares' measures, which overstate the pull of a far row under a flatter loss."
-    return Panel("Influence", caption + other * (not least_squares), draw)
+    distances = ", ".join(f"{value:.2g}" for value in measures["cooks_distance"][: len(names)])
+    caption = (
+        f"Rows far from zero and far to the right move the fit most. The red ones, counted from 1, have the "
+        f"largest Cook's distances: {distances}."
+    )
+    caption += " These are least squares' measures, so only a guide for this fit." * (not least_squares)
+    return Panel("Influence", caption, draw)

@@ -38,5 +38,5 @@ def fit_panels(fitted: Fitted, evidence: Evidence | None) -> Iterator[Panel]:
         if examination.cells:
             yield residuals.coverage_panel(examination)
         if influence and len(influence["row"]):
-            yield fit.influence_panel(influence, noise.quadratic)
+            yield fit.influence_panel(influence, noise.quadratic and not fitted.model.layout.censored)
     yield fit.loss_panel(noise)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
 from noisefit.checks import pictures
 from noisefit.checks.coverage import Cell
@@ -109,13 +108,13 @@ def coverage_panel(examination: Examination) -> Panel:
     def draw(axes: Axes) -> None:
         for at, cell in enumerate(cells):
             low, high = pictures.chance_range(cell)
-            axes.barh(at, high - low, 0.55, low, color=PALE)
+            axes.barh(at, high - low, min(0.55, len(cells) / 10), low, color=PALE)
             within = low - 0.5 / cell.rows <= cell.inside <= high + 0.5 / cell.rows
             axes.plot(cell.inside, at, "o", color=BLUE if within else RED, zorder=3)
         axes.axvline(level, color=INK, linestyle="--", linewidth=1)
         axes.use_sticky_edges = False
         axes.set_yticks(range(len(cells)), [label(group_label(cell), 26) for cell in cells], fontsize=8.5)
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 3):g}%")
         axes.locator_params(axis="x", nbins=4, steps=[1, 2, 5, 10])
         axes.set_ylim(len(cells) - 0.4, -0.6)
         axes.set_xlabel("rows below the fit" if working else f"rows inside the {level:.0%} interval")

@@ -24,6 +24,8 @@ ROWS_SHOWN = 200
 _COLUMNS_SHOWN = 24
 _CELL_LENGTH = 80
 _TEXT_LENGTH = 1500
+_LARGEST_PAGE = 1_000_000  # bytes
+_RESOLUTIONS = (150, 100, 60)  # of the clouds of dots: the first that keeps the page that small
 
 
 class Verdict(NamedTuple):
@@ -73,7 +75,11 @@ class Report:
 
     def html(self) -> str:
         sections = [section for section in self.sections if section.items]
-        return _template().render(report=self, sections=sections)
+        for dpi in _RESOLUTIONS:
+            page = _template().render(report=self, sections=sections, dpi=dpi)
+            if len(page.encode()) < _LARGEST_PAGE:
+                break
+        return page
 
     def write(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
@@ -83,9 +89,9 @@ class Report:
             file.write(page)
 
 
-def _image(panel: Panel) -> str:
+def _image(panel: Panel, dpi: int) -> str:
     # As an image an SVG can run nothing, and its ids cannot clash with those of another.
-    compact = re.sub(r"\s+", " ", svg(panel))
+    compact = re.sub(r"\s+", " ", svg(panel, dpi))
     return "data:image/svg+xml," + quote(compact, safe=" /=:;,+()")
 
 
@@ -94,7 +100,7 @@ def _bar(interval: tuple[float, float, float]) -> list[float] | None:
     reach = max(map(abs, interval))
     if not (all(map(math.isfinite, interval)) and reach):
         return None
-    return [round(50 + 47 * (value / reach), 1) for value in interval]
+    return [round(50 + 47 * float(value / reach), 1) for value in interval]
 
 
 def _text(value: Any) -> Any:

@@ -14,8 +14,9 @@ from noisefit.render.explain_fit import explain_fit
 from noisefit.render.page import Grid, number, probability
 from noisefit.render.plots.gallery import fit_panels
 from noisefit.render.plots.residuals import group_label
-from noisefit.render.report.document import Figures, Item, Remark, Report, Section, Table, Verdict
+from noisefit.render.report.document import ROWS_SHOWN, Figures, Item, Remark, Report, Section, Table, Verdict
 
+_LAST_ROWS = 5
 _GRAVITY = ("fail", "minor", "ok", "skipped")
 _UNCHECKED = Verdict(
     "skipped",
@@ -38,7 +39,8 @@ def verdict_of(examination: Examination) -> Verdict:
     first, *rest = verdict_lines(examination, found)
     verdicts = {finding.verdict for finding in found.values()}
     judged = "skipped" if found["coverage"].verdict == "skipped" else "ok"
-    headline = first.removeprefix("Verdict: ").replace("none.", "no verdict.", 1).replace("_", " ")
+    headline = first.replace("Verdict: none", "No verdict").replace("nothing fails", "no check fails")
+    headline = headline.removeprefix("Verdict: ").replace("_", " ")
     return Verdict("fail" if "fail" in verdicts else judged, headline[0].upper() + headline[1:], rest)
 
 
@@ -57,19 +59,22 @@ def fit_sections(fitted: Fitted, profiled: Intervals, evidence: Evidence | None)
 
 
 def _estimates(fitted: Fitted, profiled: Intervals) -> Iterator[Item]:
-    header = summary.header(fitted)
-    table = fitted.coefficients(summary.LEVEL, profiled)
-    if table.term:
-        intervals = list(
-            zip(table.lower.tolist(), table.estimate.tolist(), table.upper.tolist(), strict=True)
-        )
-        yield Table(Grid(["term", *header[1:]], summary.parameter_rows(table, profiled)), intervals)
-    table = fitted.noise_parameters(summary.LEVEL, profiled)
-    if table.term and fitted.estimate.variation is None:
-        tested = [not math.isnan(statistic) for statistic in table.statistic]
-        ends = zip(table.lower.tolist(), table.estimate.tolist(), table.upper.tolist(), tested, strict=True)
-        intervals = [(lower, value if shown else math.nan, upper) for lower, value, upper, shown in ends]
-        yield Table(Grid(["noise", *header[1:]], summary.parameter_rows(table, profiled)), intervals)
+    tables = [fitted.coefficients(summary.LEVEL, profiled)]
+    if fitted.estimate.variation is None:
+        tables.append(fitted.noise_parameters(summary.LEVEL, profiled))
+    rows, intervals = [], []
+    for table in tables:
+        shown = list(zip(summary.parameter_rows(table, profiled), zip(*table, strict=True), strict=True))
+        # The last rows stay, because the shapes are there.
+        del shown[ROWS_SHOWN // 2 - _LAST_ROWS : -_LAST_ROWS]
+        for cells, (term, value, *_, lower, upper) in shown:
+            is_coefficient = table is tables[0] or term.startswith("scale:")
+            rows.append(cells)
+            intervals.append((lower, value if is_coefficient else math.nan, upper))
+    if rows:
+        yield Table(Grid(summary.header(fitted), rows), intervals)
+    if hidden := sum(len(table.term) for table in tables) - len(rows):
+        yield f"{hidden:,} more are in table(include_noise=True)."
     yield Figures(list(_figures(fitted)))
     yield from summary.remarks(fitted, profiled)
 
@@ -94,7 +99,7 @@ def _coverage(examination: Examination) -> Iterator[Item]:
         header = ["below the fit"]
     else:
         yield "The share of rows inside each prediction interval, overall and by group."
-        header = [f"{cell.level:.0%} interval" for cell in groups[0]]
+        header = [f"in {cell.level:.0%}" for cell in groups[0]]
     rows = [
         [group_label(cells[0]), f"{cells[0].rows:,.0f}", *(percent(cell.inside) for cell in cells)]
         for cells in groups
