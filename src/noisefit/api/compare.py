@@ -8,24 +8,31 @@ from typing import Any
 
 import numpy as np
 
+from noisefit.api.options import names_its_options
 from noisefit.api.search import AUTO, Scale, Search
-from noisefit.checks.examine import coverage_cells
-from noisefit.checks.ranking import CRITERIA, Entry, Ranking
+from noisefit.checks.examine import coverage_cells, quietly
+from noisefit.checks.ranking import ANY_NOISE, CRITERIA, Entry, Ranking
 from noisefit.design.blocks import Block
 from noisefit.design.dataset import Dataset, Prepared
 from noisefit.design.spec import Spec, make_spec
-from noisefit.errors import FormulaError, NoisefitError, listed, quoted, unknown
+from noisefit.errors import FitError, FormulaError, NoisefitError, listed, quoted, unknown
 from noisefit.formula.evaluate import Values
 from noisefit.noise import Noise, parse_noise
 from noisefit.numerics.threads import add
+from noisefit.render.comparison import noise_text
 from noisefit.results.comparison import Comparison
 from noisefit.results.fit import Fit
 from noisefit.solvers.covariance import Covariance, parse_covariance
 
 DEFAULT_NOISES = ("gaussian", "laplace", "logistic", "student_t", "skew_normal", "skew_t")
 CONSTANT = "constant"
+_CUT_OFF = (
+    "The slant ran to its limit, so the fit rests on the extreme rows and has no standard errors. "
+    "Its lead is no more than chance gives such a fit."
+)
 
 
+@names_its_options
 def compare(
     formulas: str | Sequence[str],
     data: Any,
@@ -40,7 +47,7 @@ def compare(
 ) -> Comparison:
     """Fit every formula with every noise and scale to the same rows, and rank the fits.
 
-    formulas: one or a list. Responses may be different transformations of one column, such as y and log(y).
+    formulas: one or a list. Responses may be different functions of one column, such as y and log(y).
     noises: a list of what `fit` takes. By default Gaussian, Laplace, logistic, Student-t, skew-normal, skew-t.
     scales: a list of None or "constant", formulas such as "~ x", known scales, and "auto" for the formula
         whose terms each earn their place. By default [None, "auto"].
@@ -59,7 +66,7 @@ def compare(
                 raise NoisefitError(unknown("scale", scale, [CONSTANT, AUTO, "~ x"]))
             stated.append(AUTO if scale == AUTO else None)
         else:
-            stated.append([make_spec(spec.formula, scale).scale for spec in specs][0])
+            stated.append(make_spec(specs[0].formula, scale).scale)
     ranked, searches = _rank(specs, data, _noises(noises), stated, criterion.lower(), asked)
 
     fits = [fit for fit, _, _ in ranked]
@@ -67,7 +74,9 @@ def compare(
     baseline = ranked[0][2].baseline()
     failures = [failure for search in searches for failure in search.failures]
     notes = tuple(_notes(entries, stated, asked))
-    ranking = Ranking(criterion.lower(), entries, failures, baseline and baseline._fitted, notes)
+    ranking = Ranking(
+        criterion.lower(), entries, failures, None if baseline is None else baseline._fitted, notes
+    )
     return Comparison(ranking, fits, fits[0].check())
 
 
@@ -114,11 +123,12 @@ def _rank(
         searches.append(search := Search(dataset, spec._replace(dot=dot), asked, criterion))
         try:
             log_jacobian = _log_jacobian(search.prepared()) if differing else 0.0
-            search.prepared().design.tally  # noqa: B018  a fault of the formula is listed once, not per noise
+            search.start()  # a fault of the formula is listed once, not for each noise
         except NoisefitError as error:
-            search.fail("any", None, error)
+            search.fail(ANY_NOISE, None, error)
             continue
-        search.run(noises, scales)
+        with quietly(search.prepared()):
+            search.run(noises, scales)
         ranked += [(fit, Entry(fit._fitted, log_jacobian), search) for fit in search.fits]
     if not ranked:
         errors = [error for search in searches for error in search.errors]
@@ -126,6 +136,11 @@ def _rank(
             raise errors[0]
         raise type(errors[0])(f"No candidate could be fitted. The first gave this reason: {errors[0]}")
     ranked.sort(key=lambda each: (each[1].score(criterion), each[1].fitted.estimate.parameter_count))
+    regular = next((entry.score(criterion) for _, entry, _ in ranked if not entry.luck), None)
+    if regular is not None and regular - ranked[0][1].score(criterion) < ranked[0][1].luck:
+        while ranked[0][1].luck:
+            _, entry, search = ranked.pop(0)
+            search.fail(noise_text(entry.fitted), entry.fitted.model.spec.scale, FitError(_CUT_OFF))
     ranked[0][0]._secure()
     return ranked, searches
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
 from noisefit.api.fit import fit_prepared
-from noisefit.checks.ranking import Entry, Failure, penalty
+from noisefit.checks.ranking import ANY_NOISE, Entry, Failure, penalty
 from noisefit.design.dataset import Dataset, Prepared
 from noisefit.design.spec import Spec
 from noisefit.errors import NoisefitError
@@ -22,6 +22,7 @@ from noisefit.solvers.normal_equations import LeastSquares
 Scale: TypeAlias = str | float | None
 AUTO = "auto"
 _ROUNDS = 8
+_GAUSSIAN = Gaussian()
 
 
 class Search:
@@ -57,6 +58,12 @@ class Search:
             self._prepared[spec] = self.dataset.prepare(spec)
         return self._prepared[spec]
 
+    def start(self, weight_exponent: float = 1.0) -> LeastSquares:
+        if weight_exponent not in self._starts:
+            prepared = self.prepared(None, weight_exponent)
+            self._starts[weight_exponent] = starting_point(prepared.design, prepared.rounding)
+        return self._starts[weight_exponent]
+
     def fail(self, noise: Noise | str, scale: Scale, error: NoisefitError) -> None:
         if (failure := Failure(self.spec.formula, str(noise), scale, str(error))) not in self.failures:
             self.failures.append(failure)
@@ -82,12 +89,10 @@ class Search:
         # Whatever a noise's own convention, here a row's scale is scale / sqrt(w).
         exponent = 0.5 / noise.weight_power if self.spec.weights else 1.0
         prepared = self.prepared(scale, exponent)
-        if exponent not in self._starts:
-            self._starts[exponent] = starting_point(prepared.design, prepared.rounding)
         # Under another scale formula an estimate's coefficients mean something else.
         warm = [*self._warm.get(None, ()), *(self._warm.get(scale, ()) if scale else ())]
         covariance = _nearest(self.asked, noise, is_least_squares(noise, prepared.design.layout))
-        fit = fit_prepared(prepared, noise, covariance, self._starts[exponent], warm)
+        fit = fit_prepared(prepared, noise, covariance, self.start(exponent), warm)
         self._warm.setdefault(scale, []).append(fit._fitted.estimate)
         return fit
 
@@ -102,7 +107,11 @@ class Search:
             if isinstance(constant, NoisefitError):
                 self.fail(noise, None, constant)
             elif noise.pinball is None:
-                forms, fit = self._stepwise(noise, constant) if constant.scale else ((), constant)
+                try:
+                    forms, fit = self._stepwise(noise, constant) if constant.scale else ((), constant)
+                except NoisefitError as error:
+                    self.fail(ANY_NOISE, AUTO, error)
+                    forms, fit = (), constant
                 self._enter(noise, scale_formula(forms))
                 if forms:
                     chosen[scale_formula(forms)] = self._cost(fit, forms)
@@ -134,18 +143,22 @@ class Search:
                 barred.add(added[0])
                 if isinstance(error := self._attempt(noise, scale_formula(added[:1])), NoisefitError):
                     self.fail(noise, scale_formula(added[:1]), error)
-        while any(
-            step(tuple(form for form in held if form != weak)) for weak in doubtful(fit._fitted, held, price)
-        ):
+
+        def simpler() -> Iterator[tuple[Form, ...]]:
+            for weak in doubtful(fit._fitted, held, price):
+                yield tuple(form for form in held if form != weak)
+            # Far from its maximum a score test favours curves, so their rivals get a real fit too.
+            for curved in (form for form in held if form.hurdle):
+                rivals = (form for form in self._terms.columns if form.variable == curved.variable)
+                yield from (self._terms.joined(held, [form]) for form in rivals if form != curved)
+
+        while any(map(step, simpler())):
             pass
         return held, fit
 
     def _cost(self, fit: Fit, forms: Sequence[Form]) -> float:
         hurdles = sum(form.hurdle for form in forms) * penalty(self.criterion, fit.nobs)
         return Entry(fit._fitted).score(self.criterion) + hurdles
-
-
-_GAUSSIAN = Gaussian()
 
 
 def _nearest(asked: Covariance | None, noise: Noise, least_squares: bool) -> Covariance | None:

@@ -26,7 +26,7 @@ class Collinearity(Judgement):
 
 
 def centred_moments(gram: Floats, inverse: Floats, basis: Basis) -> tuple[Floats, Floats]:
-    """A working Gram matrix about the means, and its inverse, by kept column. Column 0 may be the intercept."""
+    """A working Gram matrix about the means, and its inverse, by kept column. Any intercept is column 0."""
     if basis.rotation is not None:
         undo = np.linalg.inv(basis.rotation)
         gram, inverse = undo.T @ gram @ undo, basis.rotation @ inverse @ basis.rotation.T

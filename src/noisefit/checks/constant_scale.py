@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import fdtrc
 
-from noisefit.checks.algebra import additions, standard_units
+from noisefit.checks.algebra import additions
 from noisefit.checks.groups import LARGEST_SIZE, GroupSums
 from noisefit.checks.setting import Setting
 from noisefit.checks.verdict import CLEAR, Judgement, Skipped, among, verdict_of
@@ -28,7 +28,7 @@ class Trend(NamedTuple):
     p_value: float
     strength: float  # the chi-squared statistic less its mean, per row
     ratio: float
-    widest: str  # a level, or "low", "middle" or "high"
+    widest: str  # a level, or "low", "middling" or "high"
     narrowest: str
     factor: bool = False
 
@@ -62,9 +62,7 @@ def _along_variables(setting: Setting, inflation: float) -> Iterator[Trend]:
     """A parabola in the ranks, which neither a variable's units nor its outliers can move."""
     rows = setting.rows
     counts, total = rows.usable, rows.usable.sum()
-    columns: dict[Node | None, Floats] = {**setting.variables}  # type: ignore[dict-item]
-    columns[None] = standard_units(rows.fitted(), rows.counts)
-    ranks = {node: _ranks(column, counts) for node, column in columns.items()}
+    ranks = {node: _ranks(column, counts) for node, column in setting.variables_and(rows.fitted()).items()}
     sizes = np.minimum(np.abs(rows.score), LARGEST_SIZE)
     mean = sizes @ counts / total
     x = ones(rows.block) if rows.block.scale_x is None else rows.block.scale_x
@@ -76,12 +74,17 @@ def _along_variables(setting: Setting, inflation: float) -> Iterator[Trend]:
         inner = np.flatnonzero((np.abs(rank) <= _REACH) & (counts > 0))
         if not len(inner) or np.ptp(rank[inner]) == 0:
             inner = np.flatnonzero(counts)
-        ends = inner[[added.curve[inner].argmax(), added.curve[inner].argmin()]]
-        places = (rank[ends] - rank[inner].min()) / np.ptp(rank[inner])
-        widest, narrowest = (("low", "middle", "high")[round(2 * place)] for place in places.tolist())
-        ratio = _ratio(setting, *(1 + added.curve[ends] / mean))
+        curve, ends = added.curve[inner], added.curve[inner[[rank[inner].argmin(), rank[inner].argmax()]]]
+        widest, narrowest = (_place(value, ends, np.ptp(curve)) for value in (curve.max(), curve.min()))
+        ratio = _ratio(setting, 1 + curve.max() / mean, 1 + curve.min() / mean)
         strength = (added.explained / added.variance - added.df) / total
         yield Trend(node, added.p_value, strength, ratio, widest, narrowest)
+
+
+def _place(value: float, ends: Floats, reach: float) -> str:
+    """A parabola that turns back only a little stands for a curve that levels off."""
+    gaps = np.abs(ends - value)
+    return ("low", "high")[gaps.argmin()] if gaps.min() <= reach / 4 else "middling"
 
 
 def _ranks(column: Floats, counts: Floats) -> Floats:

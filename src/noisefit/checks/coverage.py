@@ -13,7 +13,7 @@ from noisefit.checks.groups import LEVELS, SMALLEST, GroupSums
 from noisefit.checks.verdict import CLEAR, Judgement, Skipped, among, verdict_of
 from noisefit.numerics import Floats
 
-# The harmless range of the share that each interval misses. A 99% interval that misses nothing is harmless.
+# The harmless range of the share that each interval misses. The 99% one may miss nothing.
 _HARMLESS = np.array([[0.45, 0.025, -0.01], [0.55, 0.075, 0.02]])
 _NOMINAL = 1 - np.array(LEVELS)
 
@@ -47,7 +47,7 @@ class Coverage(Judgement):
 def severity(missed: Floats) -> Floats:
     """Of the shares that the intervals at `LEVELS` miss. From 1 on, the error is material."""
     low, high = _HARMLESS - _NOMINAL
-    return np.maximum((missed - _NOMINAL) / low, (missed - _NOMINAL) / high)
+    return np.asarray(np.maximum((missed - _NOMINAL) / low, (missed - _NOMINAL) / high))
 
 
 def judge(groups: Sequence[GroupSums], tau: float | None, inflation: float) -> Judgement:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,17 +28,19 @@ from noisefit.design.dataset import Dataset, Prepared
 from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.inference.fitted import Fitted
 from noisefit.numerics import Floats, Ints
-from noisefit.numerics.threads import add
+from noisefit.numerics.threads import add, serial_blas
 from noisefit.sources.base import Role
 
 NAMES = ("shape", "constant_scale", "linearity", "outliers", "collinearity", "coverage", "independence")
 FEWEST = 8  # rows, beyond one per coefficient
 SHOWN_ROWS = 5000
 _BLOCK_ROWS = 1 << 15
+_WIDE = 500  # columns from which the algebra gains by threads
 
 
-class Sample(NamedTuple):
-    """Up to `SHOWN_ROWS` rows from all over the data, the same each time. A censored response is its bound."""
+@dataclass(frozen=True)
+class Sample:
+    """Up to `SHOWN_ROWS` rows from all over the data, always the same. A censored response is its bound."""
 
     position: Ints
     count: Floats
@@ -66,19 +69,30 @@ class Examination:
         return found.cells if isinstance(found, coverage.Coverage) else ()
 
 
+@contextmanager
+def quietly(prepared: Prepared) -> Iterator[None]:
+    """No floating-point warnings, and no BLAS threads, which spin on the cores that a pass needs."""
+    narrow = len(prepared.model.layout.names) < _WIDE
+    with (
+        np.errstate(all="ignore"),
+        serial_blas() if narrow and prepared.design.tally.used > SHOWN_ROWS else nullcontext(),
+    ):
+        yield
+
+
 def examine(fitted: Fitted, prepared: Prepared, training: bool, order: str | None = None) -> Examination:
     """`training` says whether these are the rows that were fitted."""
-    with np.errstate(all="ignore"):
+    with quietly(prepared):
         setting = Setting.of(fitted, _with_order(prepared, order), training, order)
         exact = fitted.estimate.scale == 0
         found: dict[str, Judgement] = {"collinearity": collinearity.judge(setting)}
         reason: Reason = "exact" if exact else "few rows"
         counted = None
-        if not exact and (fitted.df_resid if training else setting.nobs) >= FEWEST:
-            if setting.rows.usable.sum() >= FEWEST:
-                judged, counted = _judge_residuals(setting, order)
-                found.update(judged)
-                reason = "working"
+        free = fitted.df_resid if training else setting.nobs
+        if not exact and min(free, setting.rows.usable.sum()) >= FEWEST:
+            judged, counted = _judge_residuals(setting, order)
+            found.update(judged)
+            reason = "working"
         if order is None:
             found["independence"] = Skipped.because("no order")
         judgements = {name: found.get(name) or Skipped.because(reason) for name in NAMES}
@@ -90,7 +104,7 @@ def coverage_cells(fitted: Fitted, prepared: Prepared) -> list[coverage.Cell]:
     """The coverage figures of the training rows alone."""
     if fitted.estimate.scale == 0 or fitted.df_resid < FEWEST:
         return []
-    with np.errstate(all="ignore"):
+    with quietly(prepared):
         setting = Setting.of(fitted, prepared, True, rows=SHOWN_ROWS)
         groups, residuals = Groups.of(setting), setting.residuals
         tables = setting.design.fold(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -90,7 +91,7 @@ class Groups:
     def sums(self, tables: Sequence[Floats]) -> list[GroupSums]:
         """The first is of all rows."""
         ends = [f"{edge + self.y_shift:.4g}" for edge in self.edges]
-        between = [f"{low} to {high}" for low, high in zip(ends, ends[1:], strict=False)]
+        between = [f"{low} to {high}" for low, high in pairwise(ends)]
         bins = [f"below {ends[0]}", *between, f"above {ends[-1]}"] if ends else []
         groupings = [Grouping("all", [""]), Grouping("fitted", bins)]
         groupings += [Grouping("factor", numbering.labels, node) for node, numbering in self.factors]

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
+from noisefit.checks.groups import LARGEST_SIZE
 from noisefit.checks.residuals import Rows
 from noisefit.checks.setting import SAMPLE_ROWS, Setting
 from noisefit.checks.verdict import Judgement, Skipped, verdict_of
 from noisefit.design.blocks import mix_bits, uniform_hash
 from noisefit.formula.evaluate import Learnt, Values
 from noisefit.numerics import Floats
+from noisefit.solvers.clusters import number_clusters
 
 MATERIAL = 0.1  # at this correlation the error of a mean or a trend is understated by a tenth
 _RUNS = 16
 _FEWEST = 8
-_LARGEST = 3.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Serial(NamedTuple):
     correlation: float
     expected: float  # under independence
     pairs: int
+    clustered: bool = False  # most neighbours share a cluster
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,11 @@ class Neighbours:
 
     order: str | None  # None for the order of the rows
     bounds: np.ndarray  # where the runs begin and end, in turn; empty for all rows
+    clusters: tuple[str, ...]
 
     @classmethod
     def of(cls, setting: Setting, order: str | None) -> Neighbours:
-        everything = cls(order, np.empty(0, complex))
+        everything = cls(order, np.empty(0, complex), setting.fitted.covariance.clusters)
         keys = np.sort(everything._keys(setting.rows))
         keys = keys[~np.isnan(keys)]
         used = setting.design.tally.used
@@ -54,7 +57,7 @@ class Neighbours:
             return everything
         begins = np.arange(_RUNS) * (len(keys) // _RUNS)
         length = max(len(keys) * SAMPLE_ROWS // used // _RUNS, 1)
-        return cls(order, keys[np.column_stack([begins, begins + length]).ravel()])
+        return replace(everything, bounds=keys[np.column_stack([begins, begins + length]).ravel()])
 
     def _keys(self, rows: Rows) -> np.ndarray:
         block = rows.block
@@ -69,14 +72,16 @@ class Neighbours:
         chosen = ~np.isnan(keys) & (rows.usable > 0)
         if len(self.bounds):
             chosen &= np.searchsorted(self.bounds, keys, "right") % 2 == 1
-        return [np.stack([keys[chosen], rows.score[chosen], rows.leverage[chosen]])]
+        ways = (number_clusters([rows.block.extras[name][chosen]])[0] for name in self.clusters)
+        clusters = (labels[codes] for codes, labels in ways)
+        return [np.stack([keys[chosen], rows.score[chosen], rows.leverage[chosen], *clusters])]
 
     def serial(self, pieces: list[np.ndarray]) -> Serial:
-        keys, scores, leverages = np.concatenate(pieces, axis=1)
+        keys, scores, leverages, *clusters = np.concatenate(pieces, axis=1)
         keys, first = np.unique(keys, return_index=True)  # a counted row is one step of the series
         if len(keys) < _FEWEST:
             return Serial(0.0, 0.0, 0)
-        series: Floats = np.clip(scores.real[first], -_LARGEST, _LARGEST)
+        series: Floats = np.clip(scores.real[first], -LARGEST_SIZE, LARGEST_SIZE)
         series -= series.mean()
         runs = np.searchsorted(self.bounds, keys, "right")
         adjacent = runs[1:] == runs[:-1]
@@ -87,7 +92,8 @@ class Neighbours:
         # Fitting makes neighbours unlike, by at most their leverage.
         leverage = np.minimum(leverages.real[first], 0.5)
         expected = -float(np.mean(leverage / (1 - leverage)))
-        return Serial(float(np.clip(products.mean() / variance, -0.99, 0.99)), expected, pairs)
+        clustered = any(np.mean(np.diff(labels[first])[adjacent] == 0) >= 0.5 for labels in clusters)
+        return Serial(float(np.clip(products.mean() / variance, -0.99, 0.99)), expected, pairs, clustered)
 
 
 def judge(setting: Setting, order: str, serial: Serial) -> Judgement:
@@ -98,7 +104,7 @@ def judge(setting: Setting, order: str, serial: Serial) -> Judgement:
     p_value = float(2 * ndtr(-excess * math.sqrt(serial.pairs)))
     # Andrews' (1991) bandwidth for a first-order autoregression.
     lags = 1.1447 * (4 * correlation**2 / (1 - correlation**2) ** 2 * setting.nobs) ** (1 / 3)
-    answered = setting.fitted.covariance.kind in ("hac", "cluster")
+    answered = setting.fitted.covariance.kind == "hac" or serial.clustered
     verdict = verdict_of(p_value, abs(correlation) >= MATERIAL and not answered)
     return Independence(
         verdict, p_value, correlation, order, min(math.ceil(lags), setting.nobs // 4, 1000), answered

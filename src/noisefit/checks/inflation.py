@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from noisefit.checks.groups import LARGEST_SIZE
 from noisefit.checks.independence import Serial
 from noisefit.checks.setting import Setting
 from noisefit.solvers.clusters import number_clusters
@@ -25,13 +26,13 @@ def inflation(setting: Setting, serial: Serial | None, share: float) -> Inflatio
     """
     level = size = 1.0
     rows, drawn = setting.rows, setting.rows.counts.sum() / setting.nobs
-    scores = np.clip(rows.score, -3.0, 3.0)
-    scores -= scores @ rows.counts / rows.counts.sum()
-    squares = scores * scores @ rows.counts
-    for name in setting.fitted.covariance.clusters if squares else ():
+    for name in setting.fitted.covariance.clusters:
+        scores = np.clip(rows.score, -LARGEST_SIZE, LARGEST_SIZE)
+        scores -= scores @ rows.counts / rows.counts.sum()
+        squares = scores * scores @ rows.counts
         codes = next(iter(number_clusters([rows.block.extras[name]])))[0]
         pairs = np.square(np.bincount(codes, rows.counts)).sum() / rows.counts.sum() - 1
-        if pairs > 0:
+        if pairs > 0 and squares:
             products = np.square(np.bincount(codes, scores * rows.counts)).sum() / squares - 1
             correlation = min(max(products / pairs, 0.0), 1.0)
             level += pairs * share / drawn * correlation

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisefit.checks.algebra import additions, standard_units
+from noisefit.checks.algebra import additions
 from noisefit.checks.setting import Setting
 from noisefit.checks.verdict import CLEAR, Judgement, Skipped, among, verdict_of
 from noisefit.formula.syntax import Node
-from noisefit.numerics import Floats
 
 MATERIAL = 0.125  # standard deviations of the noise; where a parabola is worst it is off by over twice that
 _PREFERENCE = 1.25  # how much more the fitted value must explain to be named in place of a variable
@@ -27,8 +26,7 @@ class Linearity(Judgement):
 
 def judge(setting: Setting, inflation: float) -> Judgement:
     rows = setting.rows
-    columns: dict[Node | None, Floats] = {**setting.variables}  # type: ignore[dict-item]
-    columns[None] = standard_units(rows.location, rows.counts)
+    columns = setting.variables_and(rows.location)
     pairs = (np.stack([square := column * column, square * column]) for column in columns.values())
     pull = setting.estimate.spread / rows.scale
     target = rows.raw if setting.estimate.noise.working else np.clip(rows.raw, -_LARGEST, _LARGEST)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
@@ -21,15 +20,20 @@ MATERIAL_WIDENING = 0.1
 NAMED = 5
 
 
-class Extremes(NamedTuple):
+@dataclass(frozen=True)
+class Extremes:
     farthest: list[tuple[float, int]]  # minus the size of a residual, and its row's position
     count: float  # of the outliers, which the sums below are over too
     location_pull: Floats
     scale_pull: float
 
-    def __add__(self, other: Extremes) -> Extremes:  # type: ignore[override]
-        sums = (mine + theirs for mine, theirs in zip(self[1:], other[1:], strict=True))
-        return Extremes(sorted(self.farthest + other.farthest)[:NAMED], *sums)
+    def __add__(self, other: Extremes) -> Extremes:
+        return Extremes(
+            sorted(self.farthest + other.farthest)[:NAMED],
+            self.count + other.count,
+            self.location_pull + other.location_pull,
+            self.scale_pull + other.scale_pull,
+        )
 
 
 @dataclass(frozen=True)

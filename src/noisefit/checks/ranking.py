@@ -10,10 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from noisefit.checks.coverage import Cell
+from noisefit.checks.setting import is_cut_off
 from noisefit.inference.fitted import Fitted
 from noisefit.numerics import Floats
 
 CRITERIA = ("bic", "aic")
+ANY_NOISE = "any"  # of a failure that is not due to the noise
+_VERY_STRONG = 10.0  # a difference in a criterion (Kass and Raftery, 1995)
 
 
 def penalty(criterion: str, nobs: int) -> float:
@@ -35,6 +38,18 @@ class Entry(NamedTuple):
             penalty(criterion, self.fitted.tally.nobs) * self.fitted.estimate.parameter_count
             - 2 * self.loglik
         )
+
+    @property
+    def luck(self) -> float:
+        """The lead in a criterion that chance alone can give this fit over a regular one.
+
+        A noise that is cut off at zero rests on the extreme rows, where the criteria's theory fails: on 30
+        rows of Gaussian noise it comes first about half the time. Each coefficient gains twice the usual.
+        """
+        fitted = self.fitted
+        if not is_cut_off(fitted.estimate):
+            return 0.0
+        return _VERY_STRONG + 2 * len(fitted.estimate.location) * fitted.tally.nobs / fitted.df_resid
 
     def coverage(self, level: float) -> float:
         return next(

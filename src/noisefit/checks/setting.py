@@ -40,6 +40,7 @@ class Ties(NamedTuple):
     share: float  # of the rows at its most frequent value
     value: float
     side: int  # -1 if that value is the smallest, 1 if the largest, else 0
+    positive: bool
 
 
 @dataclass(frozen=True)
@@ -126,9 +127,12 @@ class Setting:
         """Of the sample."""
         return self.residuals(self.sample)
 
+    def variables_and(self, fitted: Floats) -> dict[Node | None, Floats]:
+        """The sample's numeric variables that vary, and under None the fitted values, in standard units."""
+        return dict([*self._variables.items(), (None, standard_units(fitted, self.rows.counts))])
+
     @cached_property
-    def variables(self) -> dict[Node, Floats]:
-        """The numeric variables of the sample, in standard units. Constant ones are left out."""
+    def _variables(self) -> dict[Node, Floats]:
         block, model = self.rows.block, self.fitted.model
         values = Values(block.extras, block.size, int, model.learnt)
         columns = {n: standard_units(values.floats(n), self.rows.counts) for n in numeric_variables(model)}
@@ -140,7 +144,7 @@ class Setting:
         observed = slice(None) if block.censored is None else block.censored == 0
         y = (block.y if block.offset is None else block.y + block.offset)[observed]
         if not len(y):
-            return Ties(0, 0.0, 0.0, math.nan, 0)
+            return Ties(0, 0.0, 0.0, math.nan, 0, False)
         unit = (np.ptp(y) or 1.0) * 2.0**-36
         _, first, places = np.unique(np.round((y - y.min()) / unit), return_index=True, return_inverse=True)
         values = y[first]
@@ -155,6 +159,7 @@ class Setting:
             float(counts[top] / counts.sum()) if counts[top] > 2 else 0.0,
             float(values[top] + self.estimate.basis.y_shift),
             (top == len(values) - 1) - (top == 0),
+            bool(values[0] + self.estimate.basis.y_shift > unit),
         )
 
     @cached_property
@@ -165,9 +170,12 @@ class Setting:
         return self.ties.step if fine and not self.estimate.noise.working else 0.0
 
 
+def is_cut_off(estimate: Estimate) -> bool:
+    """Whether a shape ran to a limit at which the noise lies on one side of zero."""
+    sides = np.array([-1.0, 1.0])
+    return bool(estimate.at_boundary) and bool(np.isinf(estimate.noise.log_density(sides)).any())
+
+
 def _interpolates(estimate: Estimate) -> bool:
-    """A pinball loss rests on some rows, and so does a noise that is cut off at zero."""
-    noise = estimate.noise
-    if noise.pinball is not None:
-        return True
-    return bool(estimate.at_boundary) and bool(np.isinf(noise.log_density(np.array([-1.0, 1.0]))).any())
+    """Whether the fit rests on as many rows as it has coefficients."""
+    return estimate.noise.pinball is not None or is_cut_off(estimate)

@@ -26,7 +26,6 @@ class Shape(Judgement):
 
     below: tuple[float, ...]  # the shares of rows beyond the intervals at `LEVELS`
     above: tuple[float, ...]
-    level: float  # of the interval that is furthest off
     skew: int  # 1 if the upper tail is the longer, -1 if the lower, else 0
     tails: int  # 1 if they are heavier than the noise's, -1 if lighter, else 0
     ties: Ties
@@ -45,16 +44,14 @@ def judge(setting: Setting, histogram: Floats, overall: GroupSums, inflation: fl
     below, above = overall.misses()[0] / count
     severities, lean = severity(below + above), (above[1] - below[1]) / _LOPSIDED
     errors = (below + above - (1 - np.array(LEVELS))) * [-1, 0, 1]
-    worst = int(severities.argmax())
     weight = float(np.sign(errors) @ severities)
-    largest = max(abs(lean), severities[worst])
+    largest = max(abs(lean), severities.max())
     return Shape(
         verdict_of(p_value, largest >= 1),
         p_value,
         float(np.abs(np.cumsum(histogram / count - MASSES)).max()),
         tuple(below.tolist()),
         tuple(above.tolist()),
-        LEVELS[worst],
         int(np.sign(lean)) if abs(lean) >= min(largest / 2, 1) else 0,
         int(np.sign(weight)) if abs(weight) >= min(largest / 2, 1) else 0,
         setting.ties,

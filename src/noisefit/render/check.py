@@ -14,18 +14,18 @@ from noisefit.checks.groups import LEVELS
 from noisefit.checks.independence import Independence
 from noisefit.checks.linearity import Linearity
 from noisefit.checks.outliers import MATERIAL_WIDENING, Outliers
-from noisefit.checks.setting import FEW_VALUES
+from noisefit.checks.setting import FEW_VALUES, Ties
 from noisefit.checks.shape import Shape
 from noisefit.checks.verdict import Skipped, Verdict
 from noisefit.errors import listed, row_label
 from noisefit.formula.syntax import Node
-from noisefit.formula.terms import term_label
 from noisefit.render.page import Grid, Heading, Page, probability
 
 # A wrong mean distorts the scale, and a wrong scale the shape, so that is the order to repair them in.
 _REPAIRS = ("linearity", "constant_scale", "shape", "outliers", "independence", "coverage", "collinearity")
 _LITTLE_POWER = 100  # rows
 _PILE = 0.05  # of the rows, at the response's smallest or largest value
+_HARMLESS = "That is detectable but harmless."
 _SKIPPED = {
     "exact": "The fit passes through every row, so there is no noise to judge.",
     "few rows": "Too few rows to judge.",
@@ -38,7 +38,7 @@ _SKIPPED = {
 
 
 class Finding(NamedTuple):
-    """`fail` needs clear evidence and a material effect; `minor` is clear but harmless. NaN: does not apply."""
+    """`fail` needs clear evidence and a material effect; `minor` is clear but harmless."""
 
     verdict: Verdict
     p_value: float
@@ -73,6 +73,9 @@ def check_page(examination: Examination, found: Mapping[str, Finding]) -> Page:
 
 def verdict_lines(examination: Examination, found: Mapping[str, Finding]) -> list[str]:
     failed, minor = ([n for n in _REPAIRS if found[n].verdict == verdict] for verdict in ("fail", "minor"))
+    shape = examination.judgements["shape"]
+    if "shape" in failed and isinstance(shape, Shape) and _ties(shape.ties, examination):
+        failed.sort(key="shape".__ne__)  # ties also show as a curve and as a changing scale
     if failed:
         return [f"Verdict: the model fails on {_joined(failed)}.", f"Next: {found[failed[0]].suggestion}"]
     if found["coverage"].verdict == "skipped":
@@ -113,29 +116,38 @@ def _shape(found: Shape, examination: Examination) -> tuple[str, str]:
         )
     if found.tails or not found.skew:
         faults += [f"have {'heavier' if found.tails > 0 else 'lighter'} tails"] * bool(found.tails)
-        at = LEVELS.index(found.level)
+        half, usual, wide = (low + high for low, high in zip(found.below, found.above, strict=True))
         effects.append(
-            f"the {found.level:.0%} interval misses {percent(found.below[at] + found.above[at])} of rows"
+            f"the 99% interval misses {percent(wide)} of rows, the 95% interval {percent(usual)} and the 50% "
+            f"interval {percent(half)}"
         )
     fault = f"{' and '.join(faults)} than" if faults else "differ in shape from"
     message = f"The residuals {fault} {noise} noise: {'; '.join(effects)}."
     if found.verdict == "minor":
-        return f"{message} That is detectable but harmless.", ""
-    ties = found.ties
+        return f"{message} {_HARMLESS}", ""
+    if tied := _ties(found.ties, examination):
+        return f"{message} {tied[0]}", tied[1]
+    return message, _other_noise(found, examination)
+
+
+def _ties(ties: Ties, examination: Examination) -> tuple[str, str] | None:
+    """Where the response repeats itself so much that no other noise or term would help."""
+    fitted = examination.fitted
+    censored = fitted.model.spec.censor is not None
+    if ties.side and ties.share >= _PILE and ties.distinct > 3 and not censored:
+        value = f"{0.0 if abs(ties.value) < 1e-9 * fitted.estimate.spread else ties.value:.10g}"
+        bounds = f"({value}, None)" if ties.side < 0 else f"(None, {value})"
+        return (
+            f"{percent(ties.share)} of rows lie at exactly {value}.",
+            f"If {value} is a limit of what can be recorded, try censor={bounds}.",
+        )
     if 0 < ties.distinct <= FEW_VALUES:
         return (
-            f"{message} The response takes only {ties.distinct} values.",
+            f"The {'uncensored ' * censored}response takes only {ties.distinct} values.",
             "No continuous noise suits so few values. If they are classes, use fit_classifier; "
             "for the coefficients alone, use least squares with cov='HC3'.",
         )
-    if ties.side and ties.share >= _PILE and examination.fitted.model.spec.censor is None:
-        value = f"{0.0 if abs(ties.value) < 1e-9 * examination.fitted.estimate.spread else ties.value:.10g}"
-        bounds = f"({value}, None)" if ties.side < 0 else f"(None, {value})"
-        return (
-            f"{message} {percent(ties.share)} of rows lie at exactly {value}.",
-            f"If {value} is a limit of what can be recorded, try censor={bounds}.",
-        )
-    return message, _other_noise(found, examination)
+    return None
 
 
 def _other_noise(found: Shape, examination: Examination) -> str:
@@ -159,20 +171,23 @@ def _constant_scale(found: ConstantScale, examination: Examination) -> tuple[str
     if trend.factor:
         where = f"for {name} = {trend.widest} as for {trend.narrowest}"
     else:
-        wide, narrow = (end.replace("middle", "middling") for end in (trend.widest, trend.narrowest))
-        where = f"where {name} is {wide} as where it is {narrow}"
+        where = f"where {name} is {trend.widest} as where it is {trend.narrowest}"
     message = (
         f"{'Beyond its formula, the' if stated else 'The'} scale is {trend.ratio:.2f} times as large {where}."
     )
     if found.answered:
         message += f" The {fitted.covariance} errors allow for that, but prediction intervals do not."
     elif found.verdict == "minor":
-        return f"{message} That is detectable but harmless.", ""
+        return f"{message} {_HARMLESS}", ""
     smooth = " with a smooth noise such as 'logistic'" * (fitted.estimate.noise.pinball is not None)
     if trend.variable is None:
-        return message, f"Try the log of the response, or a scale formula{smooth}; compare chooses its terms."
+        shape = examination.judgements["shape"]
+        plain = fitted.model.response.kind == "name" and fitted.model.spec.censor is None
+        logs = plain and trend.widest == "high" and isinstance(shape, Shape) and shape.ties.positive
+        other = f", or try log({fitted.model.response.text}) as the response" * logs
+        return message, f"Let compare choose a scale formula{smooth}{other}."
     terms = [":".join(node.text for node in term) for term in stated.terms] if stated else []
-    bends = trend.variable.text in terms or "middle" in (trend.widest, trend.narrowest)
+    bends = trend.variable.text in terms or "middling" in (trend.widest, trend.narrowest)
     if bends and not trend.factor:
         terms = [term for term in terms if term != trend.variable.text]
         terms.append(f"bs({trend.variable.text}, df=4)")
@@ -191,13 +206,13 @@ def _linearity(found: Linearity, examination: Examination) -> tuple[str, str]:
         "standard deviations of the noise."
     )
     if found.verdict == "minor":
-        return f"{message} That is detectable but harmless.", ""
+        return f"{message} {_HARMLESS}", ""
     if found.variable is None:
         return message, "Try an interaction, or a transformed response such as its log."
     text = found.variable.text
     if (found.variable,) not in examination.fitted.model.spec.mean.terms:
         return message, f"Give {text} more freedom, as in bs({text}, df=8)."
-    return message, f"Try bs({text}, df=5) or poly({text}, 3) in place of {term_label((found.variable,))}."
+    return message, f"Try bs({text}, df=5) or poly({text}, 3) in place of {text}."
 
 
 def _outliers(found: Outliers, examination: Examination) -> tuple[str, str]:
@@ -250,7 +265,7 @@ def _coverage(found: Coverage, examination: Examination) -> tuple[str, str]:
     if worst.by != "all":
         message += f", and {percent(1 - found.overall(worst.level).inside)} of all rows"
     if found.verdict == "minor":
-        return f"{message}. That is detectable but harmless.", ""
+        return f"{message}. {_HARMLESS}", ""
     if fitted.model.layout.known_scale is not None:
         return f"{message}.", "Leave out the known scale, so that it is estimated."
     if not examination.training:
@@ -268,7 +283,7 @@ def _independence(found: Independence, examination: Examination) -> tuple[str, s
     if found.answered:
         return f"{message}. The {examination.fitted.covariance} errors are meant to allow for that.", ""
     if found.verdict == "minor":
-        return f"{message}. That is detectable but harmless.", ""
+        return f"{message}. {_HARMLESS}", ""
     factor = math.sqrt((1 + abs(found.effect)) / (1 - abs(found.effect)))
     return (
         f"{message}, so standard errors may be off by a factor of {factor:.2g}.",

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from textwrap import shorten
 
 from noisefit.checks.examine import Examination
-from noisefit.checks.ranking import Ranking
+from noisefit.checks.ranking import ANY_NOISE, Ranking
 from noisefit.inference.fitted import Fitted
 from noisefit.render.check import Finding, percent, verdict_lines
 from noisefit.render.page import Grid, Heading, Page, number
@@ -14,6 +16,7 @@ from noisefit.render.summary import formula_text
 
 _RANKS_SHOWN = 20
 _TERMS_SHOWN = 20
+_CELL_WIDTH = 36
 _CLOSE = 2.0  # a difference in the criterion that is no evidence
 
 
@@ -42,7 +45,7 @@ def comparison_page(ranking: Ranking, examination: Examination, found: Mapping[s
     ]
     if len(ranking.entries) > 1 and ranking.differences[1] < _CLOSE:
         page.append(f"The next is within {_CLOSE:g} of it in {name}, so the data hardly tells them apart.")
-    page += movement(ranking)
+    page += [*(f"Note: {note}" for note in best.notes), *movement(ranking)]
     failed = [f"{key}: {each.message}" for key, each in found.items() if each.verdict == "fail"]
     if failed:
         page += ["Even the winner fails its checks.", *failed]
@@ -57,14 +60,14 @@ def winner_text(ranking: Ranking, several: bool) -> str:
 
 
 def ranking_grid(ranking: Ranking, several: bool) -> Grid:
-    rows = []
+    rows, formulas = [], _abridged([formula_text(entry.fitted) for entry in ranking.entries])
     for entry, difference, weight in zip(ranking.entries, ranking.differences, ranking.weights, strict=True):
         fitted, worst = entry.fitted, entry.worst_group
         rows.append(
             [
-                *[formula_text(fitted)] * several,
+                *[formulas[formula_text(fitted)]] * several,
                 noise_text(fitted),
-                scale_text(fitted.model.spec.scale),
+                shorten(scale_text(fitted.model.spec.scale), _CELL_WIDTH, placeholder=" ..."),
                 f"{entry.score(ranking.criterion):.1f}",
                 f"{difference:.1f}",
                 f"{weight:.2f}",
@@ -78,13 +81,23 @@ def ranking_grid(ranking: Ranking, several: bool) -> Grid:
     return Grid(["formula"] * several + header, rows, left=range(2 + several))
 
 
+def _abridged(formulas: Sequence[str]) -> dict[str, str]:
+    """Long formulas lose the leading terms that they all share."""
+    sides = {text: text.partition("~") for text in formulas}
+    terms = {text: [term.strip() for term in right.split("+")] for text, (_, _, right) in sides.items()}
+    shared = len(list(takewhile(lambda alike: len(set(alike)) == 1, zip(*terms.values(), strict=False))))
+    if not shared or max(map(len, formulas)) <= _CELL_WIDTH:
+        return {text: text for text in formulas}
+    return {text: f"{sides[text][0]}~ {' + '.join(['...', *terms[text][shared:]])}" for text in formulas}
+
+
 def failure_lines(ranking: Ranking, several: bool) -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
     for formula, noise, scale, reason in ranking.failures:
-        parts = [formula] * several + [noise] * (noise != "any")
+        parts = [formula] * several + [noise] * (noise != ANY_NOISE)
         parts += [f"scale {scale_text(scale)}"] * (scale is not None)
         by_reason.setdefault(reason, []).append(", ".join(parts))
-    yield from (f"Not fitted ({'; '.join(names)}): {reason}" for reason, names in by_reason.items())
+    yield from (f"Left out ({'; '.join(names)}): {reason}" for reason, names in by_reason.items())
 
 
 def movement(ranking: Ranking) -> list[Grid | str]:

@@ -44,7 +44,7 @@ class Comparison(Printable):
 
     @property
     def failures(self) -> tuple[Failure, ...]:
-        """The candidates that could not be fitted: `formula`, `noise`, `scale` and `reason`."""
+        """The candidates that could not be fitted or ranked: `formula`, `noise`, `scale` and `reason`."""
         return tuple(self._ranking.failures)
 
     def check(self) -> Check:

@@ -1,0 +1,143 @@
+"""The classical tests of a regression. `Fit.check` says whether what they detect matters.
+
+Each takes a fit, and `data` if that was loaded from a file. They use the residuals over each row's scale, so
+for weighted least squares the residuals times the roots of the weights. Their p-values assume least squares.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from noisefit.checks.collinearity import centred_moments
+from noisefit.checks.residuals import precisions, standardised
+from noisefit.design.blocks import Block, Design
+from noisefit.errors import NoisefitError
+from noisefit.inference.tails import TestResult, chi_squared_test, wald_test
+from noisefit.numerics import Floats
+from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.threads import add
+from noisefit.results.fit import Fit
+from noisefit.results.named import Named
+from noisefit.solvers.estimate import Estimate
+
+__all__ = ["breusch_pagan", "durbin_watson", "reset", "shapiro_wilk", "vif"]
+
+_SHAPIRO_ROWS = 5000  # Royston's approximation holds up to here
+_ALIASED = 1e-10
+
+
+def breusch_pagan(fit: Fit, *, data: Any = None) -> TestResult:
+    """Koenker's studentized test that the variance does not change with the model's terms."""
+    design, estimate = _residual_rows(fit, data)
+
+    def columns(block: Block) -> tuple[Matrix, Floats | None]:
+        return block.x.with_column(None).with_column(standardised(estimate, block)[2] ** 2), block.counts
+
+    gram = _gram(design, columns)
+    centred = gram - np.outer(gram[-2], gram[-2] / gram[-2, -2])
+    varying = np.flatnonzero(centred.diagonal()[:-2] > _ALIASED * gram.diagonal()[:-2])
+    df, explained = _explained(centred, varying)
+    if not df:
+        raise NoisefitError("The Breusch-Pagan test needs a term beside the intercept. Add one.")
+    total = centred[-1, -1]
+    return chi_squared_test(
+        fit.nobs * explained / total if total > _ALIASED * gram[-1, -1] else 0.0, df, "BP"
+    )
+
+
+def reset(fit: Fit, *, data: Any = None) -> TestResult:
+    """Ramsey's F test that the squares and cubes of the fitted values add nothing."""
+    design, estimate = _residual_rows(fit, data)
+    reach = design.fold(lambda block: np.abs(block.x.times(estimate.location)).max(initial=0.0), max) or 1.0
+
+    def columns(block: Block) -> tuple[Matrix, Floats | None]:
+        location = block.x.times(estimate.location)
+        x, fitted = block.x, location / reach
+        for column in fitted**2, fitted**3, (block.y - location) / estimate.spread:
+            x = x.with_column(column)
+        return x, precisions(estimate, block)
+
+    gram, rank = _gram(design, columns), len(estimate.location)
+    left = gram[rank:, rank:] - gram[rank:, :rank] @ np.linalg.solve(gram[:rank, :rank], gram[:rank, rank:])
+    df, explained = _explained(
+        left, np.flatnonzero(left.diagonal()[:2] > _ALIASED * gram.diagonal()[rank:-1])
+    )
+    if not 0 < df < fit.df_resid:
+        raise NoisefitError(
+            "RESET cannot be done: the powers of the fitted values add no column to this model, or leave "
+            "no degree of freedom. It needs a numeric term and a few more rows than coefficients."
+        )
+    variance = max(left[-1, -1] - explained, np.finfo(float).eps * explained) / (fit.df_resid - df)
+    return wald_test(explained / variance, df, fit.df_resid - df)
+
+
+def shapiro_wilk(fit: Fit, *, data: Any = None) -> TestResult:
+    """The test that the residuals are Gaussian. Beyond 5,000 rows it takes a repeatable sample of so many."""
+    from scipy.stats import shapiro
+
+    design, estimate = _residual_rows(fit, data)
+    if fit.nobs < 3:
+        raise NoisefitError(f"The Shapiro-Wilk test needs at least 3 rows, and the fit has {fit.nobs}.")
+    block = design.sample(_SHAPIRO_ROWS).block
+    z = standardised(estimate, block)[2]
+    ends = np.cumsum(np.ones(block.size) if block.counts is None else block.counts)
+    size = int(min(ends[-1], _SHAPIRO_ROWS))
+    statistic, p_value = shapiro(z[np.searchsorted(ends, (np.arange(size) + 0.5) * (ends[-1] / size))])
+    return TestResult("W", float(statistic), None, float(p_value))
+
+
+def durbin_watson(fit: Fit, *, data: Any = None) -> float:
+    """In the order of the rows: near 2 for independent noise, and near 0 where neighbours are alike."""
+    design, estimate = _residual_rows(fit, data)
+
+    def summarise(block: Block) -> tuple[float, float, list[float]]:
+        z = standardised(estimate, block)[2]
+        squares = z @ (z if block.counts is None else z * block.counts)
+        return float(np.square(np.diff(z)).sum()), float(squares), [*z[:1], *z[-1:]]
+
+    def merge(a: tuple[float, float, list[float]], b: tuple[float, float, list[float]]) -> Any:
+        across, ends = (a[2][1] - b[2][0]) ** 2 if a[2] and b[2] else 0.0, a[2] + b[2]
+        return a[0] + across + b[0], a[1] + b[1], ends[:1] + ends[-1:]
+
+    steps, squares, _ = design.fold(summarise, merge)
+    return float(steps / squares)
+
+
+def vif(fit: Fit, *, data: Any = None) -> Named:
+    """The variance inflation factor of each column but the intercept; uncentred if there is none."""
+    design, estimate = _working_rows(fit, data)
+    gram = _gram(design, lambda block: (block.x, precisions(estimate, block)))
+    centred, inverse = centred_moments(gram, np.linalg.inv(gram).astype(float), estimate.basis)
+    first = int(design.layout.has_intercept)
+    return Named(fit._fitted.terms[first:], (centred.diagonal() * inverse.diagonal())[first:])
+
+
+def _working_rows(fit: Fit, data: Any) -> tuple[Design, Estimate]:
+    if not isinstance(fit, Fit):
+        raise NoisefitError(f"The diagnostics take what nf.fit returns, not a {type(fit).__name__}.")
+    estimate = fit._fitted.estimate
+    return fit._training(data).design.in_basis(estimate.basis, estimate.scale_basis), estimate
+
+
+def _residual_rows(fit: Fit, data: Any) -> tuple[Design, Estimate]:
+    design, estimate = _working_rows(fit, data)
+    if estimate.scale == 0:
+        raise NoisefitError("The fit passes through every row, so there are no residuals to test.")
+    if design.layout.censored:
+        raise NoisefitError("A censored row has no residual, so this test does not apply. Use fit.check().")
+    return design, estimate
+
+
+def _gram(design: Design, columns: Callable[[Block], tuple[Matrix, Floats | None]]) -> Floats:
+    return np.asarray(design.fold(lambda block: Matrix.gram(*columns(block)), add))
+
+
+def _explained(gram: Floats, columns: Any) -> tuple[int, float]:
+    """The rank of these columns, and the sum of squares of the last column that they explain."""
+    sizes = np.sqrt(gram.diagonal()[columns])
+    values, vectors = np.linalg.eigh(gram[np.ix_(columns, columns)] / sizes / sizes[:, None])
+    along = (gram[-1, columns] / sizes) @ vectors[:, values > _ALIASED]
+    return len(along), float(along @ (along / values[values > _ALIASED]))
