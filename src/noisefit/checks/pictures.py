@@ -99,7 +99,7 @@ def _known(examination: Examination) -> Sample:
     sample = examination.sample
     assert sample is not None
     known = np.isfinite(sample.quantile_residual)
-    return Sample(*(column[known] for column in sample))
+    return Sample(**{name: column[known] for name, column in vars(sample).items()})
 
 
 class Quantiles(NamedTuple):
@@ -120,7 +120,7 @@ def quantiles(examination: Examination) -> Quantiles:
         ranks, observed = ranks[kept], EDGES[kept]
     else:
         size = len(sample.count)
-        ranks, observed = np.arange(1.0, size + 1), np.sort(sample.quantile_residual)
+        ranks, observed = np.arange(1, size + 1, dtype=float), np.sort(sample.quantile_residual)
     return Quantiles(_rank_scores(ranks, size, 0.5), observed, *envelope(ranks, size), thinned)
 
 
@@ -166,7 +166,7 @@ def spread_trend(examination: Examination) -> Trend:
 
 def _trend(sample: Sample, values: Floats, deviation: float, tau: float | None = None) -> Trend:
     flat = np.ptp(sample.fitted) <= 1e-9 * np.median(sample.scale)
-    x, counts = sample.position + 1.0 if flat else sample.fitted, sample.count
+    x, counts = sample.position.astype(float) + 1 if flat else sample.fitted, sample.count
     bins = equal_bins(x, int(np.clip(len(x) // 25, 1, 10)))
 
     def centre(rows: np.ndarray) -> float:

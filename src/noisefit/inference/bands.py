@@ -159,7 +159,10 @@ def _along_terms(
     if column is None:
         kind: Literal["curves", "groups"] = "groups" if factors else "curves"
         x_name = general.factors or "row"
-        x = band_of + 0.5 * (uniform_hash(block.positions()) - 0.5) if factors else block.positions() + 1.0
+        positions = block.positions()
+        x = np.asarray(
+            band_of + (uniform_hash(positions) - 0.5) / 2 if factors else positions + 1, dtype=float
+        )
         for at, name in enumerate(names):
             ends = np.array([at - 0.35, at + 0.35] if factors else [x.min(), x.max()])
             rows = block.take(np.flatnonzero(band_of == at)[[0, 0]])

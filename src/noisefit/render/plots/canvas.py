@@ -44,6 +44,9 @@ _STYLE: dict[Any, Any] = {
     "xtick.color": GREY,
     "ytick.color": GREY,
     "legend.fontsize": 8.5,
+    "legend.title_fontsize": 8.5,
+    "legend.handlelength": 1.4,
+    "legend.edgecolor": PALE,
     "svg.fonttype": "none",  # the browser draws the text, in any script
     "svg.hashsalt": "noisefit",  # the same fit gives the same file
 }
@@ -84,7 +87,7 @@ def points(axes: Axes, x: ArrayLike, y: ArrayLike, colour: str = INK, among: int
 
 def legend(axes: Axes, keys: Mapping[str, Any], title: str | None = None, **style: Any) -> None:
     """`keys` maps labels to what they stand for."""
-    look = {"loc": "best", "alignment": "left", "edgecolor": PALE, "title_fontsize": 8.5, "handlelength": 1.4}
+    look: dict[str, Any] = {"loc": "best", "alignment": "left"}
     axes.legend(list(keys.values()), list(keys), title=title, **(look | style))
 
 
