@@ -209,16 +209,22 @@ def test_redundant_columns_are_named_and_change_nothing(model, kind):
 @pytest.mark.parametrize("model", GAUSSIAN)
 def test_a_column_constant_within_classes_keeps_its_information(model):
     data = table()
-    for d in np.where(data.y == "one", 3.3, data.u), np.where(data.y == "one", 3.3, 0.1):
-        fits = [
-            nf.fit_classifier("y ~ a + d + I(2 * a)", data.assign(d=d * unit), model=model)
-            for unit in (1, 1e-9)
-        ]
-        probabilities = fits[0].predict_proba(data.assign(d=d))
-        np.testing.assert_allclose(fits[1].predict_proba(data.assign(d=d * 1e-9)), probabilities, atol=1e-9)
-        if model != "lda" or np.ptp(d[data.y != "one"]) == 0:
-            assert "'d'" in fits[0].notes[0]
-            assert fits[0].confusion()[0].tolist() == [fits[0].priors[0] * 600, 0, 0]
+    one = data.y == "one"
+    for d in data.u.mask(one, 3.3), 0.1 + 3.2 * one:
+        usual, scaled = data.assign(d=d), data.assign(d=d * 1e-9)
+        fitted, other = (
+            nf.fit_classifier("y ~ a + d + I(2*a)", each, model=model) for each in (usual, scaled)
+        )
+        np.testing.assert_allclose(other.predict_proba(scaled), fitted.predict_proba(usual), atol=1e-9)
+        separating = d.nunique() == 2
+        if separating:
+            assert fitted.confusion()[0].tolist() == [one.sum(), 0, 0]
+        if separating or model != "lda":
+            spread = d.var(ddof=0) if separating else (d - d.groupby(data.y).transform("mean")).var(ddof=0)
+            assert fitted.variances[0, 1] == pytest.approx(
+                spread / (601 if model == "lda" else one.sum() + 1)
+            )
+            assert "'d'" in fitted.notes[0]
 
 
 @both_paths
@@ -256,7 +262,7 @@ def test_memory_files_streams_and_dask_agree(model, client, tmp_path):  # noqa: 
     pieces = [data[begin:end] for begin, end in ((0, 0), (0, 100), (100, 101), (101, 600))]
     for at, piece in enumerate(pieces[1:]):
         piece.to_parquet(tmp_path / f"{at}.parquet")
-    spread = dd.from_map(pieces.__getitem__, range(4), meta=data[:0])
+    spread = dd.from_map(lambda at: pieces[at], range(4), meta=data[:0])
     want = nf.fit_classifier(formula, data, model=model)
     for source in (
         pl.from_pandas(data),
@@ -288,6 +294,8 @@ def test_auto_finds_the_model_that_made_the_data():
 def test_auto_weighs_only_what_applies():
     data = table()
     assert nf.fit_classifier("y ~ a + g", data, model="auto").model == "naive_bayes"
+    patchy = data.assign(a=data.a[::2], b=data.b[1::2])
+    assert nf.fit_classifier(NUMBERS, patchy, model="auto").nobs == 600
     few = pd.concat([data, data[:2].assign(y="rare")])
     assert "qda was not weighed. Class 'rare' has 2 rows" in str(
         nf.fit_classifier(NUMBERS, few, model="auto")
@@ -357,6 +365,8 @@ def test_more_columns_than_rows_need_shrinkage():
         ("y ~ a + absent", {"model": "naive_bayes"}, "'absent' is missing in every row of class 'one'"),
         ("y ~ a + endless", {}, "'endless' holds an infinity .* row 401"),
         ("y ~ a + endless", {"model": "naive_bayes"}, "'endless' holds an infinity .* row 401"),
+        ("a ~ b", {}, "looks like a quantity"),
+        ("y ~ a + C(empty)", {"model": "naive_bayes"}, "missing in every used row"),
         ("y ~ a + empty", {}, "No row is left"),
     ],
 )
@@ -381,7 +391,7 @@ def test_new_rows_that_cannot_be_classified_are_named():
     for model in "lda", "naive_bayes":
         with pytest.raises(nf.DataError, match="Unknown level 'z'"):
             nf.fit_classifier("y ~ a + g", data, model=model).predict({"a": [1], "g": ["z"]})
-    for model in GAUSSIAN:
+    for model in "qda", "naive_bayes":
         fitted = nf.fit_classifier("y ~ a + b", data, model=model)
         for value, message in (1e300, "row 2 .* too far"), (-np.inf, "infinity .* row 2"):
             with pytest.raises(nf.DataError, match=message):

@@ -1,6 +1,7 @@
 """Classifiers against scikit-learn's, through the formula and the estimators.
 
-Through the formula, our time includes the log-likelihood and the confusion matrix of the training rows.
+Through the formula our time includes the log-likelihood, and on small data the confusion matrix. A million
+rows reach scikit-learn as the array that it is fastest on; for fewer, both sides start from the same table.
 """
 
 from functools import partial
@@ -11,19 +12,22 @@ from harness import Race, Workload, same_numbers
 
 import noisefit as nf
 
-CLASSES, COLUMNS, LEVELS = 5, 20, 8
+CLASSES, LEVELS = 5, 8
+LARGE = 1_000_000
 COMPARED_ROWS = 100
 
 
-def examples(model, rows):
+def examples(model, rows, columns):
     random = np.random.default_rng(0)
     y = random.integers(CLASSES, size=rows)
     if model == "categorical":
-        return random.binomial(LEVELS - 1, random.uniform(0.3, 0.7, (CLASSES, COLUMNS))[y]), y
+        X = random.binomial(LEVELS - 1, random.uniform(0.3, 0.7, (CLASSES, columns))[y])
+        X[:LEVELS] = np.arange(LEVELS)[:, None]  # scikit-learn would also smooth a level that no row has
+        return X, y
     if model == "multinomial":
-        return random.poisson(random.uniform(1, 5, (CLASSES, COLUMNS))[y]).astype(float), y
-    X = random.normal(size=(rows, COLUMNS)) @ (np.eye(COLUMNS) + 0.1 * random.normal(size=(COLUMNS, COLUMNS)))
-    X += random.normal(10, 0.5, (CLASSES, COLUMNS))[y]
+        return random.poisson(random.uniform(1, 5, (CLASSES, columns))[y]).astype(float), y
+    X = random.normal(size=(rows, columns)) @ (np.eye(columns) + 0.1 * random.normal(size=(columns, columns)))
+    X += random.normal(10, 0.5, (CLASSES, columns))[y]
     return X, y
 
 
@@ -51,12 +55,13 @@ def peers_of(model):
     }[model]
 
 
-def race(model, interface, job, rows):
+def race(model, interface, job, rows, columns=None):
     from noisefit import sklearn as ours
 
-    X, y = documents(rows) if interface == "sparse" else examples(model, rows)
+    X, y = documents(rows) if interface == "sparse" else examples(model, rows, columns)
     if interface == "formula":
-        data = pl.DataFrame(X, schema=[f"x{at}" for at in range(COLUMNS)])
+        data = pl.DataFrame(X, schema=[f"x{at}" for at in range(columns)])
+        X = X if rows == LARGE else data
         if model == "categorical":
             data = data.cast(pl.String).cast(pl.Enum(map(str, range(LEVELS))))
         data = data.with_columns(y=y)
@@ -86,13 +91,15 @@ def workloads():
         "categorical": (2, 2),
         "multinomial": (2, 2),
     }
-    for rows, size in (1_000_000, "1M"), (10_000, "10k"), (200, "200"):
+    for rows, columns, size in (LARGE, 20, "1M"), (10_000, 20, "10k"), (100, 4, "100"):
         for model, floors in targets.items():
             for interface in ("formula",) if model == "categorical" else ("formula", "estimator"):
                 for job, floor in zip(("fit", "predict_proba"), floors, strict=True):
-                    name = f"classify: {model} {job}, {interface}, {size} x {COLUMNS}"
+                    name = f"classify: {model} {job}, {interface}, {size} x {columns}"
                     yield Workload(
-                        name, floor if size == "1M" else 2, partial(race, model, interface, job, rows)
+                        name,
+                        floor if size == "1M" else 2,
+                        partial(race, model, interface, job, rows, columns),
                     )
     for job in "fit", "predict_proba":
         yield Workload(

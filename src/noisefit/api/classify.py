@@ -25,7 +25,7 @@ def fit_classifier(
     formula: such as "species ~ length + width". `data` is as for `fit`.
     model: "lda" (Gaussian, one covariance), "qda" (one for each class), "naive_bayes" (independent Gaussian
         and categorical columns), "multinomial" (columns of counts), or "auto" for the lowest BIC.
-    priors: a mapping by class, a sequence in the order of `classes`, or "equal". By default, the classes' shares.
+    priors: a mapping by class, a sequence in the order of `classes`, or "equal". Default: their shares.
     smoothing: added to the count of every level, or counted column, in every class.
     shrinkage: from 0 to 1, or "auto": how far the correlations of "lda" and "qda" move toward zero.
     counts: a column that holds how many times each row was observed.

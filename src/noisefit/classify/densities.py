@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from noisefit.classify.indicators import Indicators
 from noisefit.numerics import Flags, Floats
 from noisefit.numerics.matrix import Matrix
 
@@ -42,12 +43,12 @@ class Gaussians:
 
     @cached_property
     def used(self) -> Flags:
-        return self._diagonals[0] > 0
+        return np.asarray(self._diagonals[0] > 0)
 
     @cached_property
     def log_heights(self) -> Floats:
         """For each class, or all at once, and each column: its share of minus half the log determinant."""
-        return np.log(np.where(self.used, self._diagonals, 1.0))
+        return np.asarray(np.log(np.where(self.used, self._diagonals, 1.0)))
 
     def class_means(self) -> Floats:
         return self.shift + (self.means if self.unit is None else self.means / self.unit)
@@ -103,7 +104,7 @@ class Gaussians:
         for k, mean in enumerate(self.means):
             whitened = self.whiteners[k % len(self.whiteners)] @ (x.table() - mean[:, None])
             np.einsum("ji,ji->i", whitened, whitened, out=scores[k])
-        return constants[:, None] - 0.5 * scores
+        return np.asarray(constants[:, None] - 0.5 * scores)
 
     def _independent_scores(self, x: Matrix, gaps: bool) -> Floats:
         slopes = -0.5 * self.whiteners**2
@@ -115,9 +116,8 @@ class Gaussians:
         for k, mean in enumerate(self.means):
             squares = np.square(table - mean[:, None])
             scores[k] = slopes[k] @ (np.where(np.isnan(table), 0.0, squares) if gaps else squares)
-        return scores + (
-            self.log_heights @ ~np.isnan(table) if gaps else self.log_heights.sum(axis=1)[:, None]
-        )
+        scores += self.log_heights @ ~np.isnan(table) if gaps else self.log_heights.sum(axis=1)[:, None]
+        return scores
 
 
 @dataclass(frozen=True)
@@ -131,5 +131,5 @@ class Frequencies:
         logs = np.full_like(self.probabilities, IMPOSSIBLE)
         return np.log(self.probabilities, out=logs, where=self.probabilities > 0)
 
-    def scores(self, x: Matrix) -> Floats:
+    def scores(self, x: Matrix | Indicators) -> Floats:
         return x.times(self.logs)

@@ -9,6 +9,7 @@ import numpy as np
 
 from noisefit.classify.densities import Frequencies
 from noisefit.classify.examples import Batch, Examples
+from noisefit.classify.indicators import Indicators
 from noisefit.classify.sparse import SparseRows
 from noisefit.errors import DataError, FitError, quoted
 from noisefit.numerics import Floats
@@ -55,7 +56,7 @@ def fit_multinomial(examples: Examples, smoothing: float, whole_loglik: bool) ->
     return fit._replace(loglik=fit.loglik + arrangements)
 
 
-def _sums(x: Matrix, batch: Batch, classes: int) -> tuple[Floats, Floats]:
+def _sums(x: Matrix | Indicators, batch: Batch, classes: int) -> tuple[Floats, Floats]:
     sizes = np.bincount(batch.labels, batch.counts, classes).astype(float)
     return sizes, x.group_sums(batch.labels, classes, batch.counts)
 

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from noisefit.classify.indicators import Indicators
 from noisefit.design.blocks import Block, Design
 from noisefit.design.model import Model
 from noisefit.errors import DataError, FormulaError, quoted, row_label
 from noisefit.formula.terms import term_label
 from noisefit.numerics import Array, Floats, Ints
-from noisefit.numerics.matrix import COMPILED_FROM_CELLS, Coded, Dense, Matrix
+from noisefit.numerics.matrix import COMPILED_FROM_CELLS, Dense, Matrix
 from noisefit.numerics.threads import Summary
 from noisefit.sources.base import Chunk, Factor, Level
 
@@ -25,7 +26,7 @@ class Batch(NamedTuple):
     """The used rows among `span` consecutive ones from row `start` on."""
 
     x: Matrix  # the numeric columns, all dense
-    levels: Matrix | None  # an indicator for every level of every factor; a missing value sets none
+    levels: Indicators | None
     labels: Ints  # the places of the classes
     counts: Floats | None
     start: int
@@ -71,13 +72,14 @@ class Reading:
         self.model = model
         self.factors = model.factors if naive else []
         numeric: list[int] = []
+        categorical = set(self.factors)
         for term, span in model.mean.spans.items():
-            if not self.factors or not any(variable in self.factors for variable in term):
+            if not categorical or categorical.isdisjoint(term):
                 numeric += span
             elif len(term) > 1:
                 raise FormulaError(
-                    f"Naive Bayes takes each factor on its own, so {quoted(term_label(term))} has no meaning. "
-                    "Remove it, or add a column that combines the factors."
+                    f"Naive Bayes takes each factor on its own, so {quoted(term_label(term))} has no "
+                    "meaning. Remove it, or add a column that combines the factors."
                 )
         self.columns = np.array(numeric, dtype=int)
         levels = {factor.label: model.numberings[factor.key].labels for factor in self.factors}
@@ -86,18 +88,31 @@ class Reading:
             raise FormulaError("The formula has no column that could tell the classes apart. Add one.")
 
     def batch(self, block: Block) -> Batch:
-        x, labels = block.x, np.asarray(block.y)
-        x = Matrix(x.size, x.width, x.dense, () if self.factors else x.coded, x.compiled).select(self.columns)
-        if x.coded:
-            x = Matrix.of(x.table().T, x.compiled)
-        coded, width = [], 0
-        for variable in self.factors:
+        x = block.x
+        labels: Any = block.y
+        if x.coded and not self.factors:
+            x = Matrix.of(x.select(self.columns).table().T, x.compiled)
+        else:
+            dense, at = [], 0
+            for part in x.dense[self.model.mean.intercept :]:
+                dense.append(Dense(at, part.values))
+                at += part.width
+            x = Matrix(x.size, at, dense, (), x.compiled)
+        levels = self._indicators(block) if self.factors else None
+        return Batch(x, levels, labels, block.counts, block.start, block.span, block.kept)
+
+    def _indicators(self, block: Block) -> Indicators:
+        width, first = sum(map(len, self.features.factors.values())), 0
+        places = np.empty((len(self.factors), block.size), np.int16)  # MAX_COLUMNS bounds the levels
+        for variable, own in zip(self.factors, places, strict=True):
             factor, numbering = block.extras[variable.label], self.model.numberings[variable.key]
             assert isinstance(factor, Factor)
-            coded.append(Coded(factor.codes, np.append(numbering.places(factor.levels) + width, -1)))
-            width += len(numbering.labels)
-        levels = Matrix(x.size, width, [], coded, x.compiled) if coded else None
-        return Batch(x, levels, labels, block.counts, block.start, block.span, block.kept)
+            known = numbering.places(factor.levels)
+            table = np.full(len(known) + 1, width, np.int16)
+            table[:-1] = known + first
+            table.take(factor.codes, out=own, mode="wrap")
+            first += len(numbering.labels)
+        return Indicators(places, width, block.x.compiled)
 
 
 class TableExamples(Examples):

@@ -80,8 +80,8 @@ class _Fitting:
         constant = (0.0 if self.unit is None else np.log(self.unit)) - 0.5 * math.log(2 * math.pi)
         loglik = (self.counts * self.used * (density.log_heights + constant - 0.5 * misfit)).sum()
         width = int(np.count_nonzero(self.used))
-        spreads = len(whiteners) * (width if density.independent else width * (width + 1) // 2)
-        parameters = len(self.classes) * width + spreads
+        second_moments = len(whiteners) * (width if density.independent else width * (width + 1) // 2)
+        parameters = len(self.classes) * width + second_moments
         return GaussianFit(density, float(loglik), parameters, self.notes, amounts, self.regular)
 
     def _named(self, chosen: Flags | Ints | list[int]) -> str:
@@ -111,10 +111,10 @@ class _Fitting:
             )
         some = flat & ~everywhere
         if some.any():
+            classes = listed(self.classes[k] for k in np.flatnonzero(some.any(axis=1)))
             self.notes.append(
-                f"Constant within a class ({listed(self.classes[k] for k in np.flatnonzero(some.any(axis=1)))}): "
-                f"{self._named(some.any(axis=0))}. The variance there is as if the class had one more row, "
-                "with the spread of the other classes."
+                f"Constant within a class ({classes}): {self._named(some.any(axis=0))}. The variance there "
+                "is as if the class had one more row, with the spread of the other classes."
             )
         borrowed = np.where(everywhere, between / total, within) / (self.counts + 1)
         return np.where(flat, borrowed, self.variances)
@@ -148,7 +148,7 @@ class _Fitting:
     def _correlations(self, spreads: Floats) -> Floats:
         """Of the used columns. One that is constant has none."""
         varying = ~self.flat[:, self.used] / spreads / np.sqrt(self.counts)
-        return self._kept(self.moments.scatter) * varying[:, None] * varying[:, :, None]
+        return np.asarray(self._kept(self.moments.scatter) * varying[:, None] * varying[:, :, None])
 
     def _shrunk_whiteners(self, spreads: Floats, shrinkage: float | str) -> tuple[Floats, Floats]:
         """Correlations move toward zero and variances stay, so that units cannot matter."""
@@ -200,7 +200,7 @@ class _Fitting:
         return self._widened(np.array(whiteners))
 
     def _leave_out_aliases(self, dependent: dict[int, Floats], columns: Ints, uncertainties: Floats) -> None:
-        """A column that depends on others within the classes says nothing only if it does between them too."""
+        """A column that depends on others within the classes says nothing only if it does between them."""
         means = self.means[:, columns]
         spreads = np.sqrt(self.variances[:, columns].max(axis=0))
         uncertainties = uncertainties + rank.RESOLUTION * (spreads + np.ptp(means, axis=0))
@@ -208,8 +208,8 @@ class _Fitting:
             if np.ptp(means @ combination) > 4 * np.linalg.norm(combination * uncertainties):
                 self._require_rows(int(self.counts.argmin()), len(columns))
                 raise FitError(
-                    f"{self._named(columns[[at]])}: a combination of the earlier columns within every class but "
-                    "not between them, so the covariance is singular and the likelihood has no maximum. "
+                    f"{self._named(columns[[at]])}: a combination of the earlier columns within every class "
+                    "but not between them, so the covariance is singular and the likelihood has no maximum. "
                     "If it gives the class away, leave it out; else use shrinkage='auto'."
                 )
         if dependent:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from noisefit.classify.moment_kernels import if_present
 from noisefit.numerics import Array, Floats, Ints
 from noisefit.numerics.compiled import COLUMNS, RUN, kernel, load, plan_of
 from noisefit.numerics.compiled.blocks import TALL, combine_tall
+from noisefit.numerics.compiled.cache import callee
 from noisefit.numerics.compiled.plans import PITCH, SIZE, aligned_zeros, padded
 from noisefit.numerics.compiled.rowwise import _copy_out
 from noisefit.numerics.compiled.vectors import LANES, fetch, multiply_add, splat, store
@@ -127,16 +129,64 @@ def log_arrangements(x: Matrix) -> Floats:
 @kernel
 def _log_arrangements(plan: Ints, known: Floats, tile: Floats, out: Floats) -> None:
     columns, limit = plan[0, COLUMNS], float(len(known) - 1)
+    totals, logs = tile[columns], tile[columns + 1]  # spare rows
     for start in range(0, len(out), RUN):
-        for row in range(load(plan, start, tile)):
-            total = logs = 0.0
-            for column in range(columns + 1):
-                count = tile[column, row] if column < columns else total
-                whole = int(count if 0 <= count < limit else limit)
-                own = known[np.uint64(whole)] if whole == count else math.lgamma(count + 1)
-                total += count
-                logs += own if column == columns else -own
-            out[start + row] = logs
+        rows = load(plan, start, tile)
+        for row in range(RUN):
+            totals[row] = logs[row] = 0.0
+        for column in range(columns + 1):
+            cells, sign, unusual = tile[column], 1.0 if column == columns else -1.0, 0
+            for row in range(RUN):
+                unusual += (cells[row] != np.floor(cells[row])) | (cells[row] < 0) | (cells[row] > limit)
+            if unusual:
+                for row in range(RUN):
+                    logs[row] += sign * math.lgamma(cells[row] + 1)
+            else:
+                for row in range(RUN):
+                    logs[row] += sign * known[np.uint32(np.int32(cells[row]))]
+            for row in range(RUN if column < columns else 0):
+                totals[row] += cells[row]
+        for row in range(rows):
+            out[start + row] = logs[row]
+
+
+def _by_column(coef: Floats) -> Floats:
+    """The transpose, in whole vectors, and then a row of zeros."""
+    turned = aligned_zeros(coef.shape[1] + 1, padded(len(coef), LANES))
+    turned[:-1, : len(coef)] = coef.T
+    return turned
+
+
+def indicator_times(places: Ints, coef: Floats) -> Floats:
+    out = np.empty((len(coef), places.shape[1]))
+    _indicator_times(places, _by_column(coef), np.empty(LANES), out)
+    return out
+
+
+@callee
+def _scatter(total: Any, lanes: Floats, first: int, row: int, out: Floats) -> None:
+    store(lanes, 0, total)
+    for k in range(first, min(first + LANES, len(out))):
+        out[k, row] = lanes[k - first]
+
+
+@kernel
+def _indicator_times(places: Ints, coef: Floats, lanes: Floats, out: Floats) -> None:
+    wide = coef.shape[1]
+    for row in range(out.shape[1]):
+        for k in range(0, wide, LANES):
+            total = splat(0.0)
+            for factor in range(len(places)):
+                total = total + fetch(coef, places[factor, row] * wide + k)
+            _scatter(total, lanes, k, row, out)
+
+
+@kernel
+def indicator_sums(places: Ints, starts: Ints, weights: Floats, sums: Floats) -> None:
+    for row in range(len(starts)):
+        start, weight = starts[row], weights[row]
+        for factor in range(len(places)):
+            sums[np.uint64(start + places[factor, row])] += weight
 
 
 @kernel
@@ -147,13 +197,18 @@ def sparse_sums(ends: Ints, columns: Ints, cells: Array, labels: Ints, weights: 
             own[np.uint64(columns[at])] += weight * cells[at]
 
 
+def sparse_times(ends: Ints, columns: Ints, cells: Array, coef: Floats) -> Floats:
+    out = np.empty((len(coef), len(ends) - 1))
+    _sparse_times(ends, columns, cells, _by_column(coef), np.empty(LANES), out)
+    return out
+
+
 @kernel
-def sparse_times(ends: Ints, columns: Ints, cells: Array, coef: Floats, out: Floats) -> None:
-    """`coef` has a row for each column, and like `out` is padded to whole vectors."""
+def _sparse_times(ends: Ints, columns: Ints, cells: Array, coef: Floats, lanes: Floats, out: Floats) -> None:
     wide = coef.shape[1]
-    for row in range(len(out)):
+    for row in range(out.shape[1]):
         for k in range(0, wide, LANES):
             total = splat(0.0)
             for at in range(np.uint64(ends[row]), np.uint64(ends[row + 1])):
                 total = multiply_add(splat(cells[at]), fetch(coef, columns[at] * wide + k), total)
-            store(out, row * wide + k, total)
+            _scatter(total, lanes, k, row, out)

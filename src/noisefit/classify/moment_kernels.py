@@ -52,7 +52,7 @@ def anchored_sums(
     anchors, counts, totals, squares = aligned_zeros(4 * classes, wide).reshape(4, classes, wide)
     anchors[:, :width] = np.nan
     sizes, lower = np.zeros(classes), np.zeros((groups, wide, wide))
-    given = np.require(labels, np.int64, "CW"), np.require(() if weights is None else weights, float, "CW")
+    given = np.require(labels, np.int64, ["C", "W"]), np.array(() if weights is None else weights, float)
     room = plan.tile(), aligned_zeros(_STRETCH, wide | 8), np.ones(_STRETCH)
     sorting = np.empty(classes + 1, np.uint64), np.empty(_STRETCH, np.uint64)
     _anchored_sums(plan.dense, *given, *room, *sorting, sizes, anchors, counts, totals, squares, lower)
@@ -84,9 +84,9 @@ def _stage_deviations(
     tile: Any,
     filled: Any,
 ) -> Any:
-    """Append a vector of columns of rows `order[first:stop]` to the tile: centred, and times the weights' roots.
+    """Append a vector of columns of rows `order[first:stop]` to the tile: centred, times `roots`.
 
-    Zeros complete the last vector of rows. Returns the weighted sum of the deviations.
+    Zeros complete the last vector of rows. Returns the sum of the deviations, weighted by the roots' squares.
     """
     total, last = cgutils.alloca_once_value(builder, VECTOR(None)), builder.sub(stop, INDEX(1))
     corner = offset(builder, builder.sub(filled, first), column, PITCH)
@@ -158,7 +158,8 @@ def _anchored_sums(
         for row in range(count if len(weights) else 0):
             factors[row] = np.sqrt(weights[begin + row]) if len(lower) else weights[begin + row]
         _sort(labels, begin, count, ends, order)
-        stop = filled = 0
+        stop: Any = 0
+        filled = 0
         for k in range(len(sizes)):
             first, stop = stop, np.int64(ends[k])
             size = 0.0 if len(weights) else float(stop - first)
@@ -174,8 +175,8 @@ def _anchored_sums(
                 at, anchor = k * wide + column, fetch(anchors, k * wide + column)
                 present = total = square = zero
                 for place in range(np.uint64(first), np.uint64(stop)):
-                    row = np.int64(order[place])
-                    cells, weight = fetch(rows, row * pitch + column), splat(factors[order[place]])
+                    own = order[place]
+                    cells, weight = fetch(rows, np.int64(own) * pitch + column), splat(factors[own])
                     deviation = if_present(cells, cells - anchor, zero)
                     present = present + if_present(cells, weight, zero)
                     total = multiply_add(weight, deviation, total)

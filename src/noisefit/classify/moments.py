@@ -65,7 +65,9 @@ def gather(examples: Examples, kind: Scatter) -> tuple[Moments, Floats | None]:
     )
     if ((sizes < _SAFE_MAGNITUDE) & ((sizes > 1 / _SAFE_MAGNITUDE) | (sizes == 0))).all():
         return found, None
-    largest = examples.fold(_largest, np.maximum, cells_per_row=4 * len(sizes))
+    largest = examples.fold(
+        _largest, lambda left, right: np.maximum(left, right), cells_per_row=4 * len(sizes)
+    )
     unit = np.ldexp(1.0, -np.frexp(largest)[1].clip(-1000, 1000))
     return in_unit(unit), unit
 

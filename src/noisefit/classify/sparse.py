@@ -26,14 +26,8 @@ class SparseRows(Matrix):
         if not self.compiled:
             return np.ascontiguousarray((self.whole @ coef.T).T)
         from noisefit.classify import kernels
-        from noisefit.numerics.compiled.plans import aligned_zeros, padded
-        from noisefit.numerics.compiled.vectors import LANES
 
-        wide = padded(len(coef), LANES)
-        by_column, out = aligned_zeros(self.width, wide), np.empty((self.size, wide))
-        by_column[:, : len(coef)] = coef.T
-        kernels.sparse_times(self.ends, self.whole.indices, self.whole.data, by_column, out)
-        return np.ascontiguousarray(out[:, : len(coef)].T)
+        return kernels.sparse_times(self.ends, self.whole.indices, self.whole.data, coef)
 
     def group_sums(self, codes: Ints, groups: int, weights: Floats | None = None) -> Floats:
         if not self.compiled:
@@ -43,6 +37,9 @@ class SparseRows(Matrix):
             return np.bincount(places, cells, groups * self.width).astype(float).reshape(groups, -1)
         from noisefit.classify import kernels
 
-        sums, weights = np.zeros((groups, self.width)), np.ones(self.size) if weights is None else weights
+        sums, weights = (
+            np.zeros((groups, self.width)),
+            np.ones(self.size) if weights is None else weights.copy(),
+        )
         kernels.sparse_sums(self.ends, self.whole.indices, self.whole.data, codes, weights, sums)
         return sums

@@ -26,6 +26,7 @@ from noisefit.sources import MemoryRows
 from noisefit.sources.base import Chunk
 
 MAX_CLASSES = 2000
+_FRACTIONAL_CLASSES = 20  # more fractions than this are measurements, not labels
 # Classifying the rows costs more than the fit, so for a large table in memory it waits until it is wanted.
 _PUT_OFF_FROM_CELLS = 200_000
 
@@ -81,7 +82,10 @@ def train(spec: Spec, data: Any, options: Options) -> Trained:
         trained = _train(dataset, spec, naive)
         note = f"Only naive_bayes gives a probability to a factor such as {quoted(factors[0].label)}."
         return _noted(trained, note)
-    chosen = _train(dataset, spec, options)
+    try:
+        chosen = _train(dataset, spec, options)
+    except DataError:  # unless missing values are the cause, this fails in the same way
+        return _noted(_train(dataset, spec, naive), "Too few rows have every value to weigh other models.")
     if chosen.estimate.model != "naive_bayes" or not chosen.tally.dropped:
         return chosen
     whole = _train(dataset, spec, naive)
@@ -123,9 +127,9 @@ def _classes_of_all_rows(dataset: Dataset, spec: Spec) -> Learnt | None:
 def _train_on(dataset: Dataset, spec: Spec, options: Options, at_once: bool) -> Trained:
     model = _with_sorted_classes(dataset.learn(spec))
     if options.model == "multinomial" and (model.factors or len(model.mean.names) - model.mean.intercept < 2):
-        found = f"{quoted(model.factors[0].label)} is a factor" if model.factors else "there are fewer"
+        cause = f"{quoted(model.factors[0].label)} is a factor" if model.factors else "there are fewer"
         raise FormulaError(
-            f"model='multinomial' takes two or more columns of counts, and {found}. Use model='naive_bayes'."
+            f"model='multinomial' takes two or more columns of counts, and {cause}. Use model='naive_bayes'."
         )
     reading = Reading(model, options.model == "naive_bayes")
     examples = _examples(dataset, reading, rounding_of(model, dataset.rows.first().columns))
@@ -142,6 +146,11 @@ def _with_sorted_classes(model: Model) -> Model:
         raise DataError(
             f"{quoted(model.response.text)} has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
             "For a response that is a quantity, use fit."
+        )
+    if model.response.kind == "name" and sum(type(level) is float for level in classes) > _FRACTIONAL_CLASSES:
+        raise DataError(
+            f"{quoted(model.response.text)} holds {len(classes):,} different numbers, so it looks like a "
+            f"quantity. Use fit for that, or write C({model.response.text}) if they are classes."
         )
     if classes == model.classes:
         return model
@@ -176,4 +185,7 @@ def _notes(reading: Reading, found: Estimate) -> Iterator[str]:
         binary = (extreme | (means == 0) | (means == 1)).all(axis=0) & gaussians.used
         if binary.any():
             names = [reading.features.names[at] for at in np.flatnonzero(binary)]
-            yield f"Taken as Gaussian, being numeric: {listed(names)}. For a Bernoulli column, write C({names[0]})."
+            yield (
+                f"Taken as Gaussian, though they hold only 0 and 1: {listed(names)}. "
+                f"For a Bernoulli column, write C({names[0]})."
+            )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,14 @@ import numpy as np
 from noisefit.design.blocks import Layout
 from noisefit.design.screen import MATRIX
 from noisefit.design.spec import Spec, make_spec
-from noisefit.errors import FormulaError, quoted
+from noisefit.errors import FormulaError, listed, quoted
 from noisefit.formula.coding import Coding
 from noisefit.formula.evaluate import Learnt, Numbering
 from noisefit.formula.functions import transform_of
+from noisefit.formula.levels import look_alikes
 from noisefit.formula.response import Response, read_response
 from noisefit.formula.syntax import Node
-from noisefit.formula.terms import term_label
+from noisefit.formula.terms import read_formula, term_label
 from noisefit.sources.base import Level, Role
 
 
@@ -51,7 +52,7 @@ class Model:
                         f"In a formula {quoted(text)} crosses {variable.text} with itself, which adds "
                         f"nothing. For the power, write I({text})."
                     )
-        self.mean = Coding(spec.mean, self.numberings)
+        self.mean = Coding(spec.mean, self.numberings) if self.factors else _coding(spec.formula, spec.dot)
         self.log_scale = None if spec.log_scale is None else Coding(spec.log_scale, self.numberings)
         self.layout = Layout(
             names=tuple(self.mean.names),
@@ -73,6 +74,9 @@ class Model:
                         f"{term_label(term)} has no coefficient: the used rows hold a single level of a "
                         "factor."
                     )
+        for factor in self.factors:
+            if variants := look_alikes(self.learnt.levels[factor.key]):
+                yield f"The levels {listed(variants)} of {factor.label} look alike, and are fitted apart."
         for formula in self.spec.formulas:
             for variable in formula.doubled:
                 if variable not in self.factors:
@@ -139,6 +143,12 @@ def numeric_variables(model: Model) -> list[Node]:
     return list(
         dict.fromkeys(node.parts[0] if getattr(transform_of(node), "width", None) else node for node in nodes)
     )
+
+
+@lru_cache(maxsize=64)
+def _coding(formula: str, dot: tuple[str, ...]) -> Coding:
+    """Without factors the columns follow from the formula alone, and small fits are often made in loops."""
+    return Coding(read_formula(formula, dot), {})
 
 
 def _texts(values: Any) -> tuple[str, ...]:

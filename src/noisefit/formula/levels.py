@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -70,11 +71,16 @@ def learn_levels(variable: Node, typed: bool) -> Passes[list[Level]]:
         return _Seen(left.levels, left.order if same else list(dict.fromkeys([*left.order, *right.order])))
 
     seen: _Seen = yield summarise, merge
+    if not seen.levels:
+        raise DataError(f"{quoted(variable.label)} is missing in every used row. Leave it out.")
     places = {level: place for place, level in enumerate(seen.order)}
     levels = sorted(seen.levels.values(), key=lambda level: (isinstance(level, str), level))
     levels.sort(key=lambda level: places.get(level, len(places)))
-    if typed:
-        _refuse_typos(variable, levels)
+    if typed and variable.kind == "name" and (variants := look_alikes(levels)):
+        raise DataError(
+            f"Column {quoted(variable.label)} has the levels {listed(variants)}, which differ only in letter "
+            f"case, spaces or a mark. Spell them alike, or write C({variable.text}) if they do differ."
+        )
     return [int(level) if isinstance(level, float) and level.is_integer() else level for level in levels]
 
 
@@ -87,13 +93,11 @@ def baseline_place(variable: Node, labels: Sequence[str]) -> int:
     return labels.index(level_text(stated))
 
 
-def _refuse_typos(variable: Node, levels: Sequence[Level]) -> None:
+def look_alikes(levels: Sequence[Level]) -> list[Level]:
+    """The first group of levels that differ only in letter case or width, spaces, or a final full stop."""
     alike: dict[str, list[Level]] = {}
     for level in levels:
-        alike.setdefault("".join(str(level).casefold().split()), []).append(level)
-    for variants in alike.values():
-        if len(variants) > 1 and variable.kind == "name":
-            raise DataError(
-                f"Column {quoted(variable.label)} has the levels {listed(variants)}, which differ only in "
-                f"letter case or spaces. Spell them alike, or write C({variable.text}) if they do differ."
-            )
+        if isinstance(level, str):
+            look = "".join(unicodedata.normalize("NFKC", level).casefold().split()).removesuffix(".")
+            alike.setdefault(look, []).append(level)
+    return next((variants for variants in alike.values() if len(variants) > 1), [])

@@ -25,7 +25,7 @@ def explain_classifier(trained: Trained) -> Explanation:
 
 def _model(trained: Trained) -> Iterator[Item]:
     kind, rule = trained.estimate.model, trained.estimate.rule
-    yield "A row belongs to class k with probability pi_k, and its columns x then follow that class's distribution."
+    yield "A row belongs to class k with probability pi_k, and its columns x follow that class's density."
     yield Math("p(x, k) = pi_k * f_k(x)")
     if kind in ("lda", "qda"):
         cov = "Sigma" if kind == "lda" else "Sigma_k"
@@ -33,7 +33,7 @@ def _model(trained: Trained) -> Iterator[Item]:
         yield f"Each class is Gaussian, with its own mean and {shared}."
         yield Math(f"f_k(x) = exp(-(x - mu_k)'({cov}^-1 * (x - mu_k)) / 2) / sqrt(det(2 * pi * {cov}))")
     elif kind == "multinomial":
-        yield "Each of a row's t counts falls in column i with probability theta_ki. The total t is taken as given."
+        yield "Given their total t, each of a row's counts falls in column i with probability theta_ki."
         yield Math("f_k(x) = Gamma(t + 1) * prod(theta_ki^x_i / Gamma(x_i + 1))")
     else:
         yield "Within a class the columns i are independent. A missing value is left out of the product."
@@ -94,7 +94,7 @@ def _estimates(trained: Trained) -> Iterator[Item]:
 
 def _decision(trained: Trained) -> Iterator[Item]:
     kind = trained.estimate.model
-    yield "A new row goes to the class with the highest score. Probabilities follow from the scores' differences."
+    yield "A new row goes to the class with the highest score. Only the scores' differences matter."
     yield Math("d_k = log(pi_k) + log(f_k(x))")
     yield Math("P_k = exp(d_k - max(d)) / sum(exp(d_i - max(d)))")
     if kind == "lda":

@@ -133,7 +133,7 @@ class Classifier(Printable):
         return self._trained.estimate.rule.probabilities(self._trained.examples(data), logs=True)
 
     def confusion(self, data: Any = None) -> Ints:
-        """How many rows of each class (down) get each prediction (across); by default, of the training rows."""
+        """How many rows of each class (down) get each prediction (across); by default, training rows."""
         trained = self._trained
         if data is None:
             if (confusion := self._completed().confusion) is None:
@@ -144,7 +144,7 @@ class Classifier(Printable):
         return trained.estimate.rule.confusion(trained.examples(data, EVERYTHING)).astype(np.int64)
 
     def explain(self) -> Explanation:
-        """The steps from the classes' distributions to the estimates and the decision, with its own numbers."""
+        """The steps from the classes' distributions to the estimates and the decision, with its numbers."""
         from noisefit.render.classifier_explanation import explain_classifier
 
         return explain_classifier(self._trained)

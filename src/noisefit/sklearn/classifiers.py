@@ -15,7 +15,7 @@ from noisefit.classify.options import DEFAULT_SMOOTHING, read_options
 from noisefit.errors import DataError, row_label
 from noisefit.formula.levels import as_factor, present_levels
 from noisefit.numerics import Array, Floats, Ints
-from noisefit.sklearn.inputs import read_matrix, read_target, read_weights
+from noisefit.sklearn.inputs import as_counts, read_matrix, read_target, read_weights
 from noisefit.sources.codes import encode_objects
 
 
@@ -25,16 +25,20 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     priors: Any
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A row's weight says how many times it was observed, and need not be whole."""
-        vars(self).pop("_estimate", None)
+        """A row's weight multiplies its log-likelihood, so a whole one repeats the row."""
+        self.__dict__.pop("_estimate", None)
         options = read_options(self._model, self.priors, **self._options())
         X = read_matrix(self, X, True, self._model == "multinomial")
         y, weights = read_target(self, X, y), read_weights(X, sample_weight)
         if weights is not None and not weights.all():
             (kept,) = weights.nonzero()
             X, y, weights = X[kept], y[kept], weights[kept]
+        if self._model != "multinomial":  # whose weighted counts stand beside the smoothing as they are
+            weights, _ = as_counts(weights)
         classes, labels = _classes(y)
-        self._estimate = estimate(self._examples(X, labels, classes.tolist(), weights), options)
+        self._estimate = estimate(
+            self._examples(X, labels=labels, classes=classes.tolist(), counts=weights), options
+        )
         self.classes_ = classes
         self.class_count_ = self._estimate.sizes
         self.priors_ = self._estimate.rule.priors
@@ -59,9 +63,9 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _new(self, X: Any) -> ArrayExamples:
         return self._examples(read_matrix(self, X, False, self._model == "multinomial"))
 
-    def _examples(self, X: Any, *known: Any) -> ArrayExamples:
+    def _examples(self, X: Any, **known: Any) -> ArrayExamples:
         names = vars(self).get("feature_names_in_")
-        return ArrayExamples(X, *known, names=names, gaps=self._model == "naive_bayes")
+        return ArrayExamples(X, **known, names=names, gaps=self._model == "naive_bayes")
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_estimate" in vars(self)

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d, validate_data
 
+from noisefit.design.screen import MAX_COUNT
 from noisefit.errors import DataError, row_label
 from noisefit.numerics import Array, Floats
 
@@ -60,3 +61,11 @@ def read_weights(X: Any, sample_weight: Any) -> Floats | None:
     if not weights.any():
         raise DataError("Every sample weight is zero, so no row is left to fit.")
     return weights
+
+
+def as_counts(weights: Floats | None) -> tuple[Floats | None, bool]:
+    """Whole weights count rows. Other ones are relative, which the flag says, and are scaled to average 1."""
+    if weights is None or ((weights == np.floor(weights)).all() and weights.sum() <= MAX_COUNT):
+        return weights, False
+    weights = weights / weights.max()
+    return weights * (np.count_nonzero(weights) / weights.sum()), True

@@ -11,12 +11,11 @@ from sklearn.utils import assert_all_finite
 
 from noisefit.api.fit import _fit
 from noisefit.design.arrays import array_problem
-from noisefit.design.screen import MAX_COUNT
 from noisefit.errors import DataError
 from noisefit.formula.coding import INTERCEPT
 from noisefit.numerics import Floats
 from noisefit.results.fit import Fit
-from noisefit.sklearn.inputs import read_matrix, read_target, read_weights
+from noisefit.sklearn.inputs import as_counts, read_matrix, read_target, read_weights
 from noisefit.solvers.covariance import parse_covariance
 
 
@@ -48,17 +47,12 @@ class NoiseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
         Whole weights are counts of repeated rows. Other ones are relative, and are scaled to average 1.
         """
-        vars(self).pop("fit_", None)
+        self.__dict__.pop("fit_", None)
         X = read_matrix(self, X, True)
         y, counts = np.asarray(read_target(self, X, y), dtype=float), read_weights(X, sample_weight)
         if len(y) == 1 and counts is None:
             raise DataError("There is 1 sample, which cannot show the noise. Use more rows.")
-        relative = counts is not None and not (
-            (counts == np.floor(counts)).all() and counts.sum() <= MAX_COUNT
-        )
-        if relative and counts is not None:
-            counts = counts / counts.max()
-            counts *= np.count_nonzero(counts) / counts.sum()
+        counts, relative = as_counts(counts)
         spec, source = array_problem(X, y, self.fit_intercept, self.scale, None, counts, self.censor)
         try:
             fit = _fit(
@@ -73,11 +67,11 @@ class NoiseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.coef_ = np.array([coef.get(term, 0.0) for term in source.terms])
         self.intercept_ = coef.get(INTERCEPT, 0.0)
         centre = 0.0 if fit.noise.working else fit.noise.mean()
-        self._by_median = centre is None or not math.isfinite(centre)
-        if centre != 0 and not isinstance(self.scale, str):
-            self.intercept_ += fit.scale * float(
-                fit.noise.quantile(np.array([0.5]))[0] if self._by_median else centre
-            )
+        self._by_median = False
+        if centre is None or not math.isfinite(centre):
+            centre, self._by_median = fit.noise.quantile(np.array([0.5])).item(), True
+        if fit.scale is not None:
+            self.intercept_ += fit.scale * centre
         self.fit_ = fit
         return self
 

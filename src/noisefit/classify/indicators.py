@@ -1,0 +1,38 @@
+"""An indicator for every level of every factor, with the two products that naive Bayes needs."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from noisefit.numerics import Floats, Ints
+
+
+class Indicators(NamedTuple):
+    places: Ints  # factors x rows: the indicator that is set, or `width` for a missing value
+    width: int
+    compiled: bool
+
+    def times(self, coef: Floats) -> Floats:
+        """As `Matrix.times`."""
+        if self.compiled:
+            from noisefit.classify import kernels
+
+            return kernels.indicator_times(self.places, coef)
+        padded = np.column_stack([coef, np.zeros(len(coef))])
+        return np.array([own.take(self.places).sum(axis=0) for own in padded])
+
+    def group_sums(self, codes: Ints, groups: int, weights: Floats | None) -> Floats:
+        """As `Matrix.group_sums`."""
+        cells, starts = groups * (self.width + 1), codes * (self.width + 1)
+        if self.compiled:
+            from noisefit.classify import kernels
+
+            sums = np.zeros(cells)
+            each = np.ones(len(codes)) if weights is None else weights.copy()
+            kernels.indicator_sums(self.places, starts, each, sums)
+        else:
+            repeated = None if weights is None else np.tile(weights, len(self.places))
+            sums = np.bincount((self.places + starts).ravel(), repeated, cells).astype(float)
+        return sums.reshape(groups, -1)[:, :-1]
