@@ -186,3 +186,30 @@ def test_the_design_matrix_is_never_copied(large):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < X.nbytes / 8
+
+
+def saved(tmp_path, labels, last=""):
+    rows = "".join(f"{label},{x},{y}\n" for label, x, y in zip(labels, i, y0, strict=True))
+    (tmp_path / "data.csv").write_text(f"g,x,y\n{rows}{last}", encoding="utf-8")
+    return tmp_path / "data.csv"
+
+
+@pytest.mark.parametrize("variant", ["SÜD", "Sü d", "Süd.", "\uff33üd"])
+def test_levels_that_look_alike_are_not_silently_split(tmp_path, variant):
+    labels = ["Süd", "Nord"] * 3 + ["Süd", variant]
+    with pytest.raises(nf.DataError, match="Spell them alike"):
+        nf.fit("y ~ g", saved(tmp_path, labels))
+    for fit in nf.fit("y ~ C(g)", saved(tmp_path, labels)), nf.fit("y ~ g", {"y": y0, "g": labels}):
+        assert len(fit.coef) == 3 and "look alike" in fit.notes[0]
+
+
+def test_accents_are_one_level_however_they_are_composed(tmp_path):
+    fit = nf.fit("y ~ g", saved(tmp_path, ["Süd", "Nord", "Su\u0308d", "Nord"] * 2))
+    assert list(fit.coef) == ["Intercept", "g[T.Süd]"]
+
+
+def test_a_row_of_totals_is_not_an_observation(tmp_path):
+    with pytest.raises(nf.DataError, match=r"row 9 .* totals of 'y', 'x'"):
+        nf.fit("y ~ x", saved(tmp_path, "aabbccdd", "Total,36,80\n"))
+    assert nf.fit("y ~ x", saved(tmp_path, "aabbccdd", "Total,,80\n")).nobs == 8
+    assert nf.fit("y ~ x", saved(tmp_path, "aabbccdd", "e,36,73\n")).nobs == 9

@@ -13,6 +13,7 @@ from noisefit.design.blocks import Block, Design
 from noisefit.noise import Noise, Shape
 from noisefit.noise.derivatives import Derivatives, Z, pairs
 from noisefit.numerics import Floats, Ints
+from noisefit.numerics.bordered import compact_gram
 from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.threads import add
 
@@ -86,7 +87,9 @@ class Likelihood:
         """One pass for the value and both derivatives."""
         noise = self.noise_at(theta)
         value, gradient, upper, collapsed = design.fold(
-            lambda block: self._summarise(block, theta, noise), add, block_rows=BLOCK_ROWS
+            lambda block: self._summarise(block, theta, noise),
+            add,
+            block_rows=max(BLOCK_ROWS, 64 * self.size),
         )
         return Local(value, gradient, np.where(self._above, upper, upper.T), bool(collapsed))
 
@@ -147,12 +150,12 @@ class Likelihood:
             pulled = by_z * pull
             sums, upper[location, location] = (
                 block.x.t_times(pulled),
-                block.x.gram(second[Z, Z] * pull * pull),
+                np.asarray(compact_gram(block.x, second[Z, Z] * pull * pull)),
             )
         else:
             sums, upper[location, location] = (
                 block.x.t_times(by_z) * pull,
-                block.x.gram(second[Z, Z]) * pull**2,
+                np.asarray(compact_gram(block.x, second[Z, Z]) * pull**2),
             )
         gradient[location], upper[location, shape] = -sums[0], -sums[1:-1].T
         jacobian = _uncensored(block, 1.0)

@@ -24,6 +24,7 @@ from noisefit.numerics import Floats
 from noisefit.numerics.matrix import COMPILED_FROM_CELLS
 from noisefit.sources import MemoryRows, open_source
 from noisefit.sources.base import Column, Factor, Role, Source
+from noisefit.sources.totals import refuse_totals
 
 # A command that has just parsed a file has not loaded the compiled kernels, and may not gain by it.
 _COMPILED_FROM_PARSED_CELLS = 4_000_000
@@ -65,7 +66,10 @@ class Dataset:
         roles = _roles(specs[0])
         if len(specs) > 1:
             roles = merged_roles(use for spec in specs for use in _roles(spec).items())
-        return cls(source, roles, _screen(specs[0], EVERYTHING, optional)), specs
+        dataset = cls(source, roles, _screen(specs[0], EVERYTHING, optional))
+        if dataset.rows.from_text and isinstance(dataset.rows, MemoryRows):
+            refuse_totals(dataset.rows.chunk)
+        return dataset, specs
 
     @classmethod
     def for_model(

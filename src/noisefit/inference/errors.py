@@ -52,14 +52,14 @@ def is_blind(estimate: Estimate, rows: Matrix) -> Flags:
     """Which combinations of the working coefficients have no standard error."""
     if estimate.blind is None:
         return np.zeros(rows.size, dtype=bool)
-    return rows.quadratic(_beyond_rounding(estimate.blind)) > 0
+    return rows.quadratic(beyond_rounding(estimate.blind)) > 0
 
 
 def _blind_terms(basis: Basis, blind: Floats) -> Flags:
-    return _mixed_diagonal(basis, _beyond_rounding(blind)) > 0
+    return _mixed_diagonal(basis, beyond_rounding(blind)) > 0
 
 
-def _beyond_rounding(blind: Floats) -> Floats:
+def beyond_rounding(blind: Floats) -> Floats:
     excess = blind.copy()
     excess.flat[:: len(blind) + 1] -= _BLIND_SHARE * blind.trace()
     return excess

@@ -7,9 +7,10 @@ import math
 import numpy as np
 
 from noisefit.errors import FormulaError
-from noisefit.inference.errors import is_blind
+from noisefit.inference.errors import beyond_rounding, is_blind
 from noisefit.inference.tails import TestResult, wald_test
 from noisefit.numerics import Floats
+from noisefit.numerics.bordered import MANY_LEVELS
 from noisefit.numerics.matrix import Matrix
 from noisefit.solvers.estimate import Estimate
 
@@ -36,13 +37,30 @@ def test_directions(estimate: Estimate, directions: Floats, gaps: Floats) -> Tes
     """The test that orthonormal combinations of the working coefficients are `gaps` away by chance."""
     rank = len(estimate.location)
     covariance = directions @ estimate.covariance[:rank, :rank] @ directions.T
-    statistic = math.nan
-    if np.isfinite(covariance).all() and not is_blind(estimate, Matrix.of(directions)).any():
+    blind = is_blind(estimate, Matrix.of(directions)).any()
+    return wald_test(
+        math.nan if blind else _distance(covariance, gaps, estimate.spread), len(gaps), estimate.df
+    )
+
+
+def _distance(covariance: Floats, gaps: Floats, spread: float) -> float:
+    """Squared, in standard errors. NaN for a singular covariance, as of fewer clusters than restrictions."""
+    if not np.isfinite(covariance).all():
+        return math.nan
+    with np.errstate(all="ignore"):
+        if len(gaps) > MANY_LEVELS:
+            from scipy.linalg import lapack, solve_triangular
+
+            root, failed = lapack.dpotrf(covariance.T, clean=False)
+            if failed:
+                return math.nan
+            # The estimate of the condition number is seldom out by a factor of ten.
+            if lapack.dpocon(root, np.linalg.norm(covariance, 1))[0] > 100 * _DEPENDENT:
+                return float(np.sum(solve_triangular(root, gaps / spread, "T", check_finite=False) ** 2))
         variances, axes = np.linalg.eigh(covariance)
-        if variances[0] > _DEPENDENT * variances[-1]:  # fewer clusters than restrictions leave no test
-            with np.errstate(all="ignore"):
-                statistic = float(np.sum((gaps @ axes / estimate.spread) ** 2 / variances))
-    return wald_test(statistic, len(gaps), estimate.df)
+        if variances[0] > _DEPENDENT * variances[-1]:
+            return float(np.sum((gaps @ axes / spread) ** 2 / variances))
+    return math.nan
 
 
 def test_all_slopes(estimate: Estimate, has_intercept: bool, classical: bool) -> TestResult | None:
@@ -52,7 +70,12 @@ def test_all_slopes(estimate: Estimate, has_intercept: bool, classical: bool) ->
         return None
     if not classical:
         # A basis is triangular, so the slopes vanish in working coordinates when they do as terms.
-        return test_directions(estimate, np.eye(rank)[has_intercept:], estimate.location[has_intercept:])
+        slopes, statistic = slice(int(has_intercept), rank), math.nan
+        if estimate.blind is None or (beyond_rounding(estimate.blind).diagonal()[slopes] <= 0).all():
+            statistic = _distance(
+                estimate.covariance[slopes, slopes], estimate.location[slopes], estimate.spread
+            )
+        return wald_test(statistic, rank - has_intercept, estimate.df)
     with np.errstate(all="ignore"):
         ratio = np.float64(estimate.variation.explained) / estimate.spread
         return wald_test(float(ratio**2), rank - has_intercept, estimate.df)

@@ -107,8 +107,7 @@ class ClusterSums:
             if x.coded and x.width > MANY_LEVELS:
                 self.cells += _coded_cells(x, multipliers, self.width)
                 own = np.sort(x.dense_columns())
-            dense = Matrix(x.size, x.width, x.dense, (), x.compiled, x.shift, x.unit)
-            self.parts.append((x if len(own) == x.width else dense.select(own), multipliers))
+            self.parts.append((x if len(own) == x.width else x.dense_part(), multipliers))
             places.append(own + self.width)
             self.width += x.width
         self.keys, self.places = keys, np.concatenate(places)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
@@ -11,6 +12,8 @@ import numpy as np
 
 from noisefit.likelihood import Local
 from noisefit.numerics import Flags, Floats
+from noisefit.numerics.bordered import Bordered
+from noisefit.numerics.symmetric import firm_inverse
 
 MAX_TRIALS = 30
 FLAT = 1e-11  # an eigenvalue of the Hessian, scaled to a unit diagonal, that rounding can explain
@@ -157,9 +160,12 @@ def tangent(problem: Problem, summit: Point, at: int) -> Floats:
     theta, hessian = summit.theta, summit.local.hessian
     moving = (problem.lower < theta) & (theta < problem.upper)
     moving[at] = False
-    values, directions = spectrum(-hessian[moving][:, moving])
+    information, pace = -hessian[np.ix_(moving, moving)], np.zeros(len(theta))
+    if (inverse := firm_inverse(information, FLAT)) is not None:
+        pace[moving] = inverse @ hessian[moving, at]
+        return pace
+    values, directions = spectrum(information)
     firm = values > FLAT
-    pace = np.zeros(len(theta))
     pace[moving] = directions[:, firm] @ (hessian[moving, at] @ directions[:, firm] / values[firm])
     return pace
 
@@ -174,18 +180,45 @@ def direction(problem: Problem, theta: Floats, local: Local) -> tuple[Floats, bo
         step = np.zeros(len(theta))
         if not moving.any():
             return step, concave
-        values, directions = spectrum(-(local.hessian[moving][:, moving] if held.any() else local.hessian))
-        slopes = local.gradient[moving] @ directions
-        lengths = slopes / np.maximum(np.abs(values), FLAT)
-        if values[0] < -FLAT:
-            # Where the function curves upward, go at least a standard error, so that a saddle cannot hold us.
-            concave, upward = False, values < -FLAT
-            lengths[upward] = np.copysign(np.maximum(np.abs(lengths[upward]), 1.0), slopes[upward])
-        step[moving] = directions @ lengths
+        hessian = local.hessian[np.ix_(moving, moving)] if held.any() else local.hessian
+        step[moving], curves_down = _ascent(-hessian, local.gradient[moving])
+        concave &= curves_down
         blocked = (at_lower & (step < 0)) | (at_upper & (step > 0))
         if not blocked.any():
             return step, concave
         held |= blocked
+
+
+def _ascent(information: Floats, gradient: Floats) -> tuple[Floats, bool]:
+    """Newton's step, turned uphill wherever the function curves upward; and whether it nowhere does."""
+    if (inverse := firm_inverse(information, FLAT)) is not None:
+        return inverse @ gradient, True
+    if (step := _damped_ascent(information, gradient)) is not None:
+        return step, False
+    values, directions = spectrum(information)
+    slopes = gradient @ directions
+    lengths = slopes / np.maximum(np.abs(values), FLAT)
+    if values[0] >= -FLAT:
+        return directions @ lengths, True
+    # Where the function curves upward, go at least a standard error, so that a saddle cannot hold us.
+    upward = values < -FLAT
+    lengths[upward] = np.copysign(np.maximum(np.abs(lengths[upward]), 1.0), slopes[upward])
+    return directions @ lengths, False
+
+
+def _damped_ascent(information: Floats, gradient: Floats) -> Floats | None:
+    """With a wide factor, a heavier diagonal gives a cheap way up, except near a saddle."""
+    bordered = Bordered.within(information)
+    if bordered is None or (bordered.squares == 0).any():
+        return None
+    sizes = np.abs(bordered.squares)
+    for damping in (0.0, 0.01, 0.1, 1.0):
+        with suppress(np.linalg.LinAlgError):
+            bordered.with_diagonal(sizes * (1 + damping / 2)).inverse()  # keeps the step clear of a pole
+            inverse = bordered.with_diagonal(sizes * (1 + damping)).inverse()
+            step = inverse @ gradient
+            return step if step @ gradient > 1 and FLAT * (inverse.diagonal() @ sizes) < 1 else None
+    return None
 
 
 def _line_search(problem: Problem, point: Point) -> tuple[Floats, Local] | None:

@@ -14,7 +14,8 @@ from noisefit.errors import FitError, quoted
 from noisefit.likelihood import log_likelihood
 from noisefit.noise import Noise
 from noisefit.noise.parse import starting_shapes
-from noisefit.numerics import Floats
+from noisefit.numerics import Flags, Floats
+from noisefit.numerics.symmetric import firm_inverse
 from noisefit.numerics.threads import add
 from noisefit.solvers import least_squares
 from noisefit.solvers.covariance import Covariance
@@ -108,7 +109,10 @@ def _reweighted(
     point = max(summits(ends) or unfinished, key=lambda end: end.value, default=None)
     if point is None or not width or np.isinf(point.theta).any():
         return None
-    if np.abs(spectrum(point.local.hessian[:width, :width])[0]).min() > ILL_CONDITIONED:
+    information = -point.local.hessian[:width, :width]
+    if firm_inverse(information, ILL_CONDITIONED) is not None:
+        return None
+    if np.abs(spectrum(information)[0]).min() > ILL_CONDITIONED:
         return None
     theta, bases = point.theta, (landscape.basis, landscape.scale_basis)
 
@@ -207,6 +211,20 @@ def _require_finite(landscape: Landscape, point: Point) -> None:
             )
 
 
+def _inverse_information(hessian: Floats, regular: Flags, least: float) -> tuple[Floats, Floats]:
+    """Over the regular parameters, and as columns the directions in which there is none."""
+    among = np.ix_(regular, regular)
+    information = -(hessian if regular.all() else hessian[among])
+    if (inverse := firm_inverse(information, least)) is not None:
+        matrix = np.zeros(hessian.shape)
+        matrix[among] = np.asarray(inverse)
+        return matrix, hessian[:, :0]
+    values, directions = spectrum(information)
+    firm, axes = values > least, np.zeros((len(hessian), len(values)))
+    axes[regular] = directions
+    return (axes[:, firm] / values[firm]) @ axes[:, firm].T, axes[:, ~firm]
+
+
 def _estimate(landscape: Landscape, best: Point, covariance: Covariance) -> Estimate:
     likelihood, theta, design = landscape.likelihood, best.theta, landscape.design
     width, shape_at = likelihood.width, likelihood.shape_at
@@ -223,11 +241,8 @@ def _estimate(landscape: Landscape, best: Point, covariance: Covariance) -> Esti
             raise _failure(landscape, [])
 
     regular = np.array([True] * shape_at + [name not in at_boundary for name in likelihood.free], dtype=bool)
-    values, directions = spectrum(-best.local.hessian[regular][:, regular])
-    firm = values > (0.0 if at_wall else SINGULAR)
-    axes = np.zeros((likelihood.size, len(values)))
-    axes[regular] = directions
-    matrix, df = (axes[:, firm] / values[firm]) @ axes[:, firm].T, math.inf
+    matrix, flat = _inverse_information(best.local.hessian, regular, 0.0 if at_wall else SINGULAR)
+    df = math.inf
     if covariance.kind != "model":
 
         def scores(block: Block) -> Scores:
@@ -237,8 +252,8 @@ def _estimate(landscape: Landscape, best: Point, covariance: Covariance) -> Esti
         matrix, df = sandwich(design, matrix, scores, covariance, width)
     notes = [BOUNDARY_NOTES[name] for name in at_boundary]
     blind = np.eye(width) / width if at_wall and width else None
-    if not at_wall and not firm.all():
-        flat = axes[:, ~firm] / np.linalg.norm(axes[:, ~firm], axis=0)
+    if not at_wall and flat.size:
+        flat /= np.linalg.norm(flat, axis=0)
         flat[np.abs(flat) < 1e-4] = 0.0
         regular[width:] &= ~flat[width:].any(axis=1)
         blind = flat[:width] @ flat[:width].T

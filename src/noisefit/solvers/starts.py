@@ -9,6 +9,9 @@ import numpy as np
 from noisefit.design.blocks import Block
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
+from noisefit.numerics.bordered import MANY_LEVELS
+from noisefit.numerics.symmetric import firm_inverse
+from noisefit.solvers.newton import FLAT
 
 TRUSTED_SHARE = 0.65
 TRIMMING_STEPS = 3
@@ -54,17 +57,23 @@ def trimmed_location(block: Block, location: Floats) -> Floats | None:
     size, width = block.size, len(location)
     if not width or size < ROWS_PER_TERM * (width + 1):
         return None
-    table, kept = block.x.table(), math.ceil(TRUSTED_SHARE * size)
+    x, kept = block.x, math.ceil(TRUSTED_SHARE * size)
+    # The many levels of a wide factor are each rare, so they have no quartiles to lie outside of.
+    table = (x.dense_part() if x.width > MANY_LEVELS else x).table()
 
     def cutoff(sizes: Floats) -> float:
         return float(np.partition(sizes, kept)[kept])
 
     low, middle, high = np.sort(table, axis=1)[:, [size // 4, size // 2, -1 - size // 4]].T[:, :, None]
-    sizes = (np.abs(table - middle) / np.where(high > low, high - low, np.inf)).max(axis=0)
+    sizes = (np.abs(table - middle) / np.where(high > low, high - low, np.inf)).max(axis=0, initial=0.0)
     trimmed = location
     for _ in range(TRIMMING_STEPS):
         weights = (sizes <= cutoff(sizes)) * (1.0 if block.weights is None else block.weights)
         pull = block.x.t_times(weights * (block.y - block.x.times(trimmed)))
-        trimmed = trimmed + np.linalg.lstsq(block.x.gram(weights), pull)[0]
+        gram = x.gram(weights)
+        empty = np.flatnonzero(gram.diagonal() == 0)  # a level with no row left stays where it is
+        gram[empty, empty] = gram.diagonal().max()
+        inverse = firm_inverse(gram, FLAT)
+        trimmed = trimmed + (np.linalg.lstsq(gram, pull)[0] if inverse is None else inverse @ pull)
         sizes = np.abs(residuals(block, trimmed))
     return trimmed if cutoff(sizes) < 0.8 * cutoff(np.abs(residuals(block, location))) else None

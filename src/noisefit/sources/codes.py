@@ -30,12 +30,16 @@ def looked_up(table: Array, codes: Ints, missing: object) -> Array:
     return found
 
 
+def _cuts(size: int) -> list[slice]:
+    count = 1 if size <= _PIECE_ROWS // 8 else 2 * -(-size // (2 * _PIECE_ROWS))
+    return [slice(piece * size // count, (piece + 1) * size // count) for piece in range(count)]
+
+
 def _in_pieces(size: int, encode: Callable[[slice], Factor]) -> Factor:
     """Encode pieces apart, which bounds the libraries' working memory, and unite their levels."""
-    if size <= _PIECE_ROWS // 8:
-        return encode(slice(None))
-    count = 2 * -(-size // (2 * _PIECE_ROWS))
-    cuts = [slice(piece * size // count, (piece + 1) * size // count) for piece in range(count)]
+    cuts = _cuts(size)
+    if len(cuts) == 1:
+        return encode(cuts[0])
     pieces = fold_in_threads(cuts, lambda cut: [encode(cut)], add)
     known: dict[Any, int] = {}
     parts = []
@@ -72,13 +76,17 @@ def _encode_objects(values: Array) -> Factor:
 def encode_arrow(values: Any) -> Factor:
     import pyarrow as pa
 
-    def encode(cut: slice) -> Factor:
+    def encode(cut: slice) -> list[Any]:
         found = values[cut].dictionary_encode()
         found = found.combine_chunks() if isinstance(found, pa.ChunkedArray) else found
-        codes = found.indices.fill_null(-1) if found.null_count else found.indices
-        return Factor(narrow(codes.to_numpy(), len(found.dictionary)), found.dictionary.to_pylist())
+        return [pa.DictionaryArray.from_arrays(found.indices, found.dictionary.cast(pa.large_string()))]
 
-    return _in_pieces(len(values), encode)
+    if not len(values):
+        return Factor(np.empty(0, np.int8), [])
+    pieces = pa.chunked_array(fold_in_threads(_cuts(len(values)), encode, add)).unify_dictionaries().chunks
+    levels = pieces[0].dictionary.to_numpy(zero_copy_only=False).tolist()
+    indices = (piece.indices.fill_null(-1) if piece.null_count else piece.indices for piece in pieces)
+    return Factor(np.concatenate([narrow(each.to_numpy(), len(levels)) for each in indices]), levels)
 
 
 def encode_polars(values: pl.Series) -> Factor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -207,7 +208,7 @@ def _has_values(raw: Array | Deferred | Factor) -> bool:
 
 
 def _trimmed(factor: Factor) -> Factor:
-    levels = [str(level).strip() for level in factor.levels]
+    levels = [unicodedata.normalize("NFC", str(level).strip()) for level in factor.levels]
     levels = ["" if level == "#N/A" else level for level in levels]  # unlike NA, it is nobody's label
     if levels == factor.levels and all(levels):
         return factor
