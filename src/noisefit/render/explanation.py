@@ -78,14 +78,26 @@ def _lines(item: Item) -> Iterator[str]:
 
 
 def equation_lines(text: str) -> Iterator[str]:
-    """A long equation breaks before an alternative, or failing that before a sign outside brackets."""
-    line = ""
-    for piece in re.split("(?= else )" if " else " in text else "(?= [-+=] )", plain(text)):
-        if line and line.count("(") == line.count(")") and len(line + piece) > WIDTH - 2 * len(_INDENT):
+    """A long equation breaks outside brackets: before an alternative, or else a sign, or else a factor."""
+    room, line = WIDTH - 2 * len(_INDENT), ""
+    pieces = [plain(text)]
+    for joint in " else ", " [-+] ", r" \* ":
+        pieces = [part for piece in pieces for part in (_cut(piece, joint) if len(piece) > room else [piece])]
+    for piece in pieces:
+        if line and len(line + piece) > room:
             yield line
             line = _INDENT
         line += piece
     yield line
+
+
+def _cut(text: str, joint: str) -> list[str]:
+    pieces = [""]
+    for piece in re.split(f"(?={joint})", text):
+        if pieces[-1].count("(") == pieces[-1].count(")"):
+            pieces.append("")
+        pieces[-1] += piece
+    return pieces
 
 
 def _display(item: Item) -> str | None:

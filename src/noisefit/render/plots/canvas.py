@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import math
 import threading
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
+from matplotlib.text import Text
 from numpy.typing import ArrayLike
 
 from noisefit.render.page import plain, shortened
@@ -103,6 +105,7 @@ def figure(panels: Sequence[Panel], title: str = "", columns: int = 3) -> Figure
             panel.draw(axes)
         if title:
             picture.suptitle(label(title, 45 * columns), fontsize=12)
+        _find_fonts(picture)
     return picture
 
 
@@ -119,9 +122,16 @@ def svg(panel: Panel, dpi: int) -> str:
     return text[text.index("<svg") :]
 
 
-@contextmanager
-def _styled() -> Iterator[None]:
+def _find_fonts(picture: Figure) -> None:
+    """Only text that needs them gets the fallbacks, as matplotlib complains of each weight that one lacks."""
     installed = set(fontManager.get_font_names())
     families = ["sans-serif", *(name for name in _FALLBACK_FONTS if name in installed)]
-    with _settings, matplotlib.style.context(["default", _STYLE | {"font.family": families}]):
+    for text in picture.findobj(Text):
+        if any(unicodedata.east_asian_width(character) in "WFH" for character in text.get_text()):
+            text.set_fontfamily(families)
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    with _settings, matplotlib.style.context(["default", _STYLE]):
         yield
