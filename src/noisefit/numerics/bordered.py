@@ -27,6 +27,8 @@ class Bordered:
     def within(cls, matrix: Floats) -> Bordered | None:
         """A symmetric matrix in this form, if its longest diagonal block makes up half of it."""
         size = len(matrix)
+        if size <= MANY_LEVELS:
+            return None
         edges = np.concatenate([[0], np.flatnonzero(matrix.diagonal(1)) + 1, [size]])
         longest = np.diff(edges).argmax()
         # A column at either end may only happen to miss its neighbour.
@@ -84,6 +86,11 @@ class Bordered:
         rows = self.rows * factors * factors[self.border, None]
         return Bordered(self.squares * factors * factors, self.border, rows)
 
+    def with_diagonal(self, squares: Floats) -> Bordered:
+        rows = self.rows.copy()
+        rows[np.arange(len(rows)), self.border] = squares[self.border]
+        return Bordered(squares, self.border, rows)
+
     def extended(self, beside: Floats, corner: Floats) -> Bordered:
         """With further columns on the right."""
         rows = np.block([[self.rows, beside[self.border]], [beside.T, corner]])
@@ -130,6 +137,16 @@ class LowRank:
 
     def scaled(self, factors: Floats) -> LowRank:
         return LowRank(self.base * factors * factors, self.columns * factors[:, None])
+
+    def inverse(self) -> Bordered:
+        """Undoes `Bordered.inverse`, with exact zeros."""
+        (border,) = np.nonzero(self.base == 0)
+        root = np.linalg.inv(self.columns[border]).T
+        squares = 1 / np.where(self.base > 0, self.base, np.inf)
+        rows = -(root @ self.columns.T) * squares
+        rows[:, border] = root @ root.T + (rows * self.base) @ rows.T
+        squares[border] = rows[np.arange(len(border)), border]
+        return Bordered(squares, border, rows)
 
     def around(self, middle: Bordered | Floats) -> Floats:
         """`self @ middle @ self`, for a symmetric middle."""

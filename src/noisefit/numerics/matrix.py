@@ -133,6 +133,11 @@ class Matrix:
     def dense_columns(self) -> Ints:
         return np.array([at for part in self.dense for at in range(part.at, part.at + part.width)], dtype=int)
 
+    def dense_part(self) -> Matrix:
+        """Without the coded columns."""
+        bare = Matrix(self.size, self.width, self.dense, (), self.compiled, self.shift, self.unit)
+        return bare.select(np.sort(self.dense_columns()))
+
     def table(self) -> Floats:
         """Every cell, as width x size. On large data this is for a few rows only."""
         if self._table is None:

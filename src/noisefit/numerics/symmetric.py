@@ -59,6 +59,34 @@ def invert(matrix: Gram) -> Inverse:
         return bordered.inverse()
     if len(matrix) < VERY_WIDE:
         return np.asarray(np.linalg.inv(matrix), dtype=float)
+    return _invert_by_cholesky(matrix)
+
+
+def gram_of(inverse: Inverse) -> Floats:
+    """The matrix with this inverse, at a trace of 1."""
+    if isinstance(inverse, LowRank):
+        gram = inverse.inverse()
+        return np.asarray(gram * (1 / gram.trace()))
+    matrix = np.linalg.inv(inverse / inverse.trace()) if len(inverse) else inverse
+    return np.asarray(matrix / (matrix.trace() or 1.0))
+
+
+def firm_inverse(matrix: Floats, least: float) -> Inverse | None:
+    """The inverse of a wide matrix, if at a unit diagonal its eigenvalues are certain to exceed `least`.
+
+    That spares an eigendecomposition, which a narrow matrix can afford.
+    """
+    if len(matrix) <= MANY_LEVELS:
+        return None
+    try:
+        bordered = Bordered.within(matrix)
+        inverse = bordered.inverse() if bordered else _invert_by_cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return None
+    return inverse if least * (inverse.diagonal() @ matrix.diagonal()) < 1 else None
+
+
+def _invert_by_cholesky(matrix: Floats) -> Floats:
     from scipy.linalg import cholesky, lapack
 
     inverse: Floats = lapack.dpotri(cholesky(matrix.T, check_finite=False), overwrite_c=True)[0].T
@@ -66,6 +94,12 @@ def invert(matrix: Gram) -> Inverse:
         below = inverse[rows, columns]
         inverse[columns, rows] = below + np.tril(below, -1).T if rows == columns else below.T
     return inverse
+
+
+def solve(matrix: Floats, vector: Floats) -> Floats:
+    """For a positive definite matrix."""
+    inverse = firm_inverse(matrix, 2.0**-40)
+    return np.asarray(np.linalg.solve(matrix, vector), float) if inverse is None else inverse @ vector
 
 
 def with_corner(matrix: Inverse, corner: list[float]) -> Inverse:

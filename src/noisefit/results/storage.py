@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
@@ -17,6 +18,7 @@ from noisefit.sources.output import atomic_write
 FORMAT = "noisefit"
 VERSION = 1
 MAX_BYTES = 400_000_000
+_PRINTED_ROWS = 200
 
 Path: TypeAlias = str | os.PathLike[str]
 Loaded = TypeVar("Loaded")
@@ -46,12 +48,18 @@ def read_float(value: Any) -> float:
     return float(read_floats(value))
 
 
-def lower_triangle(matrix: Floats) -> list[Floats]:
-    return [row[: at + 1] for at, row in enumerate(matrix)]
+def lower_triangle(matrix: Floats) -> list[Floats] | str:
+    """Its rows; or for a large matrix, whose digits would take seconds to print, their bytes in base64."""
+    rows = [row[: at + 1] for at, row in enumerate(matrix)]
+    if len(rows) <= _PRINTED_ROWS:
+        return rows
+    return b64encode(np.concatenate(rows, dtype="<f8").tobytes()).decode()
 
 
 def read_symmetric(rows: Any, size: int) -> Floats:
     """The inverse of `lower_triangle`."""
+    if isinstance(rows, str):
+        rows = np.split(np.frombuffer(b64decode(rows, validate=True), "<f8"), np.arange(1, size).cumsum())
     if len(rows) != size:
         raise ValueError(f"a matrix has {len(rows)} rows in place of {size}")
     matrix = np.empty((size, size))

@@ -9,6 +9,7 @@ import numpy as np
 
 from noisefit.design.blocks import Block, Design
 from noisefit.numerics import Floats, Ints
+from noisefit.numerics.symmetric import invert
 from noisefit.numerics.threads import add
 from noisefit.solvers.quantile.residuals import Residuals, bandwidth
 from noisefit.solvers.quantile.search import Search
@@ -28,7 +29,7 @@ def inverse_bias(tau: float, nobs: int, rank: int) -> float:
 def inverted(search: Search, curvature: Floats) -> tuple[Floats, Floats]:
     """The inverse where there is one, and as columns the directions in which there is none."""
     try:
-        inverse = np.linalg.inv(curvature).astype(float)
+        inverse = np.asarray(invert(curvature))
         if (
             0 < np.vdot(inverse, search.gram) * curvature.trace() * _EMPTY < 1
             and inverse.diagonal().min() > 0

@@ -8,6 +8,7 @@ import numpy as np
 
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.symmetric import solve
 
 SPARSE_FROM_WIDTH = 64
 _MAX_NEWTON_STEPS = 12
@@ -90,7 +91,7 @@ def approach(programme: Programme, gram: Floats, first: int, last: int) -> Float
         if not curvature.trace() > 0:
             break
         pull = x.t_times(pulls(residuals)) + programme.rest
-        direction = np.linalg.solve(curvature, pull).astype(float)
+        direction = solve(curvature, pull)
         moves, descent = x.times(direction), float(pull @ direction)
         if not descent > 0:
             break

@@ -12,6 +12,7 @@ from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design, OneBlock
 from noisefit.errors import FitError
 from noisefit.numerics import Floats, Ints
+from noisefit.numerics.symmetric import gram_of, invert
 from noisefit.solvers.normal_equations import EPSILON, LeastSquares
 from noisefit.solvers.quantile.alongside import Alongside
 from noisefit.solvers.quantile.programme import approach, pinball_loss, rows_of, smallest
@@ -70,10 +71,7 @@ class Search:
         sizes = np.abs(sample.y[sample.y != 0])
         spread = start.variation.residual / math.sqrt(design.tally.nobs) / math.sqrt(unit) or 1.0
         typical = min(smallest(sizes, len(sizes) // 2), spread) if len(sizes) else spread
-        inverse = np.asarray(start.inverse)
-        gram = np.linalg.inv(inverse / inverse.trace()) if width else inverse
-        gram = gram / (gram.trace() or 1.0)
-        return cls(design, basis, unit, sample, location, gram, _JITTER * typical, blur)
+        return cls(design, basis, unit, sample, location, gram_of(start.inverse), _JITTER * typical, blur)
 
     def optimum(self, tau: float) -> Optimum:
         sample, tally, width = self.sample, self.design.tally, len(self.gram)
@@ -117,7 +115,7 @@ class Search:
         A picture has the true slope of the loss at its centre, so that proves the vertex optimal.
         """
         width, tau, tally = len(self.gram), picture.programme.tau, self.design.tally
-        inverse = np.linalg.inv(self.gram).astype(float)
+        inverse = np.asarray(invert(self.gram))
         seen = picture.programme.x.gram(picture.programme.weights)
         shares = (inverse * seen).sum(axis=1) / seen.trace()
         even = np.abs(shares - 1).max() < 0.2  # a rare level is missing from the sample, or stands out in it

@@ -12,6 +12,7 @@ import numpy as np
 from noisefit.design.blocks import uniform_hash
 from noisefit.numerics import Flags, Floats, Ints
 from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.symmetric import VERY_WIDE
 from noisefit.solvers.normal_equations import EPSILON
 from noisefit.solvers.quantile.programme import SPARSE_FROM_WIDTH, Programme, rows_of, smallest, stored
 
@@ -65,20 +66,35 @@ class _Edges:
     """Edge j lifts the fit by 1 at the vertex's row j, and keeps it on the vertex's other rows."""
 
     def __init__(self, x: Matrix, rows: Ints | None) -> None:
-        inverse = np.eye(x.width) if rows is None else np.linalg.inv(rows_of(x, rows).T)
+        inverse = np.eye(x.width) if rows is None else _inverse(rows_of(x, rows).T)
         self.directions: Floats = np.asarray(inverse, dtype=float)
         self.lengths = _lengths(self.directions)
         self.fresh = True  # no exchange has added its rounding
 
     def exchange(self, j: int, row: Floats) -> None:
-        shares = self.directions @ row
-        edge = self.directions[j] / shares[j]
         changed: Ints | slice = slice(None)
         if len(row) >= SPARSE_FROM_WIDTH and 4 * np.count_nonzero(row) < len(row):  # the row of a wide factor
+            (filled,) = np.nonzero(row)
+            shares = self.directions[:, filled] @ row[filled]
             changed = np.append(np.flatnonzero(np.abs(shares) > 4 * EPSILON * np.abs(shares).max()), j)
+        else:
+            shares = self.directions @ row
+        edge = self.directions[j] / shares[j]
         self.directions[changed] -= shares[changed, None] * edge
         self.directions[j], self.fresh = edge, False
         self.lengths[changed] = _lengths(self.directions[changed])
+
+
+def _inverse(corner: Floats) -> Floats:
+    if len(corner) < VERY_WIDE or 20 * np.count_nonzero(corner) > corner.size:
+        return np.asarray(np.linalg.inv(corner), dtype=float)
+    from scipy.sparse import csc_array
+    from scipy.sparse.linalg import splu
+
+    try:
+        return np.asarray(splu(csc_array(corner.T)).solve(np.eye(len(corner), order="F")).T)
+    except RuntimeError as error:
+        raise np.linalg.LinAlgError(str(error)) from error
 
 
 def _lengths(directions: Floats) -> Floats:
