@@ -47,9 +47,12 @@ class Trained:
         if self.again is not None:
             with suppress(NoisefitError):
                 again = self.again()
-                if again.estimate.loglik == self.estimate.loglik and again.tally == self.tally:
+                if again._fingerprint() == self._fingerprint():
                     confusion = again.confusion
         return replace(self, confusion=confusion, again=None)
+
+    def _fingerprint(self) -> tuple[Any, ...]:
+        return self.estimate.loglik, self.estimate.sizes.tolist(), self.model.classes, self.tally
 
     @cached_property
     def reading(self) -> Reading:

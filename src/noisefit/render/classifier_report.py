@@ -116,7 +116,7 @@ def _shares(trained: Trained) -> Iterator[Panel]:
             for own, colour in zip(shares[chosen].T, COLOURS, strict=False)
         ]
         axes.set_yticks(places, [label(names[at], 24) for at in chosen])
-        axes.set(xlabel="probability within the class")
+        axes.set(xlabel="probability within the class", ylim=(-0.5, len(chosen) - 0.5))
         axes.legend(dots, classes)
 
     yield Panel(
