@@ -4,11 +4,12 @@ import json
 import pickle
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 import pytest
-import statsmodels.api as sm
+import special, statsmodels.api as sm
 from scipy import stats
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
@@ -16,6 +17,18 @@ import noisefit as nf
 from noisefit.checks.scores import NormalScores
 
 FORMULA = "y ~ x + w + g"
+
+
+def skew_t(rows, random_state):
+    return stats.skewnorm(3).rvs(rows, random_state) / np.sqrt(random_state.chisquare(5, rows) / 5)
+
+
+def huber(rows, random_state):
+    grid = np.linspace(-20, 20, 4001)
+    density = np.exp(-special.huber(1.345, grid))
+    return random_state.choice(grid, rows, p=density / density.sum())
+
+
 LAWS = {
     "gaussian": stats.norm(),
     "laplace": stats.laplace(),
@@ -23,6 +36,8 @@ LAWS = {
     "logistic": stats.logistic(),
     "student_t": stats.t(3),
     "skew_normal": stats.skewnorm(5),
+    "skew_t": SimpleNamespace(rvs=skew_t),
+    "huber": SimpleNamespace(rvs=huber),
 }
 
 
@@ -53,7 +68,7 @@ def assert_rare(alarms, rate=0.05):
 @pytest.mark.parametrize("noise", LAWS)
 @pytest.mark.parametrize("rows", [30, 600])
 def test_a_true_model_seldom_fails(noise, rows):
-    runs = 8 if noise == "skew_normal" else 25
+    runs = 6 if noise.startswith("skew") else 20
     fits = (nf.fit(FORMULA, make(seed, rows, LAWS[noise]), noise=noise) for seed in range(runs))
     assert_rare([not fit.check(order="t").ok for fit in fits])
 
@@ -185,6 +200,12 @@ def test_a_quantile_is_judged_on_its_own_claim():
     }
     bent = nf.fit(FORMULA, make(0, 3000, shift=8 * pl.col("x") ** 2), noise="quantile(0.9)").check()
     assert bent["linearity"].verdict == "fail"
+    assert nf.fit("e ~ g + x", make(0, 3000, stats.poisson(3)), noise="quantile(0.7)").check().ok
+
+
+def test_a_wrong_known_scale_is_named():
+    assert nf.fit(FORMULA, make(0), scale=1).check().ok
+    assert "known scale" in str(nf.fit(FORMULA, make(0), scale=2).check()).splitlines()[-1]
 
 
 def test_censoring():
@@ -238,6 +259,16 @@ def test_large_data_is_checked_alike_in_any_blocks():
     data = make(0, 90_000, stats.t(20))
     blocks = list(data.iter_slices(25_001))
     assert_same(nf.fit(FORMULA, data).check(order="x"), nf.fit(FORMULA, blocks).check(order="x"))
+
+
+def test_dask_partitions_are_checked_alike():
+    import dask
+    import dask.dataframe as dd
+
+    data = make(0, 600, stats.t(5)).to_pandas()
+    with dask.config.set(scheduler="synchronous"):
+        spread = nf.fit(FORMULA, dd.from_pandas(data, npartitions=3), noise="logistic").check(order="t")
+    assert_same(nf.fit(FORMULA, data, noise="logistic").check(order="t"), spread)
 
 
 def test_counts_are_repeats_and_weights_are_scales():

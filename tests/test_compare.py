@@ -60,12 +60,29 @@ def test_a_scale_may_be_a_power_or_a_curve():
         assert comparison.table()["scale"][0] == f"~ {term}"
 
 
-def test_on_wages_one_term_earns_its_place_and_repairs_its_group():
+def test_one_term_earns_its_place_where_every_term_would_lose_and_repairs_its_group():
+    data = make(0, 3000, scale=1 + 0.3 * (pl.col("g") == "c")).with_columns(shop=pl.col("t") % 20)
+    formula = f"{FORMULA} + C(shop)"
+    best, constant = nf.compare(formula, data, noises="gaussian").best, nf.fit(formula, data)
+    assert list(best.scale_coef) == ["Intercept", "g[T.b]", "g[T.c]"]
+    assert best.bic < constant.bic < nf.fit(formula, data, scale="~ x + w + g + C(shop)").bic
+    assert best.check().ok and not constant.check().ok
+
+
+def test_on_real_wages_the_winner_is_calibrated_on_held_out_rows():
     data = pl.read_csv(require_folder() / "data" / "cps1985.csv")
-    formula = "log(wage) ~ education + experience + I(experience^2) + gender + union + occupation"
-    chosen = nf.compare(formula, data, noises="gaussian").best
-    every = nf.fit(formula, data, scale="~ education + experience + gender + union + occupation")
-    assert chosen.bic <= nf.fit(formula, data).bic < every.bic
+    halves, held_out = [data.gather_every(2, offset) for offset in (0, 1)], []
+    for train, new in halves, halves[::-1]:
+        best = nf.compare("wage ~ education + experience + gender", train, noises=[*QUICK, "skew_t"]).best
+        ends = best.predict_interval(new, 0.9)
+        held_out.append(
+            new.with_columns(inside=(ends["lower"] < new["wage"]) & (new["wage"] < ends["upper"]))
+        )
+    for group in pl.col("gender"), pl.col("education") > 12:
+        for _, inside, rows in (
+            pl.concat(held_out).group_by(group).agg(pl.sum("inside"), pl.len()).iter_rows()
+        ):
+            assert stats.binomtest(inside, rows, 0.9).pvalue > 0.01
 
 
 def test_the_winner_is_calibrated_on_new_rows_within_groups():
@@ -129,6 +146,12 @@ def test_a_noise_that_is_cut_off_wins_only_on_strong_evidence():
         left_out += any("extreme rows" in failure.reason for failure in comparison.failures)
     assert left_out
     assert nf.compare(FORMULA, make(0, 300, stats.halfnorm()), noises=noises).best.noise.name == "skew_normal"
+
+
+def test_a_pile_of_zeros_does_not_flatten_the_winner():
+    data = make(0, 400).with_columns((pl.col("y") - 3.5).clip(0))
+    comparison = nf.compare(FORMULA, data, noises=["gaussian", "skew_normal"], scales=[None])
+    assert "tie there" in comparison.failures[0].reason and "censor=(0, None)" in str(comparison)
 
 
 def test_auto_keeps_a_stated_scale_and_takes_arrays():

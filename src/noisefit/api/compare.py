@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from noisefit.api.options import names_its_options
 from noisefit.api.search import AUTO, Scale, Search
-from noisefit.checks.examine import coverage_cells, quietly
+from noisefit.checks.examine import coverage_cells, examine, quietly
 from noisefit.checks.ranking import ANY_NOISE, CRITERIA, Entry, Ranking
+from noisefit.checks.setting import Setting
 from noisefit.design.blocks import Block
 from noisefit.design.dataset import Dataset, Prepared
 from noisefit.design.spec import Spec, make_spec
@@ -20,16 +22,13 @@ from noisefit.formula.evaluate import Values
 from noisefit.noise import Noise, parse_noise
 from noisefit.numerics.threads import add
 from noisefit.render.comparison import noise_text
+from noisefit.results.check import Check
 from noisefit.results.comparison import Comparison
 from noisefit.results.fit import Fit
 from noisefit.solvers.covariance import Covariance, parse_covariance
 
 DEFAULT_NOISES = ("gaussian", "laplace", "logistic", "student_t", "skew_normal", "skew_t")
 CONSTANT = "constant"
-_CUT_OFF = (
-    "The slant ran to its limit, so the fit rests on the extreme rows and has no standard errors. "
-    "Its lead is no more than chance gives such a fit."
-)
 
 
 @names_its_options
@@ -67,7 +66,8 @@ def compare(
             stated.append(AUTO if scale == AUTO else None)
         else:
             stated.append(make_spec(specs[0].formula, scale).scale)
-    ranked, searches = _rank(specs, data, _noises(noises), stated, criterion.lower(), asked)
+    tried = _noises(noises)
+    ranked, searches = _rank(specs, data, tried, stated, criterion.lower(), asked)
 
     fits = [fit for fit, _, _ in ranked]
     entries = [entry._replace(cells=coverage_cells(fit._fitted, _rows(fit))) for fit, entry, _ in ranked]
@@ -77,7 +77,9 @@ def compare(
     ranking = Ranking(
         criterion.lower(), entries, failures, None if baseline is None else baseline._fitted, notes
     )
-    return Comparison(ranking, fits, fits[0].check())
+    examination = examine(fits[0]._fitted, _rows(fits[0]), training=True)
+    rivals = tuple(noise.name for noise in tried)
+    return Comparison(ranking, fits, Check(replace(examination, rivals=rivals), fits[0]._pandas))
 
 
 def winner(spec: Spec, data: Any, asked: Covariance | None) -> Fit:
@@ -137,12 +139,23 @@ def _rank(
         raise type(errors[0])(f"No candidate could be fitted. The first gave this reason: {errors[0]}")
     ranked.sort(key=lambda each: (each[1].score(criterion), each[1].fitted.estimate.parameter_count))
     regular = next((entry.score(criterion) for _, entry, _ in ranked if not entry.luck), None)
-    if regular is not None and regular - ranked[0][1].score(criterion) < ranked[0][1].luck:
-        while ranked[0][1].luck:
-            _, entry, search = ranked.pop(0)
-            search.fail(noise_text(entry.fitted), entry.fitted.model.spec.scale, FitError(_CUT_OFF))
+    while regular is not None and (reason := _unfounded(*ranked[0][:2], regular, criterion)):
+        _, entry, search = ranked.pop(0)
+        search.fail(noise_text(entry.fitted), entry.fitted.model.spec.scale, FitError(reason))
     ranked[0][0]._secure()
     return ranked, searches
+
+
+def _unfounded(fit: Fit, entry: Entry, regular: float, criterion: str) -> str | None:
+    """Why a leader whose noise is cut off at zero must give way to the best regular fit, if it must."""
+    if not entry.luck:
+        return None
+    cause = "The slant ran to its limit, so the fit rests on the extreme rows and has no standard errors."
+    if regular - entry.score(criterion) < entry.luck:
+        return f"{cause} Its lead is no more than chance gives such a fit."
+    if Setting.of(fit._fitted, _rows(fit), training=True).tied:
+        return f"{cause} It owes its lead to the many rows that tie there."
+    return None
 
 
 def _responses_differ(specs: Sequence[Spec]) -> bool:

@@ -22,6 +22,7 @@ from noisefit.solvers.normal_equations import LeastSquares
 Scale: TypeAlias = str | float | None
 AUTO = "auto"
 _ROUNDS = 8
+_ROWS_PER_COEFFICIENT = 10  # of a chosen scale formula; with fewer it can collapse onto a few rows
 _GAUSSIAN = Gaussian()
 
 
@@ -129,6 +130,8 @@ class Search:
 
         def step(forms: tuple[Form, ...]) -> bool:
             nonlocal held, fit
+            if _ROWS_PER_COEFFICIENT * (1 + sum(len(self._terms.columns[f]) for f in forms)) > fit.df_resid:
+                return False
             outcome = self._attempt(noise, scale_formula(forms))
             if isinstance(outcome, NoisefitError) or self._cost(outcome, forms) >= self._cost(fit, held):
                 return False
@@ -141,8 +144,9 @@ class Search:
                 break
             if not (step(self._terms.joined(held, added)) or step(self._terms.joined(held, added[:1]))):
                 barred.add(added[0])
-                if isinstance(error := self._attempt(noise, scale_formula(added[:1])), NoisefitError):
-                    self.fail(noise, scale_formula(added[:1]), error)
+                alone = scale_formula(self._terms.joined(held, added[:1]))
+                if isinstance(error := self._tried.get((id(noise), alone)), NoisefitError):
+                    self.fail(noise, alone, error)
 
         def simpler() -> Iterator[tuple[Form, ...]]:
             for weak in doubtful(fit._fitted, held, price):

@@ -11,8 +11,9 @@ from scipy.special import chdtrc, fdtrc
 
 from noisefit.numerics import Floats
 from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.symmetric import invert, scaled
 
-_RIDGE = 1e-12
+_RIDGE = 1e-10
 _ALIASED = 1e-10  # the share of a column's squares below which nothing is left of it
 _BATCH = 16
 
@@ -21,9 +22,9 @@ def inverted(gram: Floats) -> Floats:
     """A sample or new rows may leave columns empty or dependent. Those directions then hold nothing."""
     roots = np.sqrt(gram.diagonal())
     units = 1 / np.where(roots > 0, roots, np.inf)
-    scaled = gram * units * units[:, None]
-    scaled[np.diag_indices_from(scaled)] = 1 + _RIDGE
-    return np.asarray(np.linalg.inv(scaled) * units * units[:, None])
+    correlations = scaled(gram, units)
+    correlations[np.diag_indices_from(gram)] = 1 + _RIDGE
+    return np.asarray(scaled(invert(correlations), units))
 
 
 def standard_units(values: Floats, counts: Floats) -> Floats:
@@ -60,7 +61,7 @@ def additions(
     """
     gram = x.gram(counts * pull * pull)
     inverse = inverted(gram)
-    freedom = counts.sum() - round(float((inverse * gram).sum()))
+    freedom = counts.sum() - round(float(np.vdot(inverse, gram)))
     roots = np.sqrt(counts)
     weights = roots * pull
 

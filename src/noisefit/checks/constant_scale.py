@@ -17,7 +17,7 @@ from noisefit.formula.syntax import Node
 from noisefit.numerics import Floats
 from noisefit.solvers.sandwich import ones
 
-MATERIAL = 1.3  # at this ratio of scales, a 95% interval misses about 8% of the widest rows
+MATERIAL = 1.25  # if half the rows are so much wider, their 95% interval misses 7.6% of them
 _SMALLEST = 8
 _REACH = 0.9  # of the ranks, which run from -1 to 1: so from the 5th to the 95th percentile
 _PREFERENCE = 1.25  # how much more the fitted value must explain to be named in place of a variable

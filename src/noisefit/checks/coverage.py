@@ -14,7 +14,7 @@ from noisefit.checks.verdict import CLEAR, Judgement, Skipped, among, verdict_of
 from noisefit.numerics import Floats
 
 # The harmless range of the share that each interval misses. The 99% one may miss nothing.
-_HARMLESS = np.array([[0.45, 0.025, -0.01], [0.55, 0.075, 0.02]])
+_HARMLESS = np.array([[0.45, 0.025, -0.01], [0.55, 0.075, 0.0175]])
 _NOMINAL = 1 - np.array(LEVELS)
 
 
@@ -82,7 +82,10 @@ def cells_of(sums: GroupSums, tau: float | None, inflation: float) -> list[Cell]
         severities = severity(below + above)
     else:
         levels = np.array([tau])
-        above = sums.bands[judged, 1].sum(axis=1, keepdims=True) / counts
+        # A row on the fit may count for either side.
+        higher, pinned = sums.bands[judged, 1].sum(axis=1, keepdims=True), sums.pinned[judged, None]
+        counts = counts + pinned
+        above = np.clip(1 - tau, higher / counts, (higher + pinned) / counts)
         below = np.zeros_like(above)
         severities = np.abs(1 - above - tau) / min(0.05, tau / 2, (1 - tau) / 2)
     trials, missed = counts / inflation, np.minimum(below + above, 1.0)

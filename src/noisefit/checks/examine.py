@@ -28,6 +28,7 @@ from noisefit.design.dataset import Dataset, Prepared
 from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.inference.fitted import Fitted
 from noisefit.numerics import Floats, Ints
+from noisefit.numerics.symmetric import VERY_WIDE
 from noisefit.numerics.threads import add, serial_blas
 from noisefit.sources.base import Role
 
@@ -35,7 +36,6 @@ NAMES = ("shape", "constant_scale", "linearity", "outliers", "collinearity", "co
 FEWEST = 8  # rows, beyond one per coefficient
 SHOWN_ROWS = 5000
 _BLOCK_ROWS = 1 << 15
-_WIDE = 500  # columns from which the algebra gains by threads
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,7 @@ class Examination:
     judgements: Mapping[str, Judgement]
     sample: Sample | None = None  # None for a fit through every row
     histogram: Floats | None = None  # of all quantile residuals, between `scores.EDGES`
+    rivals: tuple[str, ...] = ()  # the noises that a comparison has tried already
 
     @property
     def cells(self) -> tuple[coverage.Cell, ...]:
@@ -72,7 +73,7 @@ class Examination:
 @contextmanager
 def quietly(prepared: Prepared) -> Iterator[None]:
     """No floating-point warnings, and no BLAS threads, which spin on the cores that a pass needs."""
-    narrow = len(prepared.model.layout.names) < _WIDE
+    narrow = len(prepared.model.layout.names) < VERY_WIDE
     with (
         np.errstate(all="ignore"),
         serial_blas() if narrow and prepared.design.tally.used > SHOWN_ROWS else nullcontext(),

@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from noisefit.checks.algebra import standard_units
 from noisefit.checks.residuals import Rows
 from noisefit.checks.setting import Setting
 from noisefit.formula.evaluate import Numbering
@@ -39,6 +38,7 @@ class GroupSums(NamedTuple):
     bands: Floats  # rows by side (below first) and by how many of the intervals they miss
     sizes: Floats  # the sum of the residuals' sizes
     squares: Floats
+    pinned: Floats  # rows on the fit, which the other sums leave out
 
     @property
     def counts(self) -> Floats:
@@ -59,9 +59,7 @@ class Groups:
     def of(cls, setting: Setting) -> Groups:
         model, rows = setting.fitted.model, setting.rows
         fitted = rows.fitted()
-        _, first, places = np.unique(
-            standard_units(fitted, rows.counts), return_index=True, return_inverse=True
-        )
+        _, first, places = np.unique(setting.standard(fitted), return_index=True, return_inverse=True)
         bins = int(min(max(setting.nobs // (1.5 * SMALLEST), 1), _BINS))
         shares = np.cumsum(np.bincount(places, rows.counts))[:-1] / rows.counts.sum()
         # An edge lies midway between two values, where rounding cannot move a row across it.
@@ -77,12 +75,14 @@ class Groups:
             bands += sizes > reach
         np.minimum(sizes, LARGEST_SIZE, out=sizes)
         weighted = sizes * rows.usable
+        pinned = None if rows.usable is rows.counts else rows.counts - rows.usable
         return tuple(
             np.column_stack(
                 [
                     np.bincount(codes * _BANDS + bands, rows.usable, groups * _BANDS).reshape(groups, _BANDS),
                     np.bincount(codes, weighted, groups),
                     np.bincount(codes, weighted * sizes, groups),
+                    np.zeros(groups) if pinned is None else np.bincount(codes, pinned, groups),
                 ]
             )
             for codes, groups in self._codes(rows)
@@ -96,7 +96,7 @@ class Groups:
         groupings = [Grouping("all", [""]), Grouping("fitted", bins)]
         groupings += [Grouping("factor", numbering.labels, node) for node, numbering in self.factors]
         return [
-            GroupSums(grouping, table[:, :_BANDS].reshape(len(table), 2, -1), table[:, -2], table[:, -1])
+            GroupSums(grouping, table[:, :_BANDS].reshape(len(table), 2, -1), *table[:, _BANDS:].T)
             for grouping, table in zip(groupings, [tables[0].sum(0, keepdims=True), *tables], strict=True)
             if grouping.labels
         ]

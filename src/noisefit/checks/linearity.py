@@ -26,6 +26,8 @@ class Linearity(Judgement):
 
 def judge(setting: Setting, inflation: float) -> Judgement:
     rows = setting.rows
+    if setting.estimate.noise.working and setting.tied:
+        return Skipped.because("tied")
     columns = setting.variables_and(rows.location)
     pairs = (np.stack([square := column * column, square * column]) for column in columns.values())
     pull = setting.estimate.spread / rows.scale

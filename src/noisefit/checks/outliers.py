@@ -15,7 +15,7 @@ from noisefit.checks.verdict import CLEAR, Judgement, among, verdict_of
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
 
-MATERIAL_SHIFT = 1.0  # standard errors
+MATERIAL_SHIFT = 2.0  # standard errors, in the direction that moves most
 MATERIAL_WIDENING = 0.1
 NAMED = 5
 

@@ -27,6 +27,8 @@ from noisefit.solvers.quantile.alongside import Alongside
 
 SAMPLE_ROWS = 1 << 15
 _SAMPLE_CELLS = 1 << 21
+_TIED = 0.02
+_FLAT = 1e-7  # of the spread: fitted values that differ by less do so by rounding
 _COPIED_ROWS = 1 << 17
 FEW_VALUES = 7  # a response with no more is a rating or a class, not a rounded measurement
 _COARSEST = 1.25  # a step of more standard deviations of the noise is no mere rounding
@@ -50,7 +52,7 @@ class Setting:
     training: bool
     sample: Block
     gram: Floats  # of the working columns, weighted by `precisions`
-    on_fit: int  # rows that the fit passes through
+    on_fit: float  # observations that the fit passes through
 
     @classmethod
     def of(
@@ -71,9 +73,12 @@ class Setting:
                 "No row is left to check: each has a missing value, or a weight or count of zero."
             )
 
-        def sums(block: Block) -> tuple[Floats, int]:
-            touching = on_fit(standardised(estimate, block)[2]).sum() if _interpolates(estimate) else 0
-            return block.x.gram(precisions(estimate, block)), int(touching)
+        def sums(block: Block) -> tuple[Floats, float]:
+            touching = 0.0
+            if _interpolates(estimate):
+                exact = on_fit(standardised(estimate, block)[2])
+                touching = exact.sum() if block.counts is None else block.counts[exact].sum()
+            return block.x.gram(precisions(estimate, block)), float(touching)
 
         working = design.in_basis(estimate.basis, estimate.scale_basis)
         both = Alongside(working, sums, add)
@@ -88,6 +93,11 @@ class Setting:
     @property
     def nobs(self) -> int:
         return self.design.tally.nobs
+
+    @property
+    def tied(self) -> bool:
+        """Whether far more rows lie on the fit than it has coefficients: that is the data's doing."""
+        return self.on_fit > 2 * len(self.estimate.location) + _TIED * self.nobs
 
     @cached_property
     def scores(self) -> NormalScores:
@@ -107,8 +117,7 @@ class Setting:
             unit = estimate.spread / (estimate.scale or estimate.spread) / self.scores.width()
             inverse = np.nan_to_num(estimate.covariance[:rank, :rank]) * unit**2
             doubt = NormalScores(StudentT(self.fitted.df_resid)) if len(estimate.log_scale) else None
-        # Many more rows on the fit than coefficients are ties in the data, which the checks should see.
-        interpolating = self.training and _interpolates(estimate) and self.on_fit <= 2 * rank
+        interpolating = self.training and _interpolates(estimate) and not self.tied
         copies = max(_COPIED_ROWS // self.design.tally.used, 4)
         return Residuals(
             estimate,
@@ -129,7 +138,11 @@ class Setting:
 
     def variables_and(self, fitted: Floats) -> dict[Node | None, Floats]:
         """The sample's numeric variables that vary, and under None the fitted values, in standard units."""
-        return dict([*self._variables.items(), (None, standard_units(fitted, self.rows.counts))])
+        return dict([*self._variables.items(), (None, self.standard(fitted))])
+
+    def standard(self, fitted: Floats) -> Floats:
+        flat = np.ptp(fitted) < _FLAT * np.min(self.rows.scale)
+        return np.zeros(len(fitted)) if flat else standard_units(fitted, self.rows.counts)
 
     @cached_property
     def _variables(self) -> dict[Node, Floats]:

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 Verdict: TypeAlias = Literal["ok", "minor", "fail", "skipped"]
 Reason: TypeAlias = Literal[
-    "exact", "few rows", "working", "no variable", "one term", "no order", "other rows"
+    "exact", "few rows", "working", "tied", "no variable", "one term", "no order", "other rows"
 ]
 
 # Six checks can fail, so together they raise a false alarm in at most 3% of fits.

@@ -26,10 +26,12 @@ _REPAIRS = ("linearity", "constant_scale", "shape", "outliers", "independence", 
 _LITTLE_POWER = 100  # rows
 _PILE = 0.05  # of the rows, at the response's smallest or largest value
 _HARMLESS = "That is detectable but harmless."
+_FREE_SCALE = "Leave out the known scale, so that it is estimated."
 _SKIPPED = {
     "exact": "The fit passes through every row, so there is no noise to judge.",
     "few rows": "Too few rows to judge.",
     "working": "This noise estimates one quantile and makes no claim here.",
+    "tied": "Too many rows lie exactly on the fitted quantile to judge.",
     "no variable": "The model has no variable along which this could show.",
     "one term": "There are no terms to compare.",
     "no order": "Not judged: name the column that orders the rows as order=.",
@@ -86,7 +88,7 @@ def verdict_lines(examination: Examination, found: Mapping[str, Finding]) -> lis
 
 
 def percent(share: float) -> str:
-    return f"{100 * share:.{2 if 0 < min(share, 1 - share) < 0.00995 else 1}f}%"
+    return f"{100 * share:.{2 if 0 < share < 0.00995 or 0.999 < share < 1 else 1}f}%"
 
 
 def group_name(cell: Cell) -> str:
@@ -152,14 +154,16 @@ def _ties(ties: Ties, examination: Examination) -> tuple[str, str] | None:
 
 def _other_noise(found: Shape, examination: Examination) -> str:
     estimate = examination.fitted.estimate
+    if examination.fitted.model.layout.known_scale is not None:
+        return _FREE_SCALE
     if found.skew:
         other = "skew_t" if found.tails > 0 or "df" in estimate.free_shape else "skew_normal"
     else:
         other = "student_t" if found.tails > 0 else "gaussian"
     tried = other == estimate.noise.name and len(estimate.free_shape) == len(estimate.noise.parameters)
-    if tried or not (found.skew or found.tails):
-        return "Try compare with a transformed response too, or fit_quantiles, which assumes no shape."
-    return f"Try noise='{other}', or let compare rank the noises."
+    if tried or other in examination.rivals or not (found.skew or found.tails):
+        return "Try a transformed response, or fit_quantiles, which assumes no shape."
+    return f"Try noise='{other}'{'' if examination.rivals else ', or let compare rank the noises'}."
 
 
 def _constant_scale(found: ConstantScale, examination: Examination) -> tuple[str, str]:
@@ -184,8 +188,13 @@ def _constant_scale(found: ConstantScale, examination: Examination) -> tuple[str
         shape = examination.judgements["shape"]
         plain = fitted.model.response.kind == "name" and fitted.model.spec.censor is None
         logs = plain and trend.widest == "high" and isinstance(shape, Shape) and shape.ties.positive
+        advice = (
+            "Try a scale formula with interactions"
+            if examination.rivals
+            else "Let compare choose a scale formula"
+        )
         other = f", or try log({fitted.model.response.text}) as the response" * logs
-        return message, f"Let compare choose a scale formula{smooth}{other}."
+        return message, f"{advice}{smooth}{other}."
     terms = [":".join(node.text for node in term) for term in stated.terms] if stated else []
     bends = trend.variable.text in terms or "middling" in (trend.widest, trend.narrowest)
     if bends and not trend.factor:
@@ -267,12 +276,14 @@ def _coverage(found: Coverage, examination: Examination) -> tuple[str, str]:
     if found.verdict == "minor":
         return f"{message}. {_HARMLESS}", ""
     if fitted.model.layout.known_scale is not None:
-        return f"{message}.", "Leave out the known scale, so that it is estimated."
+        return f"{message}.", _FREE_SCALE
     if not examination.training:
         return (
             f"{message}.",
             "If the training rows pass the check, these differ from them: fit again with both.",
         )
+    if examination.rivals:
+        return f"{message}.", "Try fit_quantiles, which assumes no shape."
     return f"{message}.", "Let compare choose a noise and a scale formula, or use fit_quantiles."
 
 

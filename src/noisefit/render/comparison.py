@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
-from textwrap import shorten
 
 from noisefit.checks.examine import Examination
 from noisefit.checks.ranking import ANY_NOISE, Ranking
@@ -67,7 +66,7 @@ def ranking_grid(ranking: Ranking, several: bool) -> Grid:
             [
                 *[formulas[formula_text(fitted)]] * several,
                 noise_text(fitted),
-                shorten(scale_text(fitted.model.spec.scale), _CELL_WIDTH, placeholder=" ..."),
+                _shortened(scale_text(fitted.model.spec.scale)),
                 f"{entry.score(ranking.criterion):.1f}",
                 f"{difference:.1f}",
                 f"{weight:.2f}",
@@ -79,6 +78,12 @@ def ranking_grid(ranking: Ranking, several: bool) -> Grid:
         rows[_RANKS_SHOWN - 1 :] = [[f"and {len(rows) - _RANKS_SHOWN + 1} more", *[""] * (6 + several)]]
     header = ["noise", "scale", ranking.criterion.upper(), "behind", "weight", "in 95%", "worst"]
     return Grid(["formula"] * several + header, rows, left=range(2 + several))
+
+
+def _shortened(scale: str) -> str:
+    terms = scale.split(" + ")
+    kept = max(sum(len(" + ".join(terms[:count])) <= _CELL_WIDTH for count in range(1, len(terms) + 1)), 1)
+    return scale if kept >= len(terms) - 1 else f"{' + '.join(terms[:kept])} + {len(terms) - kept} more"
 
 
 def _abridged(formulas: Sequence[str]) -> dict[str, str]:
