@@ -67,6 +67,15 @@ def test_scikit_learn_agrees(ours, theirs, rows):
             np.testing.assert_allclose(getattr(fitted, name), getattr(theirs, name), rtol=1e-10)
 
 
+@pytest.mark.parametrize("rare", [[], ["b "]])
+def test_text_labels_of_many_rows(rare):
+    X, _ = counted(9000)
+    y = np.array(["b", *rare, *["", "ab", "b"] * 3000])[:9000]
+    classes, counts = np.unique(y, return_counts=True)
+    fitted = MultinomialNB().fit(X, y)
+    assert (fitted.classes_.tolist(), fitted.class_count_.tolist()) == (classes.tolist(), counts.tolist())
+
+
 def test_lda_gives_the_log_odds_of_two_classes_despite_redundant_columns():
     X, y = make_classification(300, random_state=0)
     ours, theirs = LDA().fit(X, y), discriminant_analysis.LinearDiscriminantAnalysis("lsqr").fit(X, y)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _PIECE_ROWS = 1 << 19
 _SAMPLE_ROWS = 1 << 11
+_COMPARED_LEVELS = 12
 
 
 def narrow(codes: Ints, levels: int) -> Ints:
@@ -51,11 +52,20 @@ def _in_pieces(size: int, encode: Callable[[slice], Factor]) -> Factor:
 
 
 def encode_objects(values: Array) -> Factor:
-    """Levels in order of appearance. A missing value may be among them."""
+    """Levels come in no set order, and a missing value may be among them."""
     return _in_pieces(len(values), lambda cut: _encode_objects(values[cut]))
 
 
 def _encode_objects(values: Array) -> Factor:
+    if values.dtype.kind == "U" and len(values) >= _SAMPLE_ROWS:
+        # A few labels, which a sample usually shows, are quicker to compare than to hash.
+        few = list(dict.fromkeys(values[:: len(values) // _SAMPLE_ROWS].tolist()))
+        if len(few) <= _COMPARED_LEVELS:
+            found = np.full(len(values), -1, np.int8)
+            for code, level in enumerate(few):
+                found += (values == level) * np.int8(code + 1)
+            if found.min() >= 0:
+                return Factor(found, few)
     pandas = sys.modules.get("pandas")
     if pandas is None or len(values) < _SAMPLE_ROWS or values.dtype != object:
         cells = values.tolist()
