@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import numpy as np
 import polars as pl
 import pytest
-import special, statsmodels.api as sm
-from scipy import stats
+import statsmodels.api as sm
+from scipy import special, stats
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import noisefit as nf

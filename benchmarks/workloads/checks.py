@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 from harness import Race, Workload
+from workloads.noises import ondil_fit, simulate
 
 import noisefit as nf
-from workloads.noises import ondil_fit, simulate
 
 
 def check():

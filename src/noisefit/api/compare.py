@@ -47,7 +47,7 @@ def compare(
     """Fit every formula with every noise and scale to the same rows, and rank the fits.
 
     formulas: one or a list. Responses may be different functions of one column, such as y and log(y).
-    noises: a list of what `fit` takes. By default Gaussian, Laplace, logistic, Student-t, skew-normal, skew-t.
+    noises: a list of what `fit` takes. Default: Gaussian, Laplace, logistic, Student-t, skew-normal, skew-t.
     scales: a list of None or "constant", formulas such as "~ x", known scales, and "auto" for the formula
         whose terms each earn their place. By default [None, "auto"].
     criterion: "bic" or "aic".

@@ -19,7 +19,7 @@ _NOMINAL = 1 - np.array(LEVELS)
 
 
 class Cell(NamedTuple):
-    """One interval in one group. For a working noise, `level` is its quantile and "inside" is below the fit."""
+    """One interval in one group. For a working noise `level` is its quantile, and inside means below."""
 
     by: str  # "all", "fitted", or "factor"
     factor: str
