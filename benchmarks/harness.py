@@ -39,7 +39,7 @@ def best_time(call):
     time.sleep(SETTLE_SECONDS)
     answer = call()
     times = []
-    while len(times) < 2 or (sum(times) < SECONDS_PER_CONTENDER and len(times) < 2000):
+    while not times or (sum(times) < SECONDS_PER_CONTENDER and len(times) < 2000):
         began = time.perf_counter()
         call()
         times.append(time.perf_counter() - began)

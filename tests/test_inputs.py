@@ -124,6 +124,7 @@ def test_a_fit_through_every_row_has_scale_zero():
         ({}, {"cov": "HC4"}, "Choose from"),
         ({}, {"noise": "gausian"}, "Did you mean 'gaussian'"),
         ({}, {"noise": "student_t", "cov": "HC3"}, "no meaning"),
+        ({}, {"noise": "skew_normal(inf)"}, "must be finite"),
         ({}, {"scale": -1}, "above 0"),
         ({}, {"scale": "~ y"}, "response"),
         ({}, {"weights": i}, "name a column"),
@@ -174,6 +175,17 @@ def test_a_late_fault_in_large_data_is_found(large, fault):
                 fit()
         else:
             assert (fit().nobs, fit().n_dropped) == (len(y) - 1, 1)
+
+
+def test_gaps_in_large_data_to_predict(large):
+    X, y = large[0][:, :3].copy(), large[1]
+    fit = nf.fit_arrays(X, y)
+    X[-5, 2] = np.nan
+    np.testing.assert_allclose(fit.predict(X), np.c_[np.ones(len(X)), X] @ np.asarray(fit.coef), atol=1e-12)
+    assert fit.predict_interval(X)["upper"].is_nan().arg_true().to_list() == [len(X) - 5]
+    X[7, 0] = np.inf
+    with pytest.raises(nf.DataError, match=r"'x0' .* row 8"):
+        fit.predict(X)
 
 
 def test_the_design_matrix_is_never_copied(large):

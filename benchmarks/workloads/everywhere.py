@@ -1,4 +1,4 @@
-"""The other features and interfaces at 100, 10,000 and a million rows, on correlated columns far from zero."""
+"""Every other feature and interface at 100, 10,000 and 1M rows, on correlated columns far from zero."""
 
 import subprocess
 import sys
@@ -184,18 +184,14 @@ def command(rows, job):
     pl.from_pandas(frame).write_csv(Path(FOLDER.name, "data.csv"))
     fit = nf.fit(FORMULA, frame)
     fit.save(Path(FOLDER.name, "model.json"))
-    script = (
-        "import pandas, statsmodels.formula.api as smf; data = pandas.read_csv('data.csv'); fit = "
-        f"smf.ols({FORMULA!r}, data"
-    )
-    ours = ["fit", "data.csv", FORMULA]
-    theirs = script + ").fit(); print(fit.summary())"
-    if job == "predict":
+    script = "import pandas, statsmodels.formula.api as smf; data = pandas.read_csv('data.csv');"
+    if job == "fit":
+        ours = ["fit", "data.csv", FORMULA]
+        theirs = f"{script} print(smf.ols({FORMULA!r}, data).fit().summary())"
+    else:
         ours = ["predict", "model.json", "data.csv"]
-        theirs = (
-            script
-            + "[:100]).fit(); print(data.join(fit.get_prediction(data).summary_frame().iloc[:, [0, 4, 5]]).to_csv())"
-        )
+        theirs = f"{script} found = smf.ols({FORMULA!r}, data[:100]).fit().get_prediction(data);"
+        theirs += "print(data.join(found.summary_frame().iloc[:, [0, 4, 5]]).to_csv())"
 
     def lines(*arguments):
         return subprocess.check_output([sys.executable, *arguments], cwd=FOLDER.name).strip().count(b"\n")

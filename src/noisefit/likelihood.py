@@ -229,7 +229,7 @@ def _row_derivatives(block: Block, noise: Noise, z: Floats, free: Sequence[str])
 
 def _uncensored(block: Block, values: Floats | float) -> Floats | float:
     """A censored row has a probability and not a density, so no factor 1 / scale."""
-    return values if block.censored is None else np.where(block.censored == 0, values, 0.0)
+    return values if block.censored is None else (block.censored == 0) * np.asarray(values)
 
 
 def _total(block: Block, values: Floats | float) -> float:

@@ -89,7 +89,7 @@ class Encoder(NamedTuple):
             else np.broadcast_to(default if bound is None else bound, values.size)
             for bound, default in zip(self.model.spec.censor or (), (-np.inf, np.inf), strict=True)
         )
-        for row in np.flatnonzero(lower >= upper)[:1].tolist():
+        for row in np.flatnonzero(lower >= upper)[:1].tolist() if self.model.spec.bound_columns else ():
             raise DataError(
                 f"In {row_label(values.position(row))} the lower censoring bound, {lower[row]:g}, is not "
                 f"below the upper one, {upper[row]:g}. Correct the bounds."

@@ -12,8 +12,9 @@ import numpy as np
 
 from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design
-from noisefit.design.encode import LOWER, UPPER
+from noisefit.design.encode import LOWER, UPPER, Encoded
 from noisefit.errors import DataError, NoisefitError, row_label
+from noisefit.formula.evaluate import all_finite
 from noisefit.formula.response import Response
 from noisefit.inference.errors import is_blind, root
 from noisefit.inference.means import Bounds, mean_of
@@ -27,19 +28,37 @@ from noisefit.solvers.estimate import Estimate
 _STEP = 1e-4
 
 
-def per_row(design: Design, compute: Callable[[Block], Any]) -> Floats:
-    """Quantities by rows of the data, with NaN for a row that is not used."""
+def per_row(design: Design, compute: Callable[[Block], Any], linear: bool = False) -> Floats:
+    """Quantities by rows of the data, with NaN for a row that is not used.
+
+    `linear` says that a NaN or an infinity in any term shows in the first quantity, which saves a search.
+    """
+    size = design.rows.size if isinstance(design, Encoded) and design.in_memory else None
+    # Threads can write straight into the result. Other processes must send their pieces.
+    result = None if size is None else np.empty((len(_quantities(compute, design.first(1))), size))
 
     def summarise(block: Block) -> list[Floats]:
-        values = np.atleast_2d(np.asarray(compute(block), dtype=float))
-        if block.kept is None:
-            return [values]
-        whole = np.full((len(values), block.span), np.nan)
-        whole[:, block.kept] = values
+        values = _quantities(compute, block)
+        if result is None and block.kept is None:
+            return [np.asarray(values)]
+        end = block.start + block.span
+        whole = np.empty((len(values), block.span)) if result is None else result[:, block.start : end]
+        if block.kept is not None:
+            whole[:] = np.nan
+        for row, quantity in zip(whole, values, strict=True):
+            row[slice(None) if block.kept is None else block.kept] = quantity
         return [whole]
 
-    pieces = design.fold(summarise, list.__iadd__)
-    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
+    pieces = design.fold(
+        summarise, list.__iadd__, finite=(lambda done: all_finite(done[0][0])) if linear else None
+    )
+    return np.concatenate(pieces, axis=1) if result is None else result
+
+
+def _quantities(compute: Callable[[Block], Any], block: Block) -> Any:
+    with np.errstate(all="ignore"):
+        values = compute(block)
+    return values if isinstance(values, list) else np.atleast_2d(np.asarray(values, dtype=float))
 
 
 class _Rows(NamedTuple):
@@ -69,10 +88,20 @@ class Predictor:
         """The noise's mean, NaN if it has none, or the quantile of a working noise."""
         return self._point(lambda noise: 0.0 if noise.working else noise.mean())
 
+    @cached_property
+    def _of_location(self) -> Floats:
+        rank = len(self.estimate.location)
+        return self.estimate.covariance[:rank, :rank].copy()
+
     @property
     def plain(self) -> bool:
         """Whether predictions are linear in the location."""
         return self.estimate.noise.working or not (self.response or self.observed)
+
+    @property
+    def shows_gaps(self) -> bool:
+        """Whether the mean is NaN or infinite wherever a term is."""
+        return not (self.response or self.observed) and self.estimate.basis.aliases is None
 
     @property
     def mean_needs_scale(self) -> bool:
@@ -185,7 +214,7 @@ class Predictor:
 
     def _existing_mean(self, rows: _Rows) -> Floats:
         means = self._mean(rows, rows.location)
-        if self.mean_needs_scale and np.isnan(means).any():
+        if self.mean_needs_scale and (np.isnan(means) & np.isfinite(rows.location)).any():
             where, option = (" on the original scale", ", original_scale=True") if self.response else ("", "")
             raise NoisefitError(
                 f"The mean does not exist{where}: the tails of {self.estimate.noise} noise are too heavy. "
@@ -216,15 +245,15 @@ class Predictor:
     def _error(self, rows: _Rows, by_scale: Floats | float, by_shapes: list[Any], strict: bool) -> Floats:
         """The delta method for the location plus something with these slopes by log(scale) and the shapes."""
         estimate, x = self.estimate, rows.x
-        covariance, rank = np.nan_to_num(estimate.covariance), x.width
-        variances = x.quadratic(estimate.covariance[:rank, :rank].copy())
-        if estimate.spread and len(covariance) > rank and (by_shapes or np.any(by_scale)):
-            slopes, width = np.zeros((len(covariance) - rank, x.size)), len(estimate.log_scale)
+        rank, variances = x.width, x.quadratic(self._of_location)
+        others = np.nan_to_num(estimate.covariance[rank:])
+        if estimate.spread and len(others) and (by_shapes or np.any(by_scale)):
+            slopes, width = np.zeros((len(others), x.size)), len(estimate.log_scale)
             slopes[:width] = by_scale if rows.scale_x is None else rows.scale_x.table() * by_scale
             for at, slope in enumerate(by_shapes, width):
                 slopes[at] = slope
             slopes /= estimate.spread
-            moved = 2 * x.times(covariance[rank:, :rank].copy()) + covariance[rank:, rank:] @ slopes
+            moved = 2 * x.times(others[:, :rank].copy()) + others[:, rank:] @ slopes
             variances += np.einsum("ji,ji->i", slopes, moved)
         if strict and estimate.blind is not None:
             variances[is_blind(estimate, x)] = np.nan

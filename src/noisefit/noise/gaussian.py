@@ -72,7 +72,11 @@ class Gaussian(Symmetric):
 
         # A ratio of density and tail would lose all its digits far out, where a large slant goes.
         outward = side * z
-        hazard = math.sqrt(2 / math.pi) / erfcx(outward / math.sqrt(2))
+        scaled = erfcx(outward / math.sqrt(2))
+        hazard = math.sqrt(2 / math.pi) / scaled
+        value = np.log(scaled / 2) - outward * outward / 2
+        inside = np.flatnonzero(outward < -3)  # where those two terms cancel
+        value[inside] = self.log_sf(outward[inside])
         bend = np.clip(hazard * (outward - hazard), -1.0, 0.0)
         bend[outward > 1e4] = -1.0
-        return Derivatives(self.log_sf(outward), {Z: -side * hazard}, {(Z, Z): bend})
+        return Derivatives(value, {Z: -side * hazard}, {(Z, Z): bend})

@@ -33,7 +33,9 @@ class Predicting:
         """The mean of the response; its quantile for `quantile` noise."""
         predictor = self._predictor(original_scale, observed)
         dataset = self._new_rows(data, self._needs(predictor, predictor.mean_needs_scale))
-        return np.asarray(per_row(dataset.design(self._fitted.model), predictor.mean)[0])
+        return np.asarray(
+            per_row(dataset.design(self._fitted.model), predictor.mean, predictor.shows_gaps)[0]
+        )
 
     def predict_interval(
         self,
@@ -48,7 +50,7 @@ class Predicting:
         predictor = self._predictor(original_scale, observed)
         needs, compute = self._interval_job(predictor, level, kind)
         dataset = self._new_rows(data, needs)
-        columns = per_row(dataset.design(self._fitted.model), compute)
+        columns = per_row(dataset.design(self._fitted.model), compute, predictor.shows_gaps)
         index = dataset.source.index
         return make_table(dict(zip(INTERVAL_COLUMNS, columns, strict=True)), index is not None, index)
 

@@ -14,6 +14,7 @@ from noisefit.errors import FitError, quoted
 from noisefit.likelihood import log_likelihood
 from noisefit.noise import Noise
 from noisefit.noise.parse import starting_shapes
+from noisefit.noise.shape import Slant
 from noisefit.numerics import Flags, Floats
 from noisefit.numerics.symmetric import firm_inverse
 from noisefit.numerics.threads import add
@@ -51,6 +52,10 @@ def fit_smooth(
 ) -> Estimate:
     """`warm` holds fits to the same rows and terms. The result is never below one that it contains."""
     layout = design.layout
+    if any(isinstance(each, Slant) and math.isinf(noise.shape[each.name] or 0) for each in noise.parameters):
+        raise FitError(
+            f"A stated slant must be finite, unlike that of {noise}. Left out, it can reach its limit."
+        )
     _require_smooth(noise.with_shape(starting_shapes(noise)[0]))
     below, above = design.fold(_censored_rows, add) if layout.censored else (0, 0)
     if below + above == design.tally.nobs:
