@@ -178,6 +178,7 @@ def test_bordered_matrices_agree_with_dense_ones():
     gram, expected = compact_gram(x, weights), (x.table() * weights) @ x.table().T
     assert isinstance(gram, Bordered)
     assert_allclose(gram, expected, atol=1e-10)
+    assert_allclose(gram.pivots(), np.linalg.cholesky(expected).diagonal() ** 2)
     inverse = np.linalg.inv(expected)
     for found in invert(gram), firm_inverse(expected, 1e-9):
         assert_allclose(found, inverse, atol=1e-13)

@@ -60,7 +60,7 @@ def _blind_terms(basis: Basis, blind: Floats) -> Flags:
 
 
 def beyond_rounding(blind: Floats) -> Floats:
-    excess = blind.copy()
+    excess: Floats = blind.copy()
     excess.flat[:: len(blind) + 1] -= _BLIND_SHARE * blind.trace()
     return excess
 

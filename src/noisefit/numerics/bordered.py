@@ -97,6 +97,20 @@ class Bordered:
         border = np.append(self.border, len(self) + np.arange(len(corner)))
         return Bordered(np.append(self.squares, corner.diagonal()), border, rows)
 
+    def pivots(self) -> Floats:
+        """Those of elimination in order. LinAlgError unless positive definite."""
+        pivots, step = np.empty(len(self)), max(MANY_LEVELS // 2, len(self.border))
+        explained = np.zeros((len(self.border), len(self.border)))  # by the diagonal columns so far
+        for first in range(0, len(self), step):
+            stretch = np.arange(first, min(first + step, len(self)))
+            part = self.select(np.append(self.border[self.border < first], stretch))
+            matrix, count = np.asarray(part), len(part.border)
+            matrix[np.ix_(part.border, part.border)] -= explained[:count, :count]
+            pivots[stretch] = np.linalg.cholesky(matrix).diagonal()[-len(stretch) :] ** 2
+            passed = stretch[~np.isin(stretch, self.border)]
+            explained += (self.rows[:, passed] / self.squares[passed]) @ self.rows[:, passed].T
+        return pivots
+
     def inverse(self) -> LowRank:
         """Through the Schur complement of the diagonal part. LinAlgError unless positive definite."""
         if not (self.squares > 0).all():
@@ -153,7 +167,7 @@ class LowRank:
         base, columns = self.base, self.columns
         pulled = middle @ columns
         half = base[:, None] * pulled + columns @ (columns.T @ pulled / 2)
-        product = np.hstack([half, columns]) @ np.hstack([columns, half]).T
+        product: Floats = np.hstack([half, columns]) @ np.hstack([columns, half]).T
         for first in range(0, len(self), MANY_LEVELS):
             band = np.arange(first, min(first + MANY_LEVELS, len(self)))
             rows = middle.take(band) if isinstance(middle, Bordered) else middle[band]

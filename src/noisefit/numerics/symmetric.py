@@ -12,7 +12,7 @@ from noisefit.numerics.bordered import MANY_LEVELS, Bordered, LowRank
 
 Gram: TypeAlias = Floats | Bordered
 Inverse: TypeAlias = Floats | LowRank
-Either = TypeVar("Either", Gram, Inverse)
+Either = TypeVar("Either", Floats, Gram, Inverse)
 
 # From this width on, solving is worth loading SciPy and leaving BLAS its threads.
 VERY_WIDE = 1000
@@ -129,7 +129,8 @@ def symmetrised(matrix: Floats) -> Floats:
         tiles = _lower_tiles(len(matrix))
         if all((matrix[rows, columns] == matrix[columns, rows].T).all() for rows, columns in tiles):
             return matrix
-    return np.add(matrix, matrix.T, order="C") / 2
+    mean: Floats = np.add(matrix, matrix.T, order="C") / 2
+    return mean
 
 
 def _lower_tiles(size: int) -> Iterator[tuple[slice, slice]]:

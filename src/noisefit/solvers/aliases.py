@@ -7,13 +7,15 @@ what the earlier kept columns leave of it. Whatever is not clear by that rule is
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
 
 from noisefit.design.blocks import Block, Design
 from noisefit.numerics import Flags, Floats, Ints
+from noisefit.numerics.bordered import Bordered
 from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import Gram, invert, rows_at, scaled, selected
 from noisefit.numerics.threads import add
@@ -49,8 +51,8 @@ class Columns:
         if not (len(filled) and in_range(squares[filled])):
             return None
         for ridge in (4 * EPSILON * math.sqrt(len(filled)), 100 * EPSILON * len(filled)):
-            if (root := self._root(filled, ridge)) is not None:
-                return filled[root.diagonal() ** 2 > _SUSPECT]
+            with suppress(np.linalg.LinAlgError):
+                return filled[_pivots(self._correlations(filled), ridge) > _SUSPECT]
         return None
 
     def reach_rank(self, rank: int) -> bool:
@@ -61,7 +63,7 @@ class Columns:
         keep = keep[:rank]
         norms = np.sqrt(self.gram.diagonal()[keep])
         try:
-            inflation = invert(scaled(selected(self.gram, keep), 1 / norms)).diagonal()
+            inflation = invert(self._correlations(keep)).diagonal()
         except np.linalg.LinAlgError:
             return False
         offsets = self.shift[keep] / norms * math.sqrt(self.total_weight)
@@ -71,25 +73,21 @@ class Columns:
         )
 
     def aliases(self, design: Design, pilot: Matrix, keep: Ints) -> Floats | None:
-        """`Basis.aliases`, if every other column is clearly aliased."""
+        """`Basis.aliases`, if every other column is clearly aliased. Those kept must be well conditioned."""
         squares, width = self.gram.diagonal(), len(self.shift)
         dropped = np.setdiff1d(np.arange(width), keep)
-        if (root := self._root(keep, 0.0)) is None:
-            return None
-        norms = np.sqrt(squares[keep])
+        (filled,) = np.nonzero(squares[dropped])
+        norms, reaches = np.sqrt(squares[keep]), keep.searchsorted(dropped)
+        solve = _leading_solver(self._correlations(keep), len(np.unique(reaches[filled])))
 
-        def regress(targets: Ints, products: Floats) -> tuple[Floats, Floats]:
-            """On the kept columns before each target: the slopes, and the sum of squares they explain."""
-            along = solve_triangular(root, (products[:, keep] / norms).T, lower=True, check_finite=False)
-            along[keep[:, None] > targets] = 0.0
-            slopes = solve_triangular(root, along, lower=True, trans="T", check_finite=False)
-            return slopes.T / norms, np.sum(along**2, axis=0)
+        def regress(targets: Ints, products: Floats) -> Floats:
+            """The slopes of these dropped columns on the kept ones before them."""
+            return solve(products[:, keep] / norms, reaches[targets]) / norms
 
         # Row k turns the shifted columns into what is left of dropped column k.
         leftovers = np.zeros((len(dropped), width))
         leftovers[np.arange(len(dropped)), dropped] = 1.0
-        (filled,) = np.nonzero(squares[dropped])
-        leftovers[np.ix_(filled, keep)] = -regress(dropped[filled], rows_at(self.gram, dropped[filled]))[0]
+        leftovers[np.ix_(filled, keep)] = -regress(filled, rows_at(self.gram, dropped[filled]))
         indicators, left = _indicators(pilot), np.zeros(len(dropped))
         if not (design.layout.weighted or design.layout.counted):
             proven = self._cancel_in_whole_numbers(leftovers[filled], indicators)
@@ -100,9 +98,9 @@ class Columns:
             products, left[filled], stray = _residual_sums(design, self.shift, leftovers[filled], blank)
             if stray:
                 return None
-            steps, explained = regress(dropped[filled], products)
+            steps = regress(filled, products)
             leftovers[np.ix_(filled, keep)] -= steps
-            left[filled] -= explained
+            left[filled] -= np.vecdot(steps, products[:, keep])
         return self._judge(leftovers, dropped, left)
 
     def _judge(self, leftovers: Floats, dropped: Ints, left: Floats) -> Floats | None:
@@ -128,12 +126,41 @@ class Columns:
         cancels = ~(self.gram @ whole.T)[indicators].any(axis=0)
         return np.asarray(exact & cancels & ~whole[:, ~indicators].any(axis=1))
 
-    def _root(self, columns: Ints, ridge: float) -> Floats | None:
-        """The lower Cholesky factor of these columns at a unit diagonal."""
-        matrix = np.asarray(scaled(selected(self.gram, columns), self.gram.diagonal()[columns] ** -0.5))
-        np.fill_diagonal(matrix, 1 + ridge)
-        root, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
-        return None if failed else np.asarray(root)
+    def _correlations(self, columns: Ints) -> Gram:
+        return scaled(selected(self.gram, columns), self.gram.diagonal()[columns] ** -0.5)
+
+
+def _pivots(correlations: Gram, ridge: float) -> Floats:
+    if isinstance(correlations, Bordered):
+        return correlations.with_diagonal(np.full(len(correlations), 1 + ridge)).pivots()
+    np.fill_diagonal(correlations, 1 + ridge)
+    return np.asarray(np.linalg.cholesky(correlations).diagonal() ** 2)
+
+
+def _leading_solver(matrix: Gram, sizes: int) -> Callable[[Floats, Ints], Floats]:
+    """Solves each row's equations in as many leading unknowns as its reach, which takes so many `sizes`."""
+    if isinstance(matrix, Bordered) and sizes * len(matrix.border) <= len(matrix):
+        bordered = matrix
+
+        def by_inverses(rows: Floats, reaches: Ints) -> Floats:
+            solved = np.zeros(rows.shape)
+            for reach in np.unique(reaches).tolist():
+                inverse, alike = bordered.select(np.arange(reach)).inverse(), reaches == reach
+                solved[alike, :reach] = (inverse @ rows[alike, :reach].T).T
+            return solved
+
+        return by_inverses
+
+    from scipy.linalg import solve_triangular
+
+    root = np.linalg.cholesky(np.asarray(matrix))
+
+    def by_substitution(rows: Floats, reaches: Ints) -> Floats:
+        along = solve_triangular(root, rows.T, lower=True, check_finite=False)
+        along[np.arange(len(root))[:, None] >= reaches] = 0.0
+        return np.asarray(solve_triangular(root, along, lower=True, trans="T", check_finite=False).T)
+
+    return by_substitution
 
 
 def _indicators(x: Matrix) -> Flags:

@@ -96,7 +96,8 @@ class ClusterSums:
     The columns of a wide factor are held apart as cells, since a cluster meets few of its levels.
     """
 
-    def __init__(self, keys: Ints, scores: Sequence[tuple[Matrix, Floats]]) -> None:
+    def __init__(self, keys: Ints, scores: Sequence[tuple[Matrix, Floats]], lasting: bool) -> None:
+        """Only `lasting` rows may wait for a merge: the buffers of a stream can be filled anew."""
         self.compiled, self.width = scores[0][0].compiled, 0
         self.cells: list[_Cells] = []
         self.parts: list[tuple[Matrix, Floats | None]] = []
@@ -113,7 +114,7 @@ class ClusterSums:
         self.keys, self.places = keys, np.concatenate(places)
         self.sums = np.zeros((0, len(self.places)))
         probe = keys[:_PROBED_ROWS]
-        scattered = self.compiled and 4 * len(np.unique(probe)) > 3 * len(probe)
+        scattered = lasting and self.compiled and 4 * len(np.unique(probe)) > 3 * len(probe)
         if not scattered or any(x.coded for x, _ in self.parts):
             codes, self.keys = _number(keys, self.compiled)
             sums = np.hstack([x.group_sums(codes, len(self.keys), m) for x, m in self.parts])
@@ -133,12 +134,12 @@ class ClusterSums:
         self._settle()
         return len(self.sums)
 
-    def products(self) -> Floats:
-        """The sum of the outer products of the clusters' totals."""
+    def products(self, factor: float) -> Floats:
+        """The sum of the outer products of the clusters' totals, times a factor."""
         self._settle()
         dense = Matrix.of(self.sums, self.compiled).gram()
         if not self.cells:
-            return dense
+            return dense * factor
         sparse = self._sparse()
         if sparse.nnz < _DENSE_SHARE * len(self.sums) * self.width:
             products: Floats = (sparse.T @ sparse).toarray(order="C")
@@ -152,6 +153,7 @@ class ClusterSums:
         beside = sparse.T @ self.sums
         beside[self.places] = dense
         products[:, self.places], products[self.places] = beside, beside.T
+        products *= factor
         return products
 
     def _settle(self) -> None:

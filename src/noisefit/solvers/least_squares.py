@@ -16,6 +16,7 @@ from noisefit.design.blocks import Block, Design, Layout, OneBlock
 from noisefit.errors import DataError
 from noisefit.numerics import Floats, Ints, exact
 from noisefit.numerics.bordered import compact_gram
+from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import VERY_WIDE, selected, split_last
 from noisefit.numerics.threads import add, serial_blas, thread_count
 from noisefit.solvers.estimate import Variation
@@ -45,13 +46,13 @@ def solve(design: Design, rounding: Floats | None = None, spare_rows: bool = Fal
 
     With `spare_rows`, a design that leaves no residual degrees of freedom is refused.
     """
-    # Once woken, BLAS's threads spin on the cores that the next pass needs.
-    unhindered = isinstance(design, OneBlock) or len(design.layout.names) >= VERY_WIDE
-    with np.errstate(all="ignore"), nullcontext() if unhindered else serial_blas():
+    with np.errstate(all="ignore"):
         pilot = design.first(_PILOT_ROWS)
-        solution = _solve_rounded(design, pilot, rounding, spare_rows) or _solve_exact(
-            design, pilot, rounding
-        )
+        # Once woken, BLAS's threads spin on the cores that the next pass needs.
+        unhindered = isinstance(design, OneBlock) or _dense_width(pilot.x) >= VERY_WIDE
+        with nullcontext() if unhindered else serial_blas():
+            solution = _solve_rounded(design, pilot, rounding, spare_rows)
+            solution = solution or _solve_exact(design, pilot, rounding)
     if not np.isfinite(solution.coef).all():
         raise DataError("A coefficient is too large for a float64. Express the columns in other units.")
     if spare_rows and design.tally.nobs <= len(solution.location):
@@ -185,6 +186,11 @@ def _refine(design: Design, solution: LeastSquares) -> LeastSquares:
     return replace(
         solution, location=location + step, coef=basis.to_terms(location + step), variation=variation
     )
+
+
+def _dense_width(x: Matrix) -> int:
+    """What is left to solve for once the widest factor is eliminated."""
+    return x.width - max((len(part.columns) for part in x.coded), default=0)
 
 
 def _block_rows(pilot: Block) -> int | None:

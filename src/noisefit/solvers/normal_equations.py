@@ -167,7 +167,7 @@ def clear_of_rounding(inflation: Floats, noise: Floats) -> bool:
 
 def allowances(explained: Floats, typical: Floats | float) -> Floats:
     """How far a new row may break a dependence, given what rounding explains and the column's spread."""
-    return 1e-6 * typical + 100 * explained
+    return np.asarray(1e-6 * typical + 100 * explained)
 
 
 def in_range(squares: Floats) -> bool:

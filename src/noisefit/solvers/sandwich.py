@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
-from operator import iadd, imul
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -86,11 +84,13 @@ def outer_products(scores: Scores, counts: Floats | None) -> Floats:
 def _cluster_meat(
     design: Design, scores: Callable[[Block], Scores], names: tuple[str, ...]
 ) -> tuple[Floats, float]:
-    keys_of = ClusterKeys()
+    keys_of, lasting = ClusterKeys(), design.in_memory
 
     def summarise(block: Block) -> tuple[ClusterSums, ...]:
         parts = [(x, m if block.counts is None else m * block.counts) for x, m in scores(block)]
-        return tuple(ClusterSums(keys, parts) for keys in keys_of([block.extras[name] for name in names]))
+        return tuple(
+            ClusterSums(keys, parts, lasting) for keys in keys_of([block.extras[name] for name in names])
+        )
 
     ways = design.fold(summarise, add, block_rows=_CLUSTER_BLOCK_ROWS)
     for name, sums in zip(names, ways, strict=False):
@@ -99,12 +99,12 @@ def _cluster_meat(
                 f"Column {quoted(name)} holds a single cluster, and clustered errors need at least two. "
                 "Cluster by another column, or choose another cov."
             )
+    counts = [sums.count() for sums in ways]
+    meat = ways[0].products(counts[0] / (counts[0] - 1))
     # With two ways, rows that share both clusters were counted twice (Cameron, Gelbach and Miller, 2011).
-    meats = (
-        imul(sums.products(), sign * sums.count() / (sums.count() - 1))
-        for sums, sign in zip(ways, (1, 1, -1), strict=False)
-    )
-    return reduce(iadd, meats), min(sums.count() for sums in ways) - 1
+    for sums, count, sign in zip(ways[1:], counts[1:], (1, -1), strict=False):
+        meat += sums.products(sign * count / (count - 1))
+    return meat, min(counts) - 1
 
 
 def _hac_meat(design: Design, scores: Callable[[Block], Scores], lags: int, width: int) -> Floats:

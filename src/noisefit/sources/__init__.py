@@ -23,11 +23,9 @@ def open_source(data: Files, needed: Sequence[str] = ()) -> FileSource: ...
 def open_source(data: Any, needed: Sequence[str] = ()) -> Source: ...
 def open_source(data: Any, needed: Sequence[str] = ()) -> Source:
     """`needed` are column names that the caller expects. They show where a file's header is."""
-    table = open_table(data)
+    table = data if isinstance(data, Source) else open_table(data)
     if table is not None:
         return table
-    if isinstance(data, Source):
-        return data
     if is_instance(data, "pandas", "Series") and data.index.inferred_type == "string":
         return open_source(data.to_dict())  # one row of a frame
     if is_instance(data, "polars", "LazyFrame"):

@@ -83,50 +83,53 @@ def _for_kind(builder: Any, kind: Any, count: int, emit: Callable[[np.dtype[Any]
 def _copy_column(
     builder: Any, tile: Any, to: Any, address: Any, down: Any, kind: Any, rows: Any, shift: Any, unit: Any
 ) -> None:
-    """Rows beyond the last are read as the last, and stored as zeros."""
-    shift, unit = spread(builder, shift), spread(builder, unit)
-    last = builder.sub(rows, INDEX(1))
-    lanes = ir.VectorType(INDEX, LANES)(list(range(LANES)))
+    """Rows beyond the last are stored as zeros. Every kernel compiles a copy of this, so it is kept short."""
+    shifts, units = spread(builder, shift), spread(builder, unit)
+    full = builder.icmp_signed("==", rows, INDEX(RUN))
+    with builder.if_then(builder.not_(full)), loop(builder, RUN, LANES) as row:
+        put(builder, tile, builder.add(to, row), VECTOR(None))
 
     def emit(dtype: np.dtype[Any]) -> None:
         element = _element(dtype)
         packed = ir.VectorType(element, LANES)
 
-        def standardised(cells: Any) -> Any:
-            return builder.fmul(builder.fsub(_widen(builder, cells, dtype, VECTOR), shift), unit)
-
-        def gathered(places: list[Any]) -> Any:
-            cells = packed(ir.Undefined)
-            for lane, place in enumerate(places):
-                cell = _peek(builder, offset(builder, address, place, down), element)
-                cells = builder.insert_element(cells, cell, LANE(lane))
-            return standardised(cells)
-
         def whole_run(read: Callable[[Any], Any]) -> None:
             with loop(builder, RUN, LANES) as row:
-                put(builder, tile, builder.add(to, row), read(row))
-
-        def beside(row: Any) -> list[Any]:
-            return [builder.add(row, INDEX(lane)) for lane in range(LANES)]
-
-        def guarded(row: Any) -> Any:
-            places = [builder.select(builder.icmp_signed("<", at, last), at, last) for at in beside(row)]
-            inside = builder.icmp_signed("<", lanes, spread(builder, builder.sub(rows, row)))
-            return builder.select(inside, gathered(places), VECTOR(None))
+                cells = builder.fsub(_widen(builder, read(row), dtype, VECTOR), shifts)
+                put(builder, tile, builder.add(to, row), builder.fmul(cells, units))
 
         def adjacent(row: Any) -> Any:
             place = offset(builder, address, row, dtype.itemsize)
             prefetch(builder, offset(builder, place, _ROWS_AHEAD, dtype.itemsize))
-            return standardised(_peek(builder, place, packed))
+            return _peek(builder, place, packed)
 
-        with builder.if_else(builder.icmp_signed("==", rows, INDEX(RUN))) as (full, partial):
-            with full, builder.if_else(builder.icmp_signed("==", down, INDEX(dtype.itemsize))) as (near, far):
-                with near:
-                    whole_run(adjacent)
-                with far:
-                    whole_run(lambda row: gathered(beside(row)))
-            with partial:
-                whole_run(guarded)
+        def gathered(row: Any) -> Any:
+            cells, first = packed(ir.Undefined), offset(builder, address, row, down)
+            for lane in range(LANES):
+                cell = _peek(builder, offset(builder, first, lane, down), element)
+                cells = builder.insert_element(cells, cell, LANE(lane))
+            return cells
+
+        def one_by_one() -> None:
+            with loop(builder, rows) as row:
+                cell = _widen(
+                    builder, _peek(builder, offset(builder, address, row, down), element), dtype, DOUBLE
+                )
+                put(builder, tile, builder.add(to, row), builder.fmul(builder.fsub(cell, shift), unit))
+
+        packs = builder.and_(full, builder.icmp_signed("==", down, INDEX(dtype.itemsize)))
+        with builder.if_else(packs) as (near, far):
+            with near:
+                whole_run(adjacent)
+            with far:
+                if dtype.kind == "f":
+                    with builder.if_else(full) as (whole, partial):
+                        with whole:
+                            whole_run(gathered)
+                        with partial:
+                            one_by_one()
+                else:
+                    one_by_one()
 
     _for_kind(builder, kind, len(KINDS), emit)
 

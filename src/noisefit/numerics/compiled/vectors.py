@@ -59,7 +59,7 @@ def instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]],
 
 @contextmanager
 def loop(builder: Any, stop: Any, step: int = 1, start: Any = 0) -> Iterator[Any]:
-    """Emit a loop that LLVM leaves rolled, which keeps compilation short."""
+    """Emit a loop that LLVM neither unrolls nor vectorises, which keeps compilation short."""
     start, stop = (INDEX(value) if isinstance(value, int) else value for value in (start, stop))
     before = builder.block
     body, done = builder.append_basic_block(), builder.append_basic_block()
@@ -73,7 +73,8 @@ def loop(builder: Any, stop: Any, step: int = 1, start: Any = 0) -> Iterator[Any
     again = builder.cbranch(builder.icmp_signed("<", following, stop), body, done)
     module = builder.module
     hints = ir.MDValue(module, [], name=str(len(module.metadata)))
-    hints.operands = (hints, module.add_metadata(["llvm.loop.unroll.disable"]))
+    narrow = module.add_metadata(["llvm.loop.vectorize.enable", ir.IntType(1)(0)])
+    hints.operands = (hints, module.add_metadata(["llvm.loop.unroll.disable"]), narrow)
     again.set_metadata("llvm.loop", hints)
     builder.position_at_end(done)
 
