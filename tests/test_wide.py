@@ -187,3 +187,22 @@ def test_bordered_matrices_agree_with_dense_ones():
         assert_allclose(around(found, gram), inverse, atol=1e-13)
     assert_allclose(firm_inverse(inverse, 1e-9), expected, atol=1e-9)
     assert firm_inverse(expected, 1.0) is firm_inverse(-expected, 0.0) is None
+
+
+def test_sums_with_different_borders_agree_with_dense_ones():
+    random = np.random.default_rng(0)
+    matrices = []
+    for border in [0, 5], [0, 2, 7]:
+        dense = np.diag(random.uniform(size=8))
+        dense[border] = random.normal(size=(len(border), 8))
+        dense = dense + dense.T
+        matrices.append((Bordered(dense.diagonal(), np.array(border), dense[border]), dense))
+    (left, dense_left), (right, dense_right) = matrices
+    for total in left + right, dense_left + right, left + dense_right:
+        assert_allclose(total, dense_left + dense_right)
+
+
+def test_a_wide_median_fit_passes_through_the_medians():
+    frame = panel(1001 * 5, 1001)
+    fit = nf.fit("y ~ C(g)", frame, noise="laplace")
+    assert_allclose(fit.predict(frame), frame.groupby("g").y.transform("median"), atol=1e-10)

@@ -67,7 +67,7 @@ def beyond_rounding(blind: Floats) -> Floats:
 
 def root(variances: Floats) -> Floats:
     """NaN for a negative variance, which two-way clustering can give."""
-    return np.sqrt(np.where(variances < 0, np.nan, variances))
+    return np.asarray(np.sqrt(np.where(variances < 0, np.nan, variances)))
 
 
 def _mixed_diagonal(basis: Basis, covariance: Floats) -> Floats:

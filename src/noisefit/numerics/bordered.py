@@ -50,6 +50,8 @@ class Bordered:
     def __add__(self, other: Bordered | Floats) -> Bordered | Floats:
         if not isinstance(other, Bordered):
             return np.asarray(self) + other
+        if np.array_equal(self.border, other.border):
+            return Bordered(self.squares + other.squares, self.border, self.rows + other.rows)
         border = np.union1d(self.border, other.border)
         return Bordered(self.squares + other.squares, border, self.take(border) + other.take(border))
 

@@ -82,7 +82,7 @@ class Columns:
 
         def regress(targets: Ints, products: Floats) -> Floats:
             """The slopes of these dropped columns on the kept ones before them."""
-            return solve(products[:, keep] / norms, reaches[targets]) / norms
+            return np.asarray(solve(products[:, keep] / norms, reaches[targets]) / norms)
 
         # Row k turns the shifted columns into what is left of dropped column k.
         leftovers = np.zeros((len(dropped), width))

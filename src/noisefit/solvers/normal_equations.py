@@ -156,7 +156,7 @@ def solve_exact(
 
 
 def column_rounding(width: int, rounding: Floats | None) -> Floats:
-    return np.full(width, COLUMN_ROUNDING) + (0.0 if rounding is None else rounding)
+    return np.asarray(np.full(width, COLUMN_ROUNDING) + (0.0 if rounding is None else rounding))
 
 
 def clear_of_rounding(inflation: Floats, noise: Floats) -> bool:

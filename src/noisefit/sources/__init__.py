@@ -23,7 +23,7 @@ def open_source(data: Files, needed: Sequence[str] = ()) -> FileSource: ...
 def open_source(data: Any, needed: Sequence[str] = ()) -> Source: ...
 def open_source(data: Any, needed: Sequence[str] = ()) -> Source:
     """`needed` are column names that the caller expects. They show where a file's header is."""
-    table = data if isinstance(data, Source) else open_table(data)
+    table: Source | None = data if isinstance(data, Source) else open_table(data)
     if table is not None:
         return table
     if is_instance(data, "pandas", "Series") and data.index.inferred_type == "string":
