@@ -52,7 +52,7 @@ def _in_pieces(size: int, encode: Callable[[slice], Factor]) -> Factor:
 
 
 def encode_objects(values: Array) -> Factor:
-    """Levels come in no set order, and a missing value may be among them."""
+    """For an array of objects, levels are in order of appearance. A missing value may be among them."""
     return _in_pieces(len(values), lambda cut: _encode_objects(values[cut]))
 
 
