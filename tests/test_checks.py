@@ -134,7 +134,7 @@ def test_coverage_of_new_rows_is_that_of_the_prediction_intervals():
 
 
 def test_new_rows_share_the_error_of_the_estimates_but_a_drift_shows():
-    assert_rare([not nf.fit(FORMULA, make(s, 60)).check(make(s, 3000)).ok for s in range(25)])
+    assert_rare([not nf.fit(FORMULA, make(s, 60)).check(make(s, 3000), "x").ok for s in range(25)])
     fit = nf.fit(FORMULA, make(0))
     assert fit.check(make(1, shift=1.0))["coverage"].verdict == "fail"
     assert fit.check(make(1).filter(g="a"))["coverage"].verdict == "ok"

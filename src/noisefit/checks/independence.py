@@ -21,6 +21,7 @@ from noisefit.solvers.clusters import number_clusters
 MATERIAL = 0.1  # at this correlation the error of a mean or a trend is understated by a tenth
 _RUNS = 16
 _FEWEST = 8
+_ERRORS = 3.0  # times the usual squared error of the estimates
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,9 @@ def judge(setting: Setting, order: str, serial: Serial) -> Judgement:
     if not serial.pairs:
         return Skipped.because("few rows")
     correlation = serial.correlation
-    excess = max(correlation, serial.expected - correlation, 0.0)
+    # In new rows the error of the estimates makes neighbours alike, by about their leverage.
+    low, high = (serial.expected, 0.0) if setting.training else (0.0, -_ERRORS * serial.expected)
+    excess = max(correlation - high, low - correlation, 0.0)
     p_value = float(2 * ndtr(-excess * math.sqrt(serial.pairs)))
     # Andrews' (1991) bandwidth for a first-order autoregression.
     lags = 1.1447 * (4 * correlation**2 / (1 - correlation**2) ** 2 * setting.nobs) ** (1 / 3)

@@ -8,8 +8,12 @@ import numpy as np
 
 from noisefit.checks.groups import LARGEST_SIZE
 from noisefit.checks.independence import Serial
-from noisefit.checks.setting import Setting
+from noisefit.checks.setting import Setting, is_cut_off
 from noisefit.solvers.clusters import number_clusters
+
+# A large slant often runs to its limit on a few hundred rows. That fit is irregular, and further from the
+# truth than theory allows for; in simulation this factor brings its false alarms down to the usual rate.
+_CUT_OFF = 1.5
 
 
 class Inflation(NamedTuple):
@@ -43,4 +47,4 @@ def inflation(setting: Setting, serial: Serial | None, share: float) -> Inflatio
         size += 2 * share * serial.correlation**2 / (1 - serial.correlation**2)
     # New rows all share the error of the estimates.
     shared = 1.0 if setting.training else 1 + share * setting.nobs / setting.fitted.df_resid
-    return Inflation(level * shared, size * shared)
+    return Inflation(level * shared, size * shared * (_CUT_OFF if is_cut_off(setting.estimate) else 1.0))
