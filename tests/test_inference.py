@@ -122,7 +122,9 @@ def test_a_steep_slant_gets_wider_intervals():
     assert 500 / (8 * 10) < fit.shape["alpha"] < np.inf
     wider = stats.chi2(1).cdf(stats.chi2(3).ppf(0.9))
     intercept, slope, *_ = fit.table(0.9).select("lower", "upper").rows()
-    assert intercept == pytest.approx(fit.profile_interval("Intercept", wider))
+    assert intercept == pytest.approx(
+        fit.profile_interval("Intercept", wider), abs=0.01 * fit.se["Intercept"]
+    )
     assert slope == pytest.approx(stats.norm(fit.coef["x0"], fit.se["x0"]).interval(wider))
 
 

@@ -85,14 +85,18 @@ def named_parameters(layout: Layout, estimate: Estimate) -> dict[str, _Parameter
 
 
 def profile_intervals(
-    design: Design, estimate: Estimate, parameters: dict[str, _Parameter], root_drop: float
+    design: Design,
+    estimate: Estimate,
+    parameters: dict[str, _Parameter],
+    root_drop: float,
+    rough: bool = False,
 ) -> dict[str, tuple[float, float]]:
     noise = estimate.noise.with_shape(dict.fromkeys(estimate.free_shape))
     landscape = Landscape.of(design, noise, estimate.basis, estimate.scale_basis, estimate.spread)
     theta = landscape.likelihood.pack(estimate.location, estimate.log_scale, estimate.noise)
     intervals = {}
     for name, (weights, value) in parameters.items():
-        lower, upper = ProfileCurve(landscape, theta, estimate.loglik, weights).interval(root_drop)
+        lower, upper = ProfileCurve(landscape, theta, estimate.loglik, weights, rough).interval(root_drop)
         ends = float(value(lower)), float(value(upper))
         intervals[name] = ends[::-1] if ends[0] > ends[1] else ends
     return intervals

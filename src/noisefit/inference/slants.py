@@ -56,7 +56,7 @@ def slant_intervals(design: Design, estimate: Estimate, level: float) -> dict[st
         return bool(own.any()) and not shared < limit
 
     reach, widened = critical_value(level, math.inf), {}
-    if _is_steep(estimate, alpha, design.tally.nobs):
+    if steep := _is_steep(estimate, alpha, design.tally.nobs):
         reach = math.sqrt(chdtri(STEEP_FREEDOM, 1 - level))
         terms = zip(
             estimate.basis.keep, estimate.coef.tolist(), (reach * coef_errors(estimate)).tolist(), strict=True
@@ -64,7 +64,7 @@ def slant_intervals(design: Design, estimate: Estimate, level: float) -> dict[st
         widened = {design.layout.names[k]: (coef - half, coef + half) for k, coef, half in terms if half > 0}
     every = named_parameters(design.layout, estimate)
     chosen = {name: each for name, each in every.items() if affected(each.weights)}
-    return widened | profile_intervals(design, estimate, chosen, reach)
+    return widened | profile_intervals(design, estimate, chosen, reach, rough=steep)
 
 
 def _is_steep(estimate: Estimate, alpha: float, nobs: int) -> bool:

@@ -15,7 +15,7 @@ from noisefit.noise.formulas import Formulas
 from noisefit.noise.gaussian import Gaussian
 from noisefit.noise.interpolation import interpolated
 from noisefit.noise.shape import Slant
-from noisefit.noise.student_t import StudentT, log_peak
+from noisefit.noise.student_t import StudentT, log_peak, loss_by_eta
 from noisefit.numerics import Floats
 
 ALPHA = Slant("alpha", (2.0, -2.0))
@@ -104,7 +104,7 @@ class Slanted(BuiltIn):
     def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
         base = self.symmetric.derivatives(z, free)
         if math.isinf(self._alpha):
-            return base._replace(value=self.log_density(z))
+            return _without_slant(base._replace(value=self.log_density(z)), free)
         inner = self._argument(z, free)
         eta = self.symmetric.eta
         gate = (self._gate if eta or "df" in free else Gaussian()).tail_derivatives(inner.value, -1, free)
@@ -127,6 +127,26 @@ class Slanted(BuiltIn):
         for pair, term in base.second.items():
             second[pair] += term
         return Derivatives(LOG_TWO + base.value + gate.value, first, second)
+
+    def _tail_by_shape(self, z: Floats, side: int, free: Sequence[str]) -> Derivatives:
+        """The slant moves mass past z at the rate (1 + eta q)^(-1 / (2 eta)) / (pi c), with q = (c z)^2.
+
+        That is per unit of its asinh, whose cosh is c.
+        """
+        tail = super()._tail_by_shape(z, side, [name for name in free if name != "alpha"])
+        if "alpha" not in free or math.isinf(self._alpha):
+            return _without_slant(tail, free)
+        eta, stretch = self.symmetric.eta, ALPHA.slope(self._alpha)
+        square = np.square(stretch * z)
+        bounded = square / (1 + eta * square)
+        loss = np.log1p(eta * square) / eta if eta else square
+        rate = side / (math.pi * stretch) * np.exp(-loss / 2 - tail.value)
+        second = {("alpha", "alpha"): -rate * (self._delta * (1 + bounded) + rate), **tail.second}
+        if "df" in free:
+            second["alpha", "df"] = -rate * (
+                loss_by_eta(eta, square, loss, bounded)[0] / 2 + tail.first["df"]
+            )
+        return Derivatives(tail.value, {"alpha": rate, **tail.first}, second)
 
     def _argument(self, z: Floats, free: Sequence[str]) -> Derivatives:
         """Of the gate's argument alpha * q, with q = z sqrt((1 + eta) / (1 + eta z^2)) and alpha a sinh."""
@@ -155,3 +175,10 @@ class Slanted(BuiltIn):
             if "df" in free:
                 argument.second["alpha", "df"] = pace * first["df"]
         return argument
+
+
+def _without_slant(known: Derivatives, free: Sequence[str]) -> Derivatives:
+    """With zeros for a slant at its limit, where it moves nothing."""
+    names, zeros = [Z] * (Z in known.first) + list(free), np.zeros_like(known.value)
+    first = {name: known.first.get(name, zeros) for name in names}
+    return Derivatives(known.value, first, {pair: known.second.get(pair, zeros) for pair in pairs(names)})

@@ -150,7 +150,7 @@ class StudentT(Symmetric):
         second = {(Z, Z): damping * (2 * half - 4 * half * damping)}
         if "df" in free:
             bounded = z * damped
-            slope, bend = _loss_by_eta(eta, square, loss, bounded)
+            slope, bend = loss_by_eta(eta, square, loss, bounded)
             first["df"] = peak_slope - 0.5 * loss - half * slope
             second[Z, "df"] = damped * (2 * half * bounded - 1)
             second["df", "df"] = peak_bend - slope - half * bend
@@ -169,7 +169,7 @@ class StudentT(Symmetric):
         return Derivatives(value, {"df": slope}, {("df", "df"): bend})
 
 
-def _loss_by_eta(eta: float, square: Floats, loss: Floats, bounded: Floats) -> tuple[Floats, Floats]:
+def loss_by_eta(eta: float, square: Floats, loss: Floats, bounded: Floats) -> tuple[Floats, Floats]:
     """Two derivatives of log1p(eta z^2) / eta, given z^2, that loss, and z^2 / (1 + eta z^2)."""
     if not eta:
         fourth = square * square

@@ -14,24 +14,32 @@ from noisefit.solvers.newton import Point, race, summits, tangent
 from noisefit.solvers.slant import BOTH_SIGNS, MODERATE, WEAK, SlantSearch
 
 MAX_POINTS = 80
-CLOSE = 1e-5  # in standard errors; one more Newton step follows
+CLOSE, ROUGH = 1e-5, 0.03  # in standard errors; one more Newton step follows
+ROUGH_PASSES = 800  # for each end; a handful of rows can have summits without end
 MAX_INFLATION = 400.0  # of a variance, for the first step: near zero slant it can be infinite
-HEIGHT_ERROR = 1e-9
+HEIGHT_ERROR = 1e-4  # as a share of the error allowed in an end
 SLANT_REACH = math.asinh(1e7)
 
 
 class ProfileCurve:
-    """Of `weights @ theta`. That sum, over its largest weight, takes the place of one coordinate."""
+    """Of `weights @ theta`. That sum, over its largest weight, takes the place of one coordinate.
 
-    def __init__(self, landscape: Landscape, theta: Floats, top: float, weights: Floats) -> None:
+    A `rough` curve is followed to a few digits only, and given up if that takes too long.
+    """
+
+    def __init__(
+        self, landscape: Landscape, theta: Floats, top: float, weights: Floats, rough: bool = False
+    ) -> None:
+        self.close, self.passes_left = (ROUGH, ROUGH_PASSES) if rough else (CLOSE, math.inf)
         self.at = at = int(np.abs(weights).argmax())
         self.unit, self.top = float(weights[at]), top
         to_theta = np.eye(len(theta))
         to_theta[at] = -weights / self.unit
         to_theta[at, at] = 1.0
-        direct = landscape.problem(landscape.design, HEIGHT_ERROR / landscape.design.tally.nobs)
+        direct = landscape.problem(landscape.design, HEIGHT_ERROR * self.close / landscape.design.tally.nobs)
 
         def evaluate(point: Floats) -> Local:
+            self.passes_left -= 1
             local = direct.evaluate(to_theta @ point)
             with np.errstate(all="ignore"):
                 return local._replace(
@@ -60,8 +68,11 @@ class ProfileCurve:
         reach = root_drop / math.sqrt(max(information, conditional / MAX_INFLATION))
         if self.at_wall:  # the wall's curvature says nothing of the profile
             reach = max(reach, root_drop / self.nobs)
-        lower, upper = (self._end(side, root_drop, reach, start) * self.unit for side in (-1, 1))
-        return lower, upper
+        ends, allowance = [], self.passes_left
+        for side in -1, 1:
+            self.passes_left = allowance
+            ends.append(self._end(side, root_drop, reach, start) * self.unit)
+        return ends[0], ends[1]
 
     def _end(self, side: int, root_drop: float, reach: float, last: Point) -> float:
         at, problem = self.at, self.problem
@@ -75,21 +86,23 @@ class ProfileCurve:
             inside, wanted = -side * SLANT_REACH, origin
         thorough = False
         for _ in range(MAX_POINTS):
+            if self.passes_left < 0:
+                return math.nan
             place = min(wanted, bound) if side > 0 else max(wanted, bound)
             point = self._highest(place, last, thorough)
             if point is None:
                 outside, wanted = place, (place + last.theta[at]) / 2
-                if abs(outside - inside) < CLOSE * reach:
+                if abs(outside - inside) < self.close * reach:
                     break
                 continue
             root = math.sqrt(2 * max(self.top - point.value, 0.0))
             fall = -side * point.profile_slope(at)
             move = side * (root_drop - root) * root / fall if fall > 0 and root else math.nan
-            arrived = abs(root - root_drop) < CLOSE
+            arrived = abs(root - root_drop) < self.close
             if root < root_drop and place == bound:
                 return side * math.inf
             last = point
-            if arrived or abs(outside - inside) < 1e-3 * CLOSE * abs(place - origin):
+            if arrived or abs(outside - inside) < 1e-3 * self.close * abs(place - origin):
                 if thorough or self.slant_at in (None, at):
                     return place + move if arrived and math.isfinite(move) else place
                 # Another slant may be higher here. If so, the end lies further out.
@@ -119,7 +132,7 @@ class ProfileCurve:
         if slant_at is None or slant_at == at:
             ends = race(problem, [start])
         else:
-            search = SlantSearch(problem, slant_at, self.nobs, gap=CLOSE / 10 / self.nobs)
+            search = SlantSearch(problem, slant_at, self.nobs, gap=self.close / 10 / self.nobs)
             starts = [start]
             if thorough and abs(start[slant_at]) < WEAK:
                 starts += [search.with_slant(start, sign * WEAK / 2) for sign in BOTH_SIGNS]
