@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -44,8 +45,10 @@ def fit_multinomial(examples: Examples, smoothing: float, whole_loglik: bool) ->
     count = len(classes)
 
     def summarise(batch: Batch) -> tuple[Floats, Floats, float]:
-        refuse_negative(batch, names)
-        return *_sums(batch.x, batch, count), _log_arrangements(batch) if whole_loglik else 0.0
+        arrangements = _log_arrangements(batch) if whole_loglik else 0.0
+        if not (whole_loglik and batch.x.compiled and math.isfinite(arrangements)):
+            refuse_negative(batch, names)
+        return *_sums(batch.x, batch, count), arrangements
 
     sizes, totals, arrangements = examples.fold(summarise, add, lambda sums: bool(np.isfinite(sums[1]).all()))
     if not totals.max() < 1e40:

@@ -120,7 +120,7 @@ def highest(scores: Floats, places: Ints, tops: Floats) -> None:
 
 
 def log_arrangements(x: Matrix) -> Floats:
-    """The log of each row's multinomial coefficient."""
+    """The log of each row's multinomial coefficient; NaN if a count is negative."""
     plan, out = plan_of(x), np.zeros(x.size)
     _log_arrangements(plan.dense, _LOG_FACTORIALS, plan.tile(), out)
     return out
@@ -140,7 +140,7 @@ def _log_arrangements(plan: Ints, known: Floats, tile: Floats, out: Floats) -> N
                 unusual += (cells[row] != np.floor(cells[row])) | (cells[row] < 0) | (cells[row] > limit)
             if unusual:
                 for row in range(RUN):
-                    logs[row] += sign * math.lgamma(cells[row] + 1)
+                    logs[row] += sign * math.lgamma(cells[row] + 1) if cells[row] >= 0 else math.nan
             else:
                 for row in range(RUN):
                     logs[row] += sign * known[np.uint32(np.int32(cells[row]))]
