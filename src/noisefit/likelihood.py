@@ -100,8 +100,7 @@ class Likelihood:
         parts: list[tuple[Matrix | None, Floats]] = [(block.x, -first[Z] * pull)]
         if self.scale_width:
             parts.append((block.scale_x, -first[Z] * z - _uncensored(block, 1.0)))
-        # A shape at an infinite limit has no score.
-        return parts + [(None, first[name] if name in first else np.zeros(block.size)) for name in self.free]
+        return parts + [(None, first[name]) for name in self.free]
 
     def yardsticks(self, design: Design, theta: Floats) -> tuple[Floats, Floats]:
         """The information on location and on log scale, if each row gave one unit in its own scale."""

@@ -152,9 +152,14 @@ class Search:
             for weak in doubtful(fit._fitted, held, price):
                 yield tuple(form for form in held if form != weak)
             # Far from its maximum a score test favours curves, so their rivals get a real fit too.
-            for curved in (form for form in held if form.hurdle):
-                rivals = (form for form in self._terms.columns if form.variable == curved.variable)
-                yield from (self._terms.joined(held, [form]) for form in rivals if form != curved)
+            for form in held:
+                rivals = [
+                    other
+                    for other in self._terms.columns
+                    if other.variable == form.variable and other != form
+                ]
+                if any(rival.hurdle <= form.hurdle for rival in rivals):
+                    yield from (self._terms.joined(held, [rival]) for rival in rivals)
 
         while any(map(step, simpler())):
             pass

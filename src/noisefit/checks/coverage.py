@@ -98,6 +98,6 @@ def cells_of(sums: GroupSums, tau: float | None, inflation: float) -> list[Cell]
     name = "" if factor is None else factor.label
     return [
         Cell(kind, name, labels[group], *numbers)
-        for group, of_group in zip(judged, figures.tolist(), strict=True)
+        for group, of_group in zip(judged.tolist(), figures.tolist(), strict=True)
         for numbers in of_group
     ]

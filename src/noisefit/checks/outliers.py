@@ -75,7 +75,9 @@ class Watch:
         slopes = np.where(np.isfinite(slopes), slopes, z)
         room = np.maximum(1 - rows.leverage[far], 0.01) if math.isfinite(self.df) else 1.0
         pulls = counts * slopes * self.unit / np.broadcast_to(rows.scale, len(rows.z))[far] / room
-        return Extremes(farthest, counts.sum(), block.x.t_times(pulls), counts @ (slopes * z / room - 1))
+        return Extremes(
+            farthest, counts.sum(), block.x.t_times(pulls), float(counts @ (slopes * z / room - 1))
+        )
 
     def judge(self, setting: Setting, extremes: Extremes) -> Outliers:
         size, df = -extremes.farthest[0][0], self.df

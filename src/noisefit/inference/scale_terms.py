@@ -25,6 +25,7 @@ FEWEST_PER_LEVEL = 5  # on fewer rows a level's scale can collapse by chance
 _CURVED_UP_TO = 30  # variables; beyond that only their plain forms are tried
 _SAMPLE_ROWS = 2000
 _HURDLE = 0.5  # of a parameter's penalty: a log or a parabola is less safe on new rows, so must do better
+_LONG_TAIL = 3
 _ALIASED = 1e-9
 
 
@@ -183,7 +184,10 @@ def _forms(prepared: Prepared) -> Iterator[Form]:
             # A count that starts at 1 may well be 0 in a new row, which has no logarithm.
             steps_to_zero = repeats.max() > 1 and least <= 2 * (values[1] - values[0])
             if 0 < 3 * least < values[-1] and not steps_to_zero:
-                yield Form(node, f"log({node.text})", _HURDLE)
+                # Along a long right tail it is the plain form, an exponential, that is unsafe.
+                middle = values[len(values) // 2]
+                long_tail = values[-1] - middle > _LONG_TAIL * (middle - least)
+                yield Form(node, f"log({node.text})", 0.0 if long_tail else _HURDLE)
 
 
 def _term_text(node: Node) -> str:

@@ -30,7 +30,8 @@ class ProfileCurve:
     def __init__(
         self, landscape: Landscape, theta: Floats, top: float, weights: Floats, rough: bool = False
     ) -> None:
-        self.close, self.passes_left = (ROUGH, ROUGH_PASSES) if rough else (CLOSE, math.inf)
+        self.close = ROUGH if rough else CLOSE
+        self.passes_left: float = ROUGH_PASSES if rough else math.inf
         self.at = at = int(np.abs(weights).argmax())
         self.unit, self.top = float(weights[at]), top
         to_theta = np.eye(len(theta))

@@ -27,7 +27,7 @@ def open_source(data: Any, needed: Sequence[str] = ()) -> Source:
     if table is not None:
         return table
     if is_instance(data, "pandas", "Series") and data.index.inferred_type == "string":
-        return open_source(data.to_dict())  # one row of a frame
+        return open_source(dict(data.to_dict()))  # one row of a frame
     if is_instance(data, "polars", "LazyFrame"):
         return Lazy(data)
     if is_instance(data, "dask.dataframe", "DataFrame"):
