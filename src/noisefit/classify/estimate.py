@@ -135,7 +135,7 @@ def _choose(examples: Examples, options: Options, priors: Floats | None) -> Esti
         if not fit.regular:
             reasons[model] = "A column is constant within a class, so the likelihood has no maximum."
         elif (differing := np.flatnonzero(fit.density.used != first.density.used)).size:
-            columns = listed(examples.features.names[at] for at in differing)
+            columns = listed(examples.features.names[at] for at in differing.tolist())
             reasons[model] = f"It would count {columns}, which the others determine, a second time."
     candidates = [
         _combine(options._replace(model=model), priors, sizes, fit)

@@ -111,7 +111,7 @@ class _Fitting:
             )
         some = flat & ~everywhere
         if some.any():
-            classes = listed(self.classes[k] for k in np.flatnonzero(some.any(axis=1)))
+            classes = listed(self.classes[k] for k in np.flatnonzero(some.any(axis=1)).tolist())
             self.notes.append(
                 f"Constant within a class ({classes}): {self._named(some.any(axis=0))}. The variance there "
                 "is as if the class had one more row, with the spread of the other classes."

@@ -187,7 +187,7 @@ def _notes(reading: Reading, found: Estimate) -> Iterator[str]:
             extreme = np.abs(gaussians.covariances() / (means * (1 - means)) - 1) < 1e-9
         binary = (extreme | (means == 0) | (means == 1)).all(axis=0) & gaussians.used
         if binary.any():
-            names = [reading.features.names[at] for at in np.flatnonzero(binary)]
+            names = [reading.features.names[at] for at in np.flatnonzero(binary).tolist()]
             yield (
                 f"Taken as Gaussian, though they hold only 0 and 1: {listed(names)}. "
                 f"For a Bernoulli column, write C({names[0]})."
