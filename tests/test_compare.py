@@ -203,7 +203,9 @@ def test_the_command(tmp_path, capsys):
     arguments = ["compare", ENGEL, "foodexp ~ income", "--noise", "gaussian", "--noise", "laplace"]
     assert main(arguments) == 0
     text = capsys.readouterr().out
-    assert "Best: gaussian noise, log(scale) ~ log(income)" in text and text.endswith("Verdict: nothing fails.\n")
+    assert "Best: gaussian noise, log(scale) ~ log(income)" in text and text.endswith(
+        "Verdict: nothing fails.\n"
+    )
     assert main([*arguments, "--json", "--save", str(tmp_path / "best.json")]) == 0
     printed = json.loads(capsys.readouterr().out)
     assert printed["best"]["coef"] == dict(nf.load(tmp_path / "best.json").coef)

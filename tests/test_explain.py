@@ -129,7 +129,7 @@ OPTIONS = [
     [(noise, options) for noise in ("gaussian", "student_t") for options in OPTIONS]
     + [(noise, options) for noise in ("laplace", "quantile(0.8)") for options in OPTIONS[:3]]
     + [(noise, {}) for noise in ("huber", "logistic", "skew_normal", "skew_t", stats.gumbel_l, Secant())],
-    ids=str,
+    ids=lambda value: str(value).split(" object")[0],
 )
 def test_a_fits_stated_numbers_give_its_likelihood(data, noise, options):
     fit = nf.fit("y ~ x + offset(o)", data, noise=noise, **options)

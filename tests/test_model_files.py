@@ -105,7 +105,7 @@ def test_code_is_not_saved_and_the_old_file_stays(data, tmp_path):
     "path", sorted(Path(__file__).parent.glob("models/*.json")), ids=lambda path: path.stem
 )
 def test_files_of_every_released_format_open(path):
-    """Each was saved from the Engel data, with its predictions and its summary beside it."""
+    """Beside each file stand new rows, and what the release that saved it predicted for them."""
     expected = json.loads(path.with_suffix(".expected").read_text())
     model = nf.load(path)
     predict = getattr(model, "predict_proba", None) or model.predict_interval

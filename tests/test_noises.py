@@ -183,7 +183,7 @@ def test_far_skew_normal_tail():
     assert_allclose(SkewNormal(1).log_cdf(z), 2 * stats.norm.logcdf(z), rtol=1e-10)
 
 
-@pytest.mark.parametrize("value", [*SPECS, *LIMITS, "skew_t(df=3)", stats.nct, stats.t(4, scale=2)], ids=str)
+@pytest.mark.parametrize("value", [*SPECS, *LIMITS, "skew_t(df=3)", stats.nct, stats.t(4, scale=2)])
 def test_spec_and_pickle_round_trip(value):
     noise = parse_noise(value)
     assert parse_noise(noise.spec()) == noise == pickle.loads(pickle.dumps(noise))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from noisefit.api.options import names_its_options
 from noisefit.classify.options import DEFAULT_SMOOTHING, read_options
 from noisefit.classify.training import train
 from noisefit.design.spec import make_spec
 from noisefit.results.classifier import Classifier
 
 
+@names_its_options
 def fit_classifier(
     formula: str,
     data: Any,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from noisefit.api.fit import fit
+from noisefit.api.options import names_its_options
 from noisefit.design.blocks import Block
 from noisefit.design.dataset import Dataset
 from noisefit.design.groups import GROUP, Groups, group_numbers
@@ -23,6 +24,7 @@ from noisefit.solvers.groups import MAX_CELLS, solve_groups
 from noisefit.sources.base import Role
 
 
+@names_its_options
 def fit_groups(
     formula: str,
     data: Any,

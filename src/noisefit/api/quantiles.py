@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from noisefit.api.options import names_its_options
 from noisefit.design.dataset import prepare
 from noisefit.design.spec import make_spec
 from noisefit.errors import NoisefitError, quoted
@@ -19,6 +20,7 @@ from noisefit.solvers.covariance import parse_covariance, settle_covariance
 from noisefit.solvers.quantile import fit_each
 
 
+@names_its_options
 def fit_quantiles(
     formula: str,
     data: Any,

@@ -120,8 +120,8 @@ class Model:
             **options, labels=_texts(saved["labels"]), label_response=bool(saved["label_response"])
         )
         spec = spec._replace(dot=_texts(saved["dot"]), packed=bool(saved["packed"]))
-        spec = spec._replace(relative_counts=bool(saved.get("relative_counts")))
-        spec = spec._replace(weight_exponent=float(saved.get("weight_exponent", 1.0)))
+        spec = spec._replace(relative_counts=bool(saved["relative_counts"]))
+        spec = spec._replace(weight_exponent=float(saved["weight_exponent"]))
         learnt = Learnt()
         for key, levels in saved["levels"].items():
             if not levels or not all(isinstance(level, Level) for level in levels):
