@@ -210,5 +210,5 @@ def test_the_command(tmp_path, capsys):
     printed = json.loads(capsys.readouterr().out)
     assert printed["best"]["coef"] == dict(nf.load(tmp_path / "best.json").coef)
     assert printed["table"][0]["bic"] == pytest.approx(
-        nf.fit("foodexp ~ income", ENGEL, scale="~ income").bic
+        nf.fit("foodexp ~ income", ENGEL, scale="~ log(income)").bic
     )

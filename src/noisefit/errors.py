@@ -27,7 +27,8 @@ class FitError(NoisefitError):
 def quoted(value: object) -> str:
     """A user's value for a message: escaped, so that it cannot steer a terminal, and cut if long."""
     text = repr(value)
-    return text if len(text) <= QUOTED_AT_MOST else f"{text[: QUOTED_AT_MOST - 3]}..."
+    kept = QUOTED_AT_MOST // 2  # of each end, since a path ends with the file's name
+    return text if len(text) <= QUOTED_AT_MOST + 3 else f"{text[:kept]}...{text[-kept:]}"
 
 
 def listed(values: Iterable[object]) -> str:

@@ -15,9 +15,8 @@ FARTHEST = 37.0  # the normal score at which a tail probability underflows
 _NEAREST, _STEP, _STEPS = 1e-7, 1 / 48, 2400
 _NODES = _NEAREST * np.sinh(_STEP * np.arange(-_STEPS, _STEPS + 1))
 _CELL_WIDTH, _CELLS = 0.025, 320
-EDGES: Floats = _CELL_WIDTH * np.arange(
-    1 - _CELLS // 2, _CELLS // 2
-)  # of a histogram whose outer cells are open
+# Of a histogram whose outer cells are open.
+EDGES = np.asarray(_CELL_WIDTH * np.arange(1 - _CELLS // 2, _CELLS // 2), dtype=np.float64)
 MASSES = np.diff(ndtr(EDGES), prepend=0.0, append=1.0)
 
 
