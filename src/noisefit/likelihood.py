@@ -17,7 +17,7 @@ from noisefit.numerics.bordered import compact_gram
 from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.threads import add
 
-BLOCK_ROWS = 16_384  # a block's dozen temporaries stay in cache
+BLOCK_ROWS = 32_768  # longer blocks leave the cache, and shorter ones queue for the GIL
 
 
 class Local(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.polynomial.polynomial import polyder, polyval
@@ -25,6 +26,7 @@ STIRLING = {1: -1 / 4, 3: 1 / 24, 5: -1 / 20, 7: 17 / 112, 9: -31 / 36, 11: 691 
 STIRLING_FROM = 30.0
 
 
+@lru_cache(maxsize=16)
 def log_peak(eta: float) -> tuple[float, float, float]:
     """The log density at 0, and two derivatives by eta."""
     if eta * STIRLING_FROM <= 1:
@@ -139,22 +141,25 @@ class StudentT(Symmetric):
     def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
         eta = self.eta
         peak, peak_slope, peak_bend = log_peak(eta)
-        square = z * z
-        growth = eta * square
-        damping = 1 / (1 + growth)
-        # loss = log1p(eta z^2) / eta; the log density is peak - (1 + eta) loss / 2.
-        loss = np.log1p(growth) / eta if eta else square
-        damped = z * damping
         half = (1 + eta) / 2
+        # This is most of a fit's time, so arrays are reused. The log density is peak - half * loss.
+        square = z * z
+        damping = eta * square
+        loss = np.log1p(damping) * (1 / eta) if eta else square
+        damping += 1
+        np.reciprocal(damping, out=damping)
+        damped = z * damping
         first = {Z: -2 * half * damped}
-        second = {(Z, Z): damping * (2 * half - 4 * half * damping)}
+        second = {(Z, Z): _line(damping, -4 * half, 2 * half, damping)}
         if "df" in free:
             bounded = z * damped
             slope, bend = loss_by_eta(eta, square, loss, bounded)
-            first["df"] = peak_slope - 0.5 * loss - half * slope
-            second[Z, "df"] = damped * (2 * half * bounded - 1)
-            second["df", "df"] = peak_bend - slope - half * bend
-        return Derivatives(peak - half * loss, first, second)
+            first["df"] = _line(slope, -half, peak_slope)
+            first["df"] -= 0.5 * loss
+            second[Z, "df"] = _line(bounded, 2 * half, -1.0, damped)
+            second["df", "df"] = _line(bend, -half, peak_bend)
+            second["df", "df"] -= slope
+        return Derivatives(_line(loss, -half, peak), first, second)
 
     def _tail_by_shape(self, z: Floats, side: int, free: Sequence[str]) -> Derivatives:
         if "df" not in free:
@@ -169,13 +174,24 @@ class StudentT(Symmetric):
         return Derivatives(value, {"df": slope}, {("df", "df"): bend})
 
 
+def _line(values: Floats, slope: float, level: float, factor: Floats | None = None) -> Floats:
+    """`(values * slope + level) * factor` in one new array."""
+    result = values * slope
+    result += level
+    if factor is not None:
+        result *= factor
+    return result
+
+
 def loss_by_eta(eta: float, square: Floats, loss: Floats, bounded: Floats) -> tuple[Floats, Floats]:
     """Two derivatives of log1p(eta z^2) / eta, given z^2, that loss, and z^2 / (1 + eta z^2)."""
     if not eta:
         fourth = square * square
         return -0.5 * fourth, 2 / 3 * fourth * square
-    slope = (bounded - loss) / eta
-    bend = (bounded * bounded + 2 * slope) / -eta
+    slope, bend = bounded - loss, bounded * bounded
+    slope *= 1 / eta
+    bend += 2 * slope
+    bend *= -1 / eta
     if eta < NEARLY_GAUSSIAN:
         small = square < NEARLY_GAUSSIAN / eta
         near = square[small]
