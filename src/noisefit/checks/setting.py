@@ -22,8 +22,8 @@ from noisefit.inference.fitted import Fitted
 from noisefit.noise import StudentT
 from noisefit.numerics import Floats
 from noisefit.numerics.threads import add
+from noisefit.solvers.alongside import Alongside
 from noisefit.solvers.estimate import Estimate
-from noisefit.solvers.quantile.alongside import Alongside
 
 SAMPLE_ROWS = 1 << 15
 _SAMPLE_CELLS = 1 << 21

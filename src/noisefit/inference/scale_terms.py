@@ -18,7 +18,7 @@ from noisefit.inference.fitted import Fitted
 from noisefit.likelihood import Likelihood
 from noisefit.numerics import Floats
 from noisefit.numerics.threads import add
-from noisefit.solvers.quantile.alongside import Alongside
+from noisefit.solvers.alongside import Alongside
 
 MOST_LEVELS = 200
 FEWEST_PER_LEVEL = 5  # on fewer rows a level's scale can collapse by chance
