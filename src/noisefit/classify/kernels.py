@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from noisefit.classify.moment_kernels import if_present
 from noisefit.numerics import Array, Floats, Ints
 from noisefit.numerics.compiled import COLUMNS, RUN, kernel, load, plan_of
 from noisefit.numerics.compiled.blocks import TALL, combine_tall
 from noisefit.numerics.compiled.cache import callee
 from noisefit.numerics.compiled.plans import PITCH, SIZE, aligned_zeros, padded
-from noisefit.numerics.compiled.rowwise import _copy_out
-from noisefit.numerics.compiled.vectors import LANES, fetch, multiply_add, splat, store
+from noisefit.numerics.compiled.rowwise import copy_out
+from noisefit.numerics.compiled.vectors import LANES, fetch, if_present, multiply_add, splat, store
 from noisefit.numerics.matrix import Matrix
 
 _LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(4096)])
@@ -59,7 +58,7 @@ def _whitened_scores(
                         total = multiply_add(cells, cells, total)
                     before = fetch(run, TALL * PITCH + row) if i else constant
                     store(run, TALL * PITCH + row, multiply_add(half, total, before))
-            _copy_out(run, TALL, rows, out, k * size + start)
+            copy_out(run, TALL, rows, out, k * size + start)
 
 
 def independent_scores(x: Matrix, means: Floats, slopes: Floats, constants: Floats, gaps: bool) -> Floats:
@@ -104,7 +103,7 @@ def _independent_scores(
                 store(run, row + LANES, b)
                 store(run, row + 2 * LANES, c)
                 store(run, row + 3 * LANES, d)
-            _copy_out(run, 0, rows, out, k * size + start)
+            copy_out(run, 0, rows, out, k * size + start)
 
 
 @kernel

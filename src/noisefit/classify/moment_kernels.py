@@ -13,7 +13,7 @@ from numba.core import cgutils
 
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.compiled import COLUMNS, RUN, kernel, load, plan_of
-from noisefit.numerics.compiled.blocks import BROAD, TALL, add_products
+from noisefit.numerics.compiled.blocks import BROAD, PANEL, TALL, add_products
 from noisefit.numerics.compiled.cache import callee
 from noisefit.numerics.compiled.plans import PITCH, SIZE, aligned_zeros, padded
 from noisefit.numerics.compiled.tiles import turn
@@ -25,6 +25,7 @@ from noisefit.numerics.compiled.vectors import (
     call,
     fetch,
     get,
+    if_present,
     instruction,
     loop,
     multiply_add,
@@ -39,7 +40,6 @@ from noisefit.numerics.compiled.vectors import (
 from noisefit.numerics.matrix import Matrix
 
 _STRETCH = 8 * RUN
-_PANEL = 24  # rows of a tile that stay in the first-level cache
 _INT = types.int64
 
 
@@ -63,11 +63,6 @@ def anchored_sums(
         np.where(np.tri(width, dtype=bool), lower, lower.swapaxes(1, 2)) if groups else squares[:, :width]
     )
     return sizes, counts, anchors, totals[:, :width], products
-
-
-@instruction(vector, vector, vector, vector)
-def if_present(builder: Any, tested: Any, value: Any, otherwise: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("ord", tested, tested), value, otherwise)
 
 
 @instruction(vector, None, _INT, _INT, None, _INT, _INT, None, vector, None, _INT)
@@ -126,9 +121,9 @@ def _sort(labels: Ints, begin: int, count: int, ends: Ints, order: Ints) -> None
 
 @callee
 def _add_triangle(tile: Floats, columns: int, filled: int, lower: Floats) -> None:
-    for panel in range(0, columns, _PANEL):
+    for panel in range(0, columns, PANEL):
         for i in range(panel, columns, TALL):
-            for j in range(panel, min(panel + _PANEL, i + 1), BROAD):
+            for j in range(panel, min(panel + PANEL, i + 1), BROAD):
                 add_products(tile, i, tile, j, lower, lower.shape[1], filled)
 
 

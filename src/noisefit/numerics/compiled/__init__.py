@@ -16,7 +16,7 @@ Another kernel can do the same:
     _cubes(plan.dense, plan.tile(), np.zeros(matrix.size))
 
 Row j of the tile is column `plan.places[j]` of the matrix, which is column j unless there are coded parts.
-Those are read by `load_coded`. A tile belongs to one call; a plan may be shared by threads.
+Those are read by `tiles.load_coded`. A tile belongs to one call; a plan may be shared by threads.
 """
 
 from noisefit.numerics.compiled.cache import kernel
@@ -25,7 +25,7 @@ from noisefit.numerics.compiled.groups import group_grams, group_sums
 from noisefit.numerics.compiled.plans import COLUMNS, RUN, plan_of
 from noisefit.numerics.compiled.products import cross, gram, largest, t_times
 from noisefit.numerics.compiled.rowwise import quadratic, times
-from noisefit.numerics.compiled.tiles import load, load_coded
+from noisefit.numerics.compiled.tiles import load
 
 __all__ = [
     "COLUMNS",
@@ -38,7 +38,6 @@ __all__ = [
     "kernel",
     "largest",
     "load",
-    "load_coded",
     "plan_of",
     "quadratic",
     "subtract_outer",

@@ -26,6 +26,7 @@ from noisefit.numerics.compiled.vectors import (
 
 # A block of sums is TALL x BROAD vectors: half of the registers, of which AVX-512 has 32.
 TALL, BROAD = (4 if LANES == 8 else 2), 4
+PANEL = 24  # rows of a tile that stay in the first-level cache
 DEEP = 8  # sums in flight, enough to hide the latency of an addition
 
 _INT = types.int64

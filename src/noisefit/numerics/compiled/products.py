@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from noisefit.numerics import Floats, Ints
-from noisefit.numerics.compiled.blocks import BROAD, TALL, add_products
+from noisefit.numerics.compiled.blocks import BROAD, PANEL, TALL, add_products
 from noisefit.numerics.compiled.cache import kernel
 from noisefit.numerics.compiled.double_double import add_coded_pairs
 from noisefit.numerics.compiled.plans import (
@@ -23,7 +23,6 @@ from noisefit.numerics.compiled.tiles import load, load_coded, turn, turned_tile
 from noisefit.numerics.compiled.vectors import LANES, fetch, multiply_add, splat, store
 from noisefit.numerics.matrix import Matrix
 
-_PANEL = 24  # rows of a tile that stay in the first-level cache
 _ROWS_PER_SUBTOTAL = 1024  # for each group; one long running sum would lose digits
 
 
@@ -127,9 +126,9 @@ def _dense(
             for column in range(0, tall * PITCH, PITCH):
                 for row in range(0, RUN, LANES):
                     store(left_tile, column + row, fetch(source, column + row) * fetch(weights, row))
-        for panel in range(0, broad, _PANEL):
+        for panel in range(0, broad, PANEL):
             for i in range(panel if symmetric else 0, tall, TALL):
-                for j in range(panel, min(panel + _PANEL, i + 1 if symmetric else broad), BROAD):
+                for j in range(panel, min(panel + PANEL, i + 1 if symmetric else broad), BROAD):
                     add_products(left_tile, i, right_tile, j, sums, sums.shape[1], RUN)
     if symmetric:
         for i in range(tall):

@@ -42,7 +42,7 @@ def quadratic(matrix: Matrix, middle: Floats) -> Floats:
 
 
 @callee
-def _copy_out(run: Floats, at: int, rows: int, out: Floats, to: int) -> None:
+def copy_out(run: Floats, at: int, rows: int, out: Floats, to: int) -> None:
     whole = rows & -LANES
     for row in range(0, whole, LANES):
         store(out, to + row, fetch(run, at * PITCH + row))
@@ -63,7 +63,7 @@ def _times(plan: Ints, coef: Floats, tile: Floats, run: Floats, out: Floats) -> 
             else:
                 combine_tall(tile, 0, columns, coef, done, columns, run)
             for k in range(count):
-                _copy_out(run, k, rows, out, (done + k) * size + start)
+                copy_out(run, k, rows, out, (done + k) * size + start)
             done += count
 
 
@@ -95,7 +95,7 @@ def _quadratic(plan: Ints, upper: Floats, tile: Floats, run: Floats, out: Floats
                         fetch(run, k * PITCH + row), fetch(tile, (i + k) * PITCH + row), total
                     )
                 store(run, TALL * PITCH + row, total)
-        _copy_out(run, TALL, rows, out, start)
+        copy_out(run, TALL, rows, out, start)
 
 
 @kernel

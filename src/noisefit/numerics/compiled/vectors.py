@@ -147,6 +147,12 @@ def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return call(builder, "fmuladd", a, b, c)
 
 
+@instruction(vector, vector, vector, vector)
+def if_present(builder: Any, tested: Any, value: Any, otherwise: Any) -> Any:
+    """`value` in the lanes where `tested` is not NaN."""
+    return builder.select(builder.fcmp_ordered("ord", tested, tested), value, otherwise)
+
+
 def _emit_product_error(builder: Any, a: Any, b: Any, product: Any) -> Any:
     return call(builder, "fma", a, b, builder.fneg(product))
 
