@@ -15,7 +15,7 @@ from noisefit.checks.setting import Setting
 from noisefit.checks.verdict import CLEAR, Judgement, Skipped, among, verdict_of
 from noisefit.formula.syntax import Node
 from noisefit.numerics import Floats
-from noisefit.solvers.sandwich import ones
+from noisefit.numerics.matrix import Matrix
 
 MATERIAL = 1.25  # if half the rows are so much wider, their 95% interval misses 7.6% of them
 _SMALLEST = 8
@@ -65,7 +65,7 @@ def _along_variables(setting: Setting, inflation: float) -> Iterator[Trend]:
     ranks = {node: _ranks(column, counts) for node, column in setting.variables_and(rows.fitted()).items()}
     sizes = np.minimum(np.abs(rows.score), LARGEST_SIZE)
     mean = sizes @ counts / total
-    x = ones(rows.block) if rows.block.scale_x is None else rows.block.scale_x
+    x = rows.block.scale_x or Matrix.ones(rows.block.size, rows.block.x.compiled)
     pairs = (np.stack([rank, rank * rank]) for rank in ranks.values())
     found = additions(x, sizes - mean, pairs, counts, inflation=inflation)
     for (node, rank), added in zip(ranks.items(), found, strict=True):

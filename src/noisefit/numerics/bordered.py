@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from noisefit.numerics import Floats, Ints
-from noisefit.numerics.matrix import Coded, Dense, Matrix
+from noisefit.numerics.matrix import Coded, Matrix
 
 MANY_LEVELS = 200
 
@@ -192,7 +192,7 @@ def compact_gram(x: Matrix, weights: Floats | None = None) -> Bordered | Floats:
     rows = rest.cross(x, weights)
     rows[:, border] = (rows[:, border] + rows[:, border].T) / 2
     squared = Coded(widest.codes, widest.columns, None if widest.values is None else widest.values**2)
-    ones = Matrix(x.size, 1, [Dense(0, None)], compiled=True)
+    ones = Matrix.ones(x.size, True)
     squares = Matrix(x.size, x.width, [], [squared], True).cross(ones, weights)[:, 0]
     if x.unit is not None:
         squares *= x.unit**2

@@ -71,6 +71,11 @@ class Matrix:
         return cls(len(rows), rows.shape[1], [Dense(0, rows)], compiled=compiled)
 
     @classmethod
+    def ones(cls, size: int, compiled: bool) -> Matrix:
+        """The column of a parameter that all rows share."""
+        return cls(size, 1, [Dense(0, None)], compiled=compiled)
+
+    @classmethod
     def stack(cls, blocks: Sequence[Matrix]) -> Matrix:
         """The rows of several blocks of one design."""
 

@@ -11,12 +11,13 @@ from noisefit.errors import row_label
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
 from noisefit.numerics.bordered import compact_gram
+from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import Gram, Inverse, around, with_corner
 from noisefit.numerics.threads import add
 from noisefit.solvers.covariance import Covariance
 from noisefit.solvers.estimate import EXACT_FIT, Estimate
 from noisefit.solvers.normal_equations import LeastSquares
-from noisefit.solvers.sandwich import Scores, ones, sandwich
+from noisefit.solvers.sandwich import Scores, sandwich
 
 FULL_LEVERAGE = 1 - 1e-9
 _LEVERAGE_POWER = {"HC2": 0.5, "HC3": 1.0}
@@ -75,7 +76,11 @@ def _robust(
     def scores(block: Block, skip_full_leverage: bool = False) -> Scores:
         residuals = (block.y - block.x.times(location)) / spread
         pulls = residuals if block.weights is None else residuals * block.weights
-        of_scale = [(ones(block), pulls * residuals * (spread / scale) ** 2 - 1)] if scale_is_free else []
+        of_scale = (
+            [(Matrix.ones(block.size, block.x.compiled), pulls * residuals * (spread / scale) ** 2 - 1)]
+            if scale_is_free
+            else []
+        )
         if power:
             leverages = leverage(block, inverse)
             pulls = pulls / (1 - leverages) ** power

@@ -12,7 +12,7 @@ from noisefit.design.blocks import Block, Design
 from noisefit.errors import DataError, quoted
 from noisefit.numerics import Floats
 from noisefit.numerics.bordered import Bordered, compact_gram
-from noisefit.numerics.matrix import Dense, Matrix
+from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import Gram, Inverse, around
 from noisefit.numerics.threads import add
 from noisefit.solvers.clusters import ClusterKeys, ClusterSums
@@ -30,11 +30,6 @@ class Sandwich(NamedTuple):
     df: float  # one fewer than the smallest number of clusters; infinite without clusters
 
 
-def ones(block: Block) -> Matrix:
-    """The matrix of a parameter that all rows share, such as a shape."""
-    return Matrix(block.size, 1, [Dense(0, None)], compiled=block.x.compiled)
-
-
 def sandwich(
     design: Design, bread: Inverse, scores: Callable[[Block], Scores], covariance: Covariance, fitted: int
 ) -> Sandwich:
@@ -47,38 +42,24 @@ def sandwich(
     elif covariance.kind == "hac":
         meat = _hac_meat(design, scores, covariance.lags, len(bread))
     else:
-        meat = design.fold(lambda block: _compact_products(scores(block), block.counts), add)
+        meat = design.fold(lambda block: _outer_products(scores(block), block.counts), add)
         if covariance.kind == "HC1":
             meat *= nobs / (nobs - fitted)
     return Sandwich(around(bread, meat), df)
 
 
-def _compact_products(scores: Scores, counts: Floats | None) -> Gram:
+def _outer_products(scores: Scores, counts: Floats | None) -> Gram:
+    """The sum of the outer products of the rows' scores."""
     (x, multipliers), *others = scores
     counted = multipliers if counts is None else multipliers * counts
     own = compact_gram(x, counted * multipliers)
     if not others:
         return own
     beside = np.hstack([x.cross(other, counted * factors) for other, factors in others])
-    corner = outer_products(others, counts)
+    corner = np.asarray(_outer_products(others, counts))
     if isinstance(own, Bordered):
         return own.extended(beside, corner)
     return np.vstack([np.hstack([own, beside]), np.hstack([beside.T, corner])])
-
-
-def outer_products(scores: Scores, counts: Floats | None) -> Floats:
-    """The sum of the outer products of the rows' scores."""
-    edges = np.cumsum([0, *(x.width for x, _ in scores)])
-    total = np.empty((edges[-1], edges[-1]))
-    for i, (x, multipliers) in enumerate(scores):
-        counted = multipliers if counts is None else multipliers * counts
-        own = slice(edges[i], edges[i + 1])
-        total[own, own] = x.gram(counted * multipliers)
-        for j, (earlier, others) in enumerate(scores[:i]):
-            beside = slice(edges[j], edges[j + 1])
-            total[beside, own] = earlier.cross(x, counted * others)
-            total[own, beside] = total[beside, own].T
-    return total
 
 
 def _cluster_meat(

@@ -16,6 +16,7 @@ from noisefit.noise import Noise
 from noisefit.noise.parse import starting_shapes
 from noisefit.noise.shape import Slant
 from noisefit.numerics import Flags, Floats
+from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import firm_inverse
 from noisefit.numerics.threads import add
 from noisefit.solvers import least_squares
@@ -24,7 +25,7 @@ from noisefit.solvers.estimate import Estimate
 from noisefit.solvers.landscape import ROUGH, Landscape
 from noisefit.solvers.newton import FLAT, Point, Status, direction, height, spectrum, summits
 from noisefit.solvers.normal_equations import LeastSquares
-from noisefit.solvers.sandwich import Scores, ones, sandwich
+from noisefit.solvers.sandwich import Scores, sandwich
 
 DRIFT = 1e-7  # information per row along which a censored fit is taken to have no maximum
 ILL_CONDITIONED = 1e-7
@@ -252,7 +253,10 @@ def _estimate(landscape: Landscape, best: Point, covariance: Covariance) -> Esti
 
         def scores(block: Block) -> Scores:
             parts = likelihood.scores(block, theta)
-            return [(ones(block) if columns is None else columns, factor) for columns, factor in parts]
+            return [
+                (Matrix.ones(block.size, block.x.compiled) if columns is None else columns, factor)
+                for columns, factor in parts
+            ]
 
         matrix, df = sandwich(design, matrix, scores, covariance, width)
     notes = [BOUNDARY_NOTES[name] for name in at_boundary]

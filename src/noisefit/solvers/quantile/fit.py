@@ -12,7 +12,7 @@ from noisefit.design.blocks import Block, Design
 from noisefit.errors import NoisefitError
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
-from noisefit.numerics.matrix import COMPILED_FROM_CELLS
+from noisefit.numerics.matrix import COMPILED_FROM_CELLS, Matrix
 from noisefit.numerics.threads import add, serial_blas
 from noisefit.solvers.alongside import Alongside
 from noisefit.solvers.covariance import Covariance
@@ -22,7 +22,7 @@ from noisefit.solvers.quantile import density
 from noisefit.solvers.quantile.programme import signs
 from noisefit.solvers.quantile.residuals import Fitted, Residuals
 from noisefit.solvers.quantile.search import Search
-from noisefit.solvers.sandwich import Scores, ones, sandwich
+from noisefit.solvers.sandwich import Scores, sandwich
 
 NOT_UNIQUE = "The optimum is not unique: other coefficients fit exactly as well as these."
 TIED = (
@@ -147,7 +147,11 @@ def _with_errors(
 
     def scores(block: Block) -> Scores:
         pulls = signs(block.y, tau)
-        of_scale = [(ones(block), block.y * pulls / mean_loss - 1)] if free > rank else []
+        of_scale = (
+            [(Matrix.ones(block.size, block.x.compiled), block.y * pulls / mean_loss - 1)]
+            if free > rank
+            else []
+        )
         if covariance.kind == "nid":
             pulls[:] = math.sqrt(tau * (1 - tau))
         else:
