@@ -114,6 +114,14 @@ def test_a_weak_slant_gets_profile_intervals_even_if_the_data_changes():
     assert "profile likelihood" in str(fit)
 
 
+@pytest.mark.parametrize("noise", ["skew_normal", "skew_t"])
+def test_on_many_rows_one_profile_gives_all_the_intervals(noise):
+    fit = nf.fit("y ~ 1", {"y": np.random.default_rng(0).standard_t(60, 6000)}, noise=noise)
+    table = fit.table(include_noise=True)
+    for name, lower, upper in table.select("term", "lower", "upper").rows()[:3]:
+        assert (lower, upper) == pytest.approx(fit.profile_interval(name), abs=0.01 * (upper - lower))
+
+
 def test_a_steep_slant_gets_wider_intervals():
     X = np.repeat(np.eye(10)[:, 1:], 50, axis=0)
     fit = nf.fit_arrays(

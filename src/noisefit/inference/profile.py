@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -90,14 +91,21 @@ def profile_intervals(
     parameters: dict[str, _Parameter],
     root_drop: float,
     rough: bool = False,
+    along: int | None = None,
 ) -> dict[str, tuple[float, float]]:
+    """With `along`, all follow from the profile of that one coordinate, which suits many rows."""
     noise = estimate.noise.with_shape(dict.fromkeys(estimate.free_shape))
     landscape = Landscape.of(design, noise, estimate.basis, estimate.scale_basis, estimate.spread)
     theta = landscape.likelihood.pack(estimate.location, estimate.log_scale, estimate.noise)
+    curve = partial(ProfileCurve, landscape, theta, estimate.loglik, rough=rough)
+    rows = np.array([each.weights for each in parameters.values()])
+    if along is None:
+        found = np.array([curve(weights).interval(root_drop) for weights in rows])
+    else:
+        found = curve(np.eye(len(theta))[along]).envelope(rows, root_drop)
     intervals = {}
-    for name, (weights, value) in parameters.items():
-        lower, upper = ProfileCurve(landscape, theta, estimate.loglik, weights, rough).interval(root_drop)
-        ends = float(value(lower)), float(value(upper))
+    for (name, each), (lower, upper) in zip(parameters.items(), found.tolist(), strict=True):
+        ends = float(each.value(lower)), float(each.value(upper))
         intervals[name] = ends[::-1] if ends[0] > ends[1] else ends
     return intervals
 

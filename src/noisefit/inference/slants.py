@@ -64,7 +64,8 @@ def slant_intervals(design: Design, estimate: Estimate, level: float) -> dict[st
         widened = {design.layout.names[k]: (coef - half, coef + half) for k, coef, half in terms if half > 0}
     every = named_parameters(design.layout, estimate)
     chosen = {name: each for name, each in every.items() if affected(each.weights)}
-    return widened | profile_intervals(design, estimate, chosen, reach, rough=steep)
+    many = design.tally.used > LIMIT_ROWS and not steep
+    return widened | profile_intervals(design, estimate, chosen, reach, steep or many, at if many else None)
 
 
 def _is_steep(estimate: Estimate, alpha: float, nobs: int) -> bool:

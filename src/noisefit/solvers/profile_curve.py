@@ -10,10 +10,11 @@ import numpy as np
 from noisefit.likelihood import Local
 from noisefit.numerics import Floats
 from noisefit.solvers.landscape import Landscape
-from noisefit.solvers.newton import Point, race, summits, tangent
+from noisefit.solvers.newton import FLAT, Point, race, spectrum, summits, tangent
 from noisefit.solvers.slant import BOTH_SIGNS, MODERATE, WEAK, SlantSearch
 
 MAX_POINTS = 80
+ENVELOPE_POINTS = 11
 CLOSE, ROUGH = 1e-5, 0.03  # in standard errors; one more Newton step follows
 ROUGH_PASSES = 800  # for each end; a handful of rows can have summits without end
 MAX_INFLATION = 400.0  # of a variance, for the first step: near zero slant it can be infinite
@@ -74,6 +75,49 @@ class ProfileCurve:
             self.passes_left = allowance
             ends.append(self._end(side, root_drop, reach, start) * self.unit)
         return ends[0], ends[1]
+
+    def envelope(self, others: Floats, root_drop: float) -> Floats:
+        """The interval of each row of `others @ theta`, from this one curve of a single coordinate.
+
+        On many rows the likelihood is quadratic in the other coordinates while this one is held.
+        """
+        ends = self.interval(root_drop)
+        undefined = np.full((len(others), 2), np.nan)
+        if not np.isfinite(ends).all():
+            return undefined
+        point, self.passes_left, upper, lower = None, math.inf, [], []
+        for share in (1 - np.cos(np.linspace(0, math.pi, ENVELOPE_POINTS))) / 2:
+            if (point := self._highest(ends[0] + share * (ends[1] - ends[0]), point, False)) is None:
+                return undefined
+            room = root_drop**2 - 2 * (self.top - point.value)
+            upper.append(self._farthest(point, others, room))
+            lower.append(-self._farthest(point, -others, room))
+        # Out along one edge of the region and back along the other is a closed curve, so a Fourier series
+        # fills it in.
+        outline = np.array(upper + lower[-2:0:-1])
+        terms = np.fft.rfft(outline, axis=0)[:-1]
+        outline = np.fft.irfft(terms, 16 * len(outline), axis=0) * 16
+        return np.stack([outline.min(axis=0), outline.max(axis=0)], axis=1)
+
+    def _farthest(self, point: Point, others: Floats, room: float) -> Floats:
+        """The largest `others @ theta` at which the quadratic around a point has fallen by `room / 2`."""
+        moving, floors = np.arange(len(point.theta)) != self.at, self.problem.lower
+        theta, gradient, hessian = point.theta, point.local.gradient, point.local.hessian
+        farthest = np.full(len(others), np.nan)
+        # First with df free, then with df at its limit for the directions that went past it.
+        for free in moving, moving & np.isinf(floors):
+            step = np.where(moving & ~free, floors - theta, 0.0)
+            sizes, axes = spectrum(-hessian[np.ix_(free, free)])
+            inverse = (axes / np.maximum(sizes, FLAT)) @ axes.T
+            step[free] = inverse @ (gradient + hessian @ step)[free]
+            left = max(room + step @ (2 * gradient + hessian @ step), 0.0)
+            ways = others[:, free] @ inverse
+            variances = np.einsum("ij,ij->i", ways, others[:, free])
+            ends = np.tile(theta + step, (len(others), 1))
+            ends[:, free] += ways * np.sqrt(left / np.where(variances > 0, variances, np.inf))[:, None]
+            found = np.isnan(farthest) & (ends[:, free] >= floors[free]).all(axis=1)
+            farthest[found] = np.einsum("ij,ij->i", ends, others)[found]
+        return farthest
 
     def _end(self, side: int, root_drop: float, reach: float, last: Point) -> float:
         at, problem = self.at, self.problem
