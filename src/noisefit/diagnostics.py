@@ -16,8 +16,9 @@ from noisefit.checks.residuals import precisions, standardised
 from noisefit.design.blocks import Block, Design
 from noisefit.errors import NoisefitError
 from noisefit.inference.tails import TestResult, chi_squared_test, wald_test
-from noisefit.numerics import Floats
+from noisefit.numerics import EPSILON, Floats
 from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.symmetric import about_means, whitening
 from noisefit.numerics.threads import add
 from noisefit.results.fit import Fit
 from noisefit.results.named import Named
@@ -37,7 +38,7 @@ def breusch_pagan(fit: Fit, *, data: Any = None) -> TestResult:
         return block.x.with_column(None).with_column(standardised(estimate, block)[2] ** 2), block.counts
 
     gram = _gram(design, columns)
-    centred = gram - np.outer(gram[-2], gram[-2] / gram[-2, -2])
+    centred = about_means(gram, -2)
     varying = np.flatnonzero(centred.diagonal()[:-2] > _ALIASED * gram.diagonal()[:-2])
     df, explained = _explained(centred, varying)
     if not df:
@@ -70,7 +71,7 @@ def reset(fit: Fit, *, data: Any = None) -> TestResult:
             "RESET cannot be done: the powers of the fitted values add no column to this model, or leave "
             "no degree of freedom. It needs a numeric term and a few more rows than coefficients."
         )
-    variance = max(left[-1, -1] - explained, np.finfo(float).eps * explained) / (fit.df_resid - df)
+    variance = max(left[-1, -1] - explained, EPSILON * explained) / (fit.df_resid - df)
     return wald_test(explained / variance, df, fit.df_resid - df)
 
 
@@ -138,6 +139,6 @@ def _gram(design: Design, columns: Callable[[Block], tuple[Matrix, Floats | None
 def _explained(gram: Floats, columns: Any) -> tuple[int, float]:
     """The rank of these columns, and the sum of squares of the last column that they explain."""
     sizes = np.sqrt(gram.diagonal()[columns])
-    values, vectors = np.linalg.eigh(gram[np.ix_(columns, columns)] / sizes / sizes[:, None])
-    along = (gram[-1, columns] / sizes) @ vectors[:, values > _ALIASED]
-    return len(along), float(along @ (along / values[values > _ALIASED]))
+    axes = whitening(gram[np.ix_(columns, columns)] / sizes / sizes[:, None], _ALIASED)
+    along = (gram[-1, columns] / sizes) @ axes
+    return len(along), float(along @ along)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
-from noisefit.numerics import Floats
+from noisefit.numerics import EPSILON, Floats
 from noisefit.numerics.matrix import Matrix
-from noisefit.numerics.symmetric import invert, scaled
+from noisefit.numerics.symmetric import invert, scaled, whitening
 
 _RIDGE = 1e-10
 _ALIASED = 1e-10  # the share of a column's squares below which nothing is left of it
@@ -76,14 +76,13 @@ def additions(
         sizes = np.sqrt(np.einsum("ji,ji->j", columns, columns))
         columns /= np.where(sizes > 0, sizes, 1.0)[:, None]
         for pair in left_over(columns).reshape(len(batch), 2, -1):
-            values, vectors = np.linalg.eigh(pair @ pair.T)
-            axes = (vectors[:, values > _ALIASED] / np.sqrt(values[values > _ALIASED])).T @ pair
+            axes = whitening(pair @ pair.T, _ALIASED).T @ pair
             df, along = len(axes), axes @ target
             explained = float(along @ along)
             if not df or freedom <= df or not total:
                 yield Addition(1.0, 0, 0.0, 1.0, np.zeros(x.size))
                 continue
-            variance = max(total - explained, total * 2.0**-52) / (freedom - df)
+            variance = max(total - explained, total * EPSILON) / (freedom - df)
             meat = (axes * squares) @ axes.T * (counts.sum() / freedom)
             robust = float(along @ np.linalg.pinv(meat) @ along)
             p_value = max(

@@ -12,6 +12,7 @@ from noisefit.checks.verdict import Judgement, Skipped
 from noisefit.design.basis import Basis
 from noisefit.formula.terms import term_label
 from noisefit.numerics import Floats
+from noisefit.numerics.symmetric import about_means
 
 NOTABLE = 10.0
 _WIDEST = 200  # columns of a term; the levels of a larger factor are seldom read one by one
@@ -30,7 +31,7 @@ def centred_moments(gram: Floats, inverse: Floats, basis: Basis) -> tuple[Floats
     if basis.rotation is not None:
         undo = np.linalg.inv(basis.rotation)
         gram, inverse = undo.T @ gram @ undo, basis.rotation @ inverse @ basis.rotation.T
-    return (gram if basis.origin is None else gram - np.outer(gram[0] / gram[0, 0], gram[0])), inverse
+    return (gram if basis.origin is None else about_means(gram)), inverse
 
 
 def judge(setting: Setting) -> Judgement:

@@ -15,6 +15,7 @@ from noisefit.classify.sparse import SparseRows
 from noisefit.errors import DataError, FitError, quoted
 from noisefit.numerics import Floats
 from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.passes import total
 from noisefit.numerics.threads import add
 
 
@@ -115,4 +116,4 @@ def _log_arrangements(batch: Batch) -> float:
 
         table = batch.x.table()
         logs = gammaln(table.sum(axis=0) + 1) - gammaln(table + 1).sum(axis=0)
-    return float((logs if batch.counts is None else logs * batch.counts).sum())
+    return total(logs, batch.counts)

@@ -12,8 +12,8 @@ from noisefit.classify.densities import Gaussians
 from noisefit.classify.examples import Examples
 from noisefit.classify.moments import Moments, Scatter
 from noisefit.errors import FitError, listed, quoted
-from noisefit.numerics import Flags, Floats, Ints
-from noisefit.solvers.normal_equations import COLUMN_ROUNDING, EPSILON
+from noisefit.numerics import EPSILON, Flags, Floats, Ints
+from noisefit.solvers.normal_equations import column_rounding
 
 Shrinkage: TypeAlias = float | Literal["auto"] | None
 
@@ -59,7 +59,7 @@ class _Fitting:
         self.variances = moments.squares() / self.counts
         self.flat = self.variances <= (EPSILON * self.magnitudes) ** 2
         self.used = np.ones(len(self.origin), bool)
-        self.rounding = COLUMN_ROUNDING + (0.0 if examples.rounding is None else examples.rounding)
+        self.rounding = column_rounding(len(self.origin), examples.rounding)
 
     def fit(self, shrinkage: Shrinkage) -> GaussianFit:
         variances = self._settle_constants(bool(shrinkage)) if self.flat.any() else self.variances

@@ -10,6 +10,7 @@ from noisefit.design.blocks import Block, Design, uniform_hash
 from noisefit.numerics import Array, Floats
 from noisefit.numerics.bordered import compact_gram
 from noisefit.numerics.symmetric import Gram, invert
+from noisefit.numerics.threads import add
 from noisefit.solvers.estimate import Estimate
 from noisefit.solvers.gaussian import FULL_LEVERAGE, leverage
 
@@ -64,7 +65,7 @@ def _measuring(design: Design, estimate: Estimate) -> tuple[Design, Callable[[Bl
             squares.sum() if multipliers is None else squares @ multipliers
         )
 
-    gram, squares = working.fold(sums, lambda a, b: (a[0] + b[0], a[1] + b[1]))
+    gram, squares = working.fold(sums, add)
     inverse, df = np.asarray(invert(gram)), nobs - rank
     known = design.layout.known_scale is not None and estimate.variation is not None
 

@@ -17,6 +17,7 @@ from noisefit.formula.terms import read_formula
 from noisefit.inference.fitted import Fitted
 from noisefit.likelihood import Likelihood
 from noisefit.numerics import Floats
+from noisefit.numerics.symmetric import about_means, whitening
 from noisefit.numerics.threads import add
 from noisefit.solvers.alongside import Alongside
 
@@ -67,7 +68,7 @@ class ScaleTerms:
         gram = self.design.fold(summarise, add)
         self.totals = gram[0]
         self.sizes = np.sqrt(np.maximum(gram.diagonal() - gram[0] ** 2 / gram[0, 0], np.finfo(float).tiny))
-        self.gram = (gram - np.outer(gram[0], gram[0] / gram[0, 0])) / self.sizes / self.sizes[:, None]
+        self.gram = about_means(gram) / self.sizes / self.sizes[:, None]
         for form, span in zip(forms, wide.model.log_scale.spans.values(), strict=True):
             columns = np.array(span, dtype=int)
             counts = np.append(self.totals[columns], self.totals[0] - self.totals[columns].sum())
@@ -196,5 +197,4 @@ def _term_text(node: Node) -> str:
 
 
 def _whitening(gram: Floats, columns: np.ndarray) -> Floats:
-    values, vectors = np.linalg.eigh(gram[np.ix_(columns, columns)])
-    return np.asarray(vectors[:, values > _ALIASED] / np.sqrt(values[values > _ALIASED]))
+    return whitening(gram[np.ix_(columns, columns)], _ALIASED)

@@ -44,6 +44,17 @@ def split_last(matrix: Gram) -> tuple[Gram, Floats]:
     return matrix[:-1, :-1], matrix[:-1, -1]
 
 
+def about_means(gram: Floats, ones_at: int = 0) -> Floats:
+    """A Gram matrix that has a column of ones, as that of the centred columns."""
+    return np.asarray(gram - np.outer(gram[ones_at], gram[ones_at] / gram[ones_at, ones_at]))
+
+
+def whitening(gram: Floats, least: float) -> Floats:
+    """As columns, orthonormal combinations of a Gram matrix's columns: one per eigenvalue above `least`."""
+    values, vectors = np.linalg.eigh(gram)
+    return np.asarray(vectors[:, values > least] / np.sqrt(values[values > least]))
+
+
 def row_squares(matrix: Inverse) -> Floats:
     return matrix.row_squares() if isinstance(matrix, LowRank) else np.vecdot(matrix, matrix)
 

@@ -14,13 +14,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from noisefit.design.blocks import Block, Design
-from noisefit.numerics import Flags, Floats, Ints
+from noisefit.numerics import EPSILON, Flags, Floats, Ints
 from noisefit.numerics.bordered import Bordered
 from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import Gram, invert, rows_at, scaled, selected
 from noisefit.numerics.threads import add
 from noisefit.solvers.normal_equations import (
-    EPSILON,
     allowances,
     clear_of_rounding,
     column_rounding,

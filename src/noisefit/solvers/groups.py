@@ -11,7 +11,7 @@ from noisefit.design.blocks import Block, Design
 from noisefit.numerics import Flags, Floats, Ints
 from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.threads import add
-from noisefit.solvers.normal_equations import COLUMN_ROUNDING
+from noisefit.solvers.normal_equations import COLUMN_ROUNDING, column_rounding
 
 MAX_CELLS = 1 << 23  # of all the groups' Gram matrices together
 _BLOCK_CELLS = 1 << 19
@@ -69,9 +69,7 @@ def solve_groups(
         se = np.sqrt(variances * residual / freedom) * (norms[-1] / norms[:-1])
 
         # What is left of a column about its mean must be more than the rounding of the values.
-        given = np.full(width, COLUMN_ROUNDING) + np.append(
-            np.zeros(width - 1) if rounding is None else rounding, 0
-        )
+        given = np.append(column_rounding(width - 1, rounding), COLUMN_ROUNDING)
         noise = np.abs(means) / norms * np.sqrt(total_weight) * given[:, None]
         sure = (
             positive

@@ -13,6 +13,7 @@ import numpy as np
 
 from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design, Layout, OneBlock
+from noisefit.design.learn import NO_ROW_LEFT
 from noisefit.errors import DataError
 from noisefit.numerics import Floats, Ints, exact
 from noisefit.numerics.bordered import compact_gram
@@ -150,7 +151,7 @@ def _solve_exact(design: Design, pilot: Block, rounding: Floats | None) -> Least
     prescale, weight_unit = np.ones(pilot.x.width + 1), 1.0
     gram, total_weight, log_weights = accumulate(None, weight_unit)
     if not design.tally.used:
-        raise DataError("No row is left to fit: each has a missing value, or a weight or count of zero.")
+        raise DataError(NO_ROW_LEFT)
     if not in_range(gram[0].diagonal()):
         largest = design.fold(
             lambda block: block.x.with_column(block.y).largest(), lambda a, b: np.maximum(a, b)

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from noisefit.design.basis import Basis
-from noisefit.numerics import Floats, Ints, exact
+from noisefit.numerics import EPSILON, Floats, Ints, exact
 from noisefit.numerics.symmetric import Gram, Inverse, invert, row_squares, scaled, split_last
 from noisefit.solvers.estimate import Variation
 
-EPSILON = 2.0**-52
 # What is left of a column counts as nothing below this share: a few roundings, or 15 digits in a file.
 COLUMN_ROUNDING = 4e-15
 COMPILED_ELIMINATION_FROM = 80

@@ -11,13 +11,13 @@ import numpy as np
 from noisefit.design.blocks import Block, Design
 from noisefit.errors import NoisefitError
 from noisefit.noise import Noise
-from noisefit.numerics import Floats
+from noisefit.numerics import EPSILON, Floats
 from noisefit.numerics.matrix import COMPILED_FROM_CELLS, Matrix
 from noisefit.numerics.threads import add, serial_blas
 from noisefit.solvers.alongside import Alongside
 from noisefit.solvers.covariance import Covariance
 from noisefit.solvers.estimate import EXACT_FIT, Estimate
-from noisefit.solvers.normal_equations import EPSILON, LeastSquares
+from noisefit.solvers.normal_equations import LeastSquares
 from noisefit.solvers.quantile import density
 from noisefit.solvers.quantile.programme import signs
 from noisefit.solvers.quantile.residuals import Fitted, Residuals

@@ -11,10 +11,10 @@ import numpy as np
 from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design, OneBlock
 from noisefit.errors import FitError
-from noisefit.numerics import Floats, Ints
+from noisefit.numerics import EPSILON, Floats, Ints
 from noisefit.numerics.symmetric import gram_of, invert
 from noisefit.solvers.alongside import Alongside
-from noisefit.solvers.normal_equations import EPSILON, LeastSquares
+from noisefit.solvers.normal_equations import LeastSquares
 from noisefit.solvers.quantile.programme import approach, pinball_loss, rows_of, smallest
 from noisefit.solvers.quantile.residuals import Census, Fitted, Residuals, describe
 from noisefit.solvers.quantile.simplex import Vertex, dither, minimise, stays_flat

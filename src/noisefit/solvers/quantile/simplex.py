@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from noisefit.design.blocks import uniform_hash
-from noisefit.numerics import Flags, Floats, Ints
+from noisefit.numerics import EPSILON, Flags, Floats, Ints
 from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import VERY_WIDE
-from noisefit.solvers.normal_equations import EPSILON
 from noisefit.solvers.quantile.programme import SPARSE_FROM_WIDTH, Programme, rows_of, smallest, stored
 
 _SUM_ROUNDING = 2.0**-48
