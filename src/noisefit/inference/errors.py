@@ -33,7 +33,7 @@ def coef_errors(estimate: Estimate) -> Floats:
 def scale_coef_errors(estimate: Estimate) -> Floats:
     basis = estimate.scale_basis
     assert basis is not None
-    own = slice(len(estimate.location), len(estimate.location) + len(estimate.log_scale))
+    own = estimate.log_scale_part
     return basis.unit * root(_mixed(basis, estimate.covariance[own, own]).diagonal())
 
 
@@ -45,7 +45,7 @@ def scale_error(estimate: Estimate) -> float | None:
 
 
 def shape_errors(estimate: Estimate) -> Floats:
-    return root(estimate.covariance.diagonal()[len(estimate.location) + len(estimate.log_scale) :])
+    return root(estimate.covariance.diagonal()[estimate.log_scale_part.stop :])
 
 
 def is_blind(estimate: Estimate, rows: Matrix) -> Flags:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cache
-
 import numpy as np
 
 from noisefit.formula.response import Response
 from noisefit.noise import Noise
+from noisefit.noise.quadrature import gauss_legendre
 from noisefit.numerics import Floats
 
 Bounds = tuple[Floats, Floats]
@@ -46,7 +45,7 @@ def mean_of(
         reach = _reach(noise, side)
         near, far = (np.clip(side * end, 0.0, reach) for end in (below, above)[::side])
         begin, end = np.arcsinh(np.arcsinh(near)), np.arcsinh(np.arcsinh(far))
-        for node, weight in zip(*_rule(), strict=True):
+        for node, weight in zip(*gauss_legendre(_NODES), strict=True):
             inner = begin + (end - begin) * node
             z = side * np.sinh(np.sinh(inner))
             mass = np.exp(noise.log_density(z)) * np.hypot(1.0, z) * np.cosh(inner) * (end - begin)
@@ -56,12 +55,6 @@ def mean_of(
         closed = np.isfinite(edge)
         total[closed] += (np.exp(tail(edge)) * response.undo(location + scale * edge))[closed]
     return total
-
-
-@cache
-def _rule() -> tuple[Floats, Floats]:
-    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
-    return (nodes + 1) / 2, weights / 2
 
 
 def _reach(noise: Noise, side: int) -> float:

@@ -13,23 +13,20 @@ from noisefit.errors import FitError, NoisefitError, listed, quoted
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.tails import TestResult, chi_squared_test, wald_test
 from noisefit.inference.wald import test_directions, test_equations
+from noisefit.noise.free_shapes import matching
 from noisefit.numerics import Floats
 from noisefit.numerics.threads import add
 from noisefit.sources.base import Chunk, Source
 
 TESTS = ("lr", "wald")
 _OUTSIDE = 1e-9  # the share of a column's squares that the bigger model may leave unexplained
-_PROBES = np.array([-2.0, -0.3, 0.5, 3.0])
 _NOT_NESTED = (
     "Neither fit contains the other: {}. Use nf.compare, or their AIC, for models that are not nested."
 )
 
 
 def test_nested(small: Fitted, big: Fitted, source: Source | None, test: str | None) -> TestResult:
-    """`source` is the bigger fit's data.
-
-    It is needed only where the names of the terms do not show the nesting.
-    """
+    """`source`, the bigger fit's data, is needed only where the terms' names do not show the nesting."""
     _require_same_rows(small, big)
     restrictions = big.estimate.parameter_count - small.estimate.parameter_count
     if not restrictions:
@@ -99,17 +96,14 @@ def _require_nested_noise(small: Fitted, big: Fitted) -> int:
     scale_terms = set(small.scale_terms or ["Intercept"]) <= set(big.scale_terms or ["Intercept"])
     if not scale_terms or known not in (None, small.model.layout.known_scale):
         raise NoisefitError(_NOT_NESTED.format("the scale of the one is not a special case of the other's"))
-    free = [shape for shape in outer.noise.parameters if shape.name in outer.free_shape]
-    values = {shape.name: inner.noise.shape.get(shape.name, shape.neutral) for shape in free}
-    nested = None not in values.values() and set(inner.free_shape) <= set(outer.free_shape)
-    if not nested or not np.allclose(
-        outer.noise.with_shape(values).log_density(_PROBES), inner.noise.log_density(_PROBES)
-    ):
+    noise = matching(outer.stated_noise, inner.noise)
+    if noise is None or not set(inner.free_shape) <= set(outer.free_shape):
         raise NoisefitError(
             _NOT_NESTED.format(f"{inner.noise} noise is not a special case of {outer.noise.name}")
         )
-    held = [shape for shape in free if shape.name not in inner.free_shape]
-    return sum(shape.coordinate(values[shape.name] or 0.0) <= shape.floor for shape in held)
+    restricted = set(outer.free_shape) - set(inner.free_shape)
+    held = [shape for shape in noise.parameters if shape.name in restricted]
+    return sum(shape.coordinate(noise.stated(shape.name)) <= shape.floor for shape in held)
 
 
 def _embedding(small: Fitted, big: Fitted, source: Source | None) -> Floats:

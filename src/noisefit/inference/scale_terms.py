@@ -143,7 +143,7 @@ def doubtful(fitted: Fitted, held: Collection[Form], penalty: float) -> list[For
     estimate, coding, margins = fitted.estimate, fitted.model.log_scale, {}
     if coding is None or (basis := estimate.scale_basis) is None:
         return []
-    own = slice(len(estimate.location), len(estimate.location) + len(estimate.log_scale))
+    own = estimate.log_scale_part
     mixing = basis.mix(np.eye(len(estimate.log_scale)))
     values, matrix = (
         mixing @ estimate.log_scale,

@@ -239,37 +239,3 @@ class Noise(ABC):
         ends = np.sort([grid[cell - 1], grid[cell]], axis=0)
         root = find_root(excess, tuple(ends), args=(log_mass,), tolerances={"xrtol": 1e-14})
         return np.where(root.success, root.x, side * np.inf)
-
-
-class BuiltIn(Noise):
-    """A frozen dataclass that a model file may name."""
-
-    label: ClassVar[str]
-
-    def __post_init__(self) -> None:
-        for each in self.parameters:
-            value = getattr(self, each.name)
-            if value is not None or not each.starts:
-                object.__setattr__(self, each.name, each.checked(value))
-
-    @property
-    def name(self) -> str:
-        return self.label
-
-    def corner(self) -> float | None:
-        return None
-
-    def spec(self) -> str:
-        if not type(self).__module__.startswith(f"{__package__}."):  # a user's subclass may change anything
-            return super().spec()
-        return self._call(self.shape)
-
-
-class Symmetric(BuiltIn):
-    """A noise that is symmetric about zero."""
-
-    def log_sf(self, z: Floats) -> Floats:
-        return self.log_cdf(-floats(z))
-
-    def mean(self) -> float | None:
-        return 0.0

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisefit.noise.base import Symmetric, floats
+from noisefit.noise.base import floats
+from noisefit.noise.builtin import Symmetric
 from noisefit.noise.derivatives import Derivatives, Z
 from noisefit.noise.formulas import Formulas
 from noisefit.noise.gaussian import LOG_ROOT_TWO_PI, Gaussian

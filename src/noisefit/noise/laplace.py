@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisefit.noise.base import BuiltIn, floats
+from noisefit.noise.base import floats
+from noisefit.noise.builtin import BuiltIn
 from noisefit.noise.formulas import Formulas
 from noisefit.noise.shape import Probability
 from noisefit.numerics import Floats

@@ -5,13 +5,14 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Mapping, Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
 
 from noisefit.errors import NoisefitError, listed, quoted, unknown
-from noisefit.noise.base import BuiltIn, Noise
+from noisefit.noise.base import Noise
+from noisefit.noise.builtin import BuiltIn, is_custom
+from noisefit.noise.free_shapes import starting_shapes
 from noisefit.noise.gaussian import Gaussian
 from noisefit.noise.huber import Huber
 from noisefit.noise.laplace import Laplace, Quantile
@@ -44,16 +45,10 @@ def parse_noise(value: object) -> Noise:
     if isinstance(value, type) and issubclass(value, Noise):
         value = _instance(value, {})
     if isinstance(value, Noise):
-        if not type(value).__module__.startswith(f"{__package__}."):
+        if is_custom(value):
             _check_custom(value)
         return value
     return _from_scipy(value)
-
-
-def starting_shapes(noise: Noise) -> list[dict[str, float]]:
-    """Every combination of starting values for the shape parameters that are to be estimated."""
-    free = {each.name: each.starts for each in noise.parameters if noise.shape[each.name] is None}
-    return [dict(zip(free, values, strict=True)) for values in product(*free.values())]
 
 
 def _from_text(text: str) -> Noise:

@@ -17,8 +17,9 @@ CHUNK = 4096
 
 
 @cache
-def _rule() -> tuple[Floats, Floats]:
-    nodes, weights = np.polynomial.legendre.leggauss(NODES)
+def gauss_legendre(count: int) -> tuple[Floats, Floats]:
+    """Nodes and weights on the unit interval."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
     return (nodes + 1) / 2, weights / 2
 
 
@@ -37,7 +38,7 @@ class HalfLine:
         self._log_density, self._sign, self._power = log_density, sign, power
         panels = self._between(EDGES[:-1], EDGES[1:])
         self._inner = np.concatenate([[-np.inf], np.logaddexp.accumulate(panels)])
-        self.outer_at_edges = np.concatenate([np.logaddexp.accumulate(panels[::-1])[::-1], [-np.inf]])
+        self._outer = np.concatenate([np.logaddexp.accumulate(panels[::-1])[::-1], [-np.inf]])
         last = panels[np.isfinite(panels)][-1:]
         converges = np.all(last < self._inner[-1] - NEGLIGIBLE / 2)
         self.total = float(self._inner[-1]) if converges else np.inf
@@ -51,12 +52,12 @@ class HalfLine:
     def outer(self, distance: Floats) -> Floats:
         """From `distance` out to infinity."""
         position, panel = self._locate(distance)
-        rest: Floats = np.logaddexp(self.outer_at_edges[panel + 1], self._between(position, EDGES[panel + 1]))
+        rest: Floats = np.logaddexp(self._outer[panel + 1], self._between(position, EDGES[panel + 1]))
         return rest
 
     def nodes(self) -> tuple[Floats, Floats]:
         """Values of z with mass, outward, and the logarithms of their masses."""
-        nodes, weights = _rule()
+        nodes, weights = gauss_legendre(NODES)
         widths = np.diff(EDGES)[:, None]
         positions = EDGES[:-1, None] + widths * nodes
         masses = self._integrand(positions) + np.log(widths * weights)
@@ -79,7 +80,7 @@ class HalfLine:
         if len(lower) > CHUNK:
             cuts = range(0, len(lower), CHUNK)
             return np.concatenate([self._between(lower[i : i + CHUNK], upper[i : i + CHUNK]) for i in cuts])
-        nodes, weights = _rule()
+        nodes, weights = gauss_legendre(NODES)
         with np.errstate(all="ignore"):
             # Across a steep panel, spend the nodes on the end that holds the mass.
             rise = np.nan_to_num(self._integrand(upper) - self._integrand(lower), posinf=0.0, neginf=0.0)

@@ -9,7 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from noisefit.noise.base import BuiltIn, floats
+from noisefit.noise.base import floats
+from noisefit.noise.builtin import BuiltIn
 from noisefit.noise.derivatives import Derivatives, Z, pairs
 from noisefit.noise.formulas import Formulas
 from noisefit.noise.gaussian import Gaussian

@@ -10,7 +10,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.polynomial.polynomial import polyder, polyval
 
-from noisefit.noise.base import Symmetric, floats
+from noisefit.noise.base import floats
+from noisefit.noise.builtin import Symmetric
 from noisefit.noise.derivatives import Derivatives, Z
 from noisefit.noise.formulas import Formulas
 from noisefit.noise.gaussian import LOG_ROOT_TWO_PI, Gaussian

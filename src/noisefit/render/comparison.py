@@ -21,7 +21,7 @@ _CLOSE = 2.0  # a difference in the criterion that is no evidence
 
 def noise_text(fitted: Fitted) -> str:
     """As the option is spelt: without the shapes that were estimated."""
-    return str(fitted.estimate.noise.with_shape(dict.fromkeys(fitted.estimate.free_shape)))
+    return str(fitted.estimate.stated_noise)
 
 
 def scale_text(scale: str | float | None) -> str:

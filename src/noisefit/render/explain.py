@@ -10,7 +10,8 @@ import numpy as np
 from noisefit.design.blocks import Layout
 from noisefit.inference.losses import loss
 from noisefit.noise import Formulas, Gaussian, Noise
-from noisefit.noise.parse import starting_shapes
+from noisefit.noise.builtin import is_custom
+from noisefit.noise.free_shapes import starting_shapes
 from noisefit.render.explanation import Explanation, Item, Math, Step
 from noisefit.render.page import Grid, number
 
@@ -22,8 +23,7 @@ _PLAIN = Layout((), True)
 
 def formulas_of(noise: Noise) -> Formulas | None:
     """A user's subclass may have changed the density, so it does not inherit formulas."""
-    kind = type(noise)
-    return noise.formulas() if kind.__module__.startswith("noisefit.") or "formulas" in vars(kind) else None
+    return noise.formulas() if not is_custom(noise) or "formulas" in vars(type(noise)) else None
 
 
 def loss_name(noise: Noise) -> str:

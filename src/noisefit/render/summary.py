@@ -45,8 +45,7 @@ def formula_text(fitted: Fitted) -> str:
 
 def setting_lines(fitted: Fitted) -> Iterator[str]:
     spec, tally, estimate = fitted.model.spec, fitted.tally, fitted.estimate
-    noise = estimate.noise.with_shape(dict.fromkeys(estimate.free_shape))
-    parts = [f"{noise} noise" + (" (least squares)" if estimate.variation else "")]
+    parts = [f"{estimate.stated_noise} noise" + (" (least squares)" if estimate.variation else "")]
     if spec.scale is not None:
         parts.append(
             f"log(scale) {spec.scale.strip()}"

@@ -57,6 +57,16 @@ class Estimate:
     def parameter_count(self) -> int:
         return len(self.location) + len(self.log_scale) + len(self.free_shape)
 
+    @property
+    def stated_noise(self) -> Noise:
+        """As it was asked for: without the shapes that were estimated."""
+        return self.noise.with_shape(dict.fromkeys(self.free_shape))
+
+    @property
+    def log_scale_part(self) -> slice:
+        """Where `log_scale` stands among the free parameters."""
+        return slice(len(self.location), len(self.location) + len(self.log_scale))
+
     def row_scales(self, block: Block) -> Floats | float:
         """The scale of each row of a block in working coordinates."""
         scale: Floats | float

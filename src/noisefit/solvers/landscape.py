@@ -14,7 +14,7 @@ from noisefit.design.basis import Basis
 from noisefit.design.blocks import Design, OneBlock, uniform_hash
 from noisefit.likelihood import Likelihood
 from noisefit.noise import Noise
-from noisefit.noise.parse import starting_shapes
+from noisefit.noise.free_shapes import starting_shapes
 from noisefit.noise.shape import Shape, Slant
 from noisefit.numerics import Floats
 from noisefit.solvers.newton import Point, Problem, Status, climb, race, summits

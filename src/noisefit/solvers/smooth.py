@@ -13,7 +13,7 @@ from noisefit.design.blocks import Block, Design, OneBlock
 from noisefit.errors import FitError, quoted
 from noisefit.likelihood import log_likelihood
 from noisefit.noise import Noise
-from noisefit.noise.parse import starting_shapes
+from noisefit.noise.free_shapes import matching, starting_shapes
 from noisefit.noise.shape import Slant
 from noisefit.numerics import Flags, Floats
 from noisefit.numerics.matrix import Matrix
@@ -139,14 +139,12 @@ def _reweighted(
 def _nested(landscape: Landscape, other: Estimate) -> Floats | None:
     """The point at which this model is the other fit, if there is one."""
     likelihood, log_scale = landscape.likelihood, other.log_scale
-    stated = {each.name: other.noise.shape.get(each.name, each.neutral) for each in likelihood.shapes}
-    if None in stated.values() or len(other.location) != likelihood.width:
+    noise = matching(likelihood.noise, other.noise)
+    if noise is None or len(other.location) != likelihood.width:
         return None
     if other.scale and landscape.design.layout.scale_has_intercept:
         log_scale = np.eye(1, likelihood.scale_width)[0] * math.log(other.scale)
-    noise, probes = likelihood.noise.with_shape(stated), np.array([-2.0, 0.5, 3.0])
-    same_density = np.allclose(noise.log_density(probes), other.noise.log_density(probes))
-    if not same_density or len(log_scale) != likelihood.scale_width or other.scale == 0:
+    if len(log_scale) != likelihood.scale_width or other.scale == 0:
         return None
     return likelihood.pack(_rebased(other.location, other.basis, landscape.basis), log_scale, noise)
 
