@@ -1,4 +1,4 @@
-"""The fit of any smooth noise: the best regular maximum with its covariance, or the reason there is none."""
+"""The fit of any smooth noise: the best regular maximum, with its covariance."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design, OneBlock
-from noisefit.errors import FitError, quoted
+from noisefit.errors import FitError
 from noisefit.likelihood import log_likelihood
 from noisefit.noise import Noise
 from noisefit.noise.free_shapes import matching, starting_shapes
@@ -25,9 +25,9 @@ from noisefit.solvers.estimate import Estimate
 from noisefit.solvers.landscape import ROUGH, Landscape
 from noisefit.solvers.newton import FLAT, Point, Status, direction, height, spectrum, summits
 from noisefit.solvers.normal_equations import LeastSquares
+from noisefit.solvers.refusals import failure, require_finite, require_smooth
 from noisefit.solvers.sandwich import Scores, sandwich
 
-DRIFT = 1e-7  # information per row along which a censored fit is taken to have no maximum
 ILL_CONDITIONED = 1e-7
 POLISH = 1e-4  # the longest step that is trusted without a look at where it ends
 REWEIGHTINGS = 3
@@ -57,7 +57,7 @@ def fit_smooth(
         raise FitError(
             f"A stated slant must be finite, unlike that of {noise}. Left out, it can reach its limit."
         )
-    _require_smooth(noise.with_shape(starting_shapes(noise)[0]))
+    require_smooth(noise.with_shape(starting_shapes(noise)[0]))
     below, above = design.fold(_censored_rows, add) if layout.censored else (0, 0)
     if below + above == design.tally.nobs:
         raise FitError(
@@ -77,9 +77,9 @@ def fit_smooth(
             break
         landscape, ends = again
     if not summits(ends):
-        raise _failure(landscape, ends)
+        raise failure(landscape, ends)
     best = summits(ends)[0]
-    _require_finite(landscape, best)
+    require_finite(landscape, best)
     return replace(_estimate(landscape, _polished(landscape, best), covariance), censored=(below, above))
 
 
@@ -149,72 +149,6 @@ def _nested(landscape: Landscape, other: Estimate) -> Floats | None:
     return likelihood.pack(_rebased(other.location, other.basis, landscape.basis), log_scale, noise)
 
 
-def _require_smooth(noise: Noise) -> None:
-    if (corner := noise.corner()) is not None:
-        raise FitError(
-            f"The log density of {noise} has a corner or a jump at z = {corner:.3g}, where it has no "
-            "derivative. Round it off, or use 'laplace' or 'quantile(tau)', which are solved exactly."
-        )
-
-
-def _failure(landscape: Landscape, ends: Sequence[Point]) -> FitError:
-    likelihood = landscape.likelihood
-    if any(end.status is Status.COLLAPSED for end in ends):
-        if landscape.scale_basis is not None:
-            advice = "Use a scale formula with fewer terms, or merge its smallest groups"
-        elif "df" in likelihood.free:
-            advice = "State a larger df, or use 'laplace' noise"
-        else:
-            advice = "State the scale, or use 'gaussian' or 'laplace' noise"
-        return FitError(
-            f"The likelihood of {likelihood.noise} noise is unbounded: some rows can be fitted exactly, and "
-            f"the scale collapses onto them. There is no regular maximum. {advice}."
-        )
-    for end in ends:
-        if shape := landscape.runaway(end):
-            return FitError(
-                f"The likelihood of {likelihood.noise} noise has no regular maximum: it keeps rising as "
-                f"{shape.name} runs on past {likelihood.noise_at(end.theta).stated(shape.name):.3g}. "
-                f"State {shape.name}, or try another noise."
-            )
-        if np.isfinite(end.value):
-            _require_finite(landscape, end)
-    return FitError(
-        f"The fit of {likelihood.noise} noise did not converge. The likelihood may have no maximum on these "
-        "data. State the noise's shape parameters, use fewer terms, or try another noise."
-    )
-
-
-def _require_finite(landscape: Landscape, point: Point) -> None:
-    """Raise if censoring lets a coefficient drift to infinity."""
-    likelihood, layout = landscape.likelihood, landscape.design.layout
-    if not layout.censored:
-        return
-    blocks = (
-        ("coefficient", slice(likelihood.width), layout.names, landscape.basis),
-        (
-            "scale coefficient",
-            slice(likelihood.width, likelihood.shape_at),
-            layout.scale_names,
-            landscape.scale_basis,
-        ),
-    )
-    yardsticks = likelihood.yardsticks(landscape.design, point.theta)
-    for (kind, part, names, basis), yardstick in zip(blocks, yardsticks, strict=True):
-        if basis is None or names is None or not len(basis.keep):
-            continue
-        sizes, directions = spectrum(yardstick)
-        whitening = directions / np.sqrt(np.maximum(sizes, FLAT))
-        information, vectors = np.linalg.eigh(whitening.T @ -point.local.hessian[part, part] @ whitening)
-        if abs(information[weakest := np.argmin(np.abs(information))]) < DRIFT:
-            drift = np.abs(basis.mix(whitening @ vectors[:, weakest]))
-            term = names[basis.keep[np.flatnonzero(drift > drift.max() / 100)[-1]]]
-            raise FitError(
-                f"The {kind} of {quoted(term)} has no finite estimate: the rows that would settle it are all "
-                "censored. Drop the term, or merge its level with another."
-            )
-
-
 def _inverse_information(hessian: Floats, regular: Flags, least: float) -> tuple[Floats, Floats]:
     """Over the regular parameters, and as columns the directions in which there is none."""
     among = np.ix_(regular, regular)
@@ -233,7 +167,7 @@ def _estimate(landscape: Landscape, best: Point, covariance: Covariance) -> Esti
     likelihood, theta, design = landscape.likelihood, best.theta, landscape.design
     width, shape_at = likelihood.width, likelihood.shape_at
     noise = likelihood.noise_at(theta)
-    _require_smooth(noise)
+    require_smooth(noise)
     location, log_scale = theta[:width] * likelihood.spread, theta[width:shape_at]
     scale = None if landscape.scale_basis is not None else likelihood.known_scale or math.exp(log_scale[0])
     at_boundary = tuple(name for name in likelihood.free if math.isinf(noise.stated(name)))
@@ -242,7 +176,7 @@ def _estimate(landscape: Landscape, best: Point, covariance: Covariance) -> Esti
     if at_wall:
         loglik = log_likelihood(design, noise, location, log_scale if scale is None else math.log(scale))
         if not loglik > -np.inf:
-            raise _failure(landscape, [])
+            raise failure(landscape, [])
 
     regular = np.array([True] * shape_at + [name not in at_boundary for name in likelihood.free], dtype=bool)
     matrix, flat = _inverse_information(best.local.hessian, regular, 0.0 if at_wall else SINGULAR)
