@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from noisefit.classify.estimate import Estimate, estimate
-from noisefit.classify.examples import Reading, TableExamples
 from noisefit.classify.options import Options
+from noisefit.classify.tables import Reading, TableExamples
 from noisefit.design.blocks import Tally
 from noisefit.design.dataset import Dataset, model_roles, rounding_of
 from noisefit.design.learn import learn
@@ -37,9 +37,8 @@ class Trained:
     estimate: Estimate
     tally: Tally
     confusion: Floats | None  # of the training rows: true classes x predicted ones
-    again: Callable[[], Trained] | None = (
-        None  # the same training, with the confusion matrix that was put off
-    )
+    # The same training, with the confusion matrix that was put off.
+    again: Callable[[], Trained] | None = None
 
     def completed(self) -> Trained:
         """Without the training rows, and with their confusion matrix unless they have been changed."""

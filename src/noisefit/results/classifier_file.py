@@ -9,9 +9,9 @@ import numpy as np
 
 from noisefit.classify.densities import Frequencies, Gaussians
 from noisefit.classify.estimate import Candidate, Estimate
-from noisefit.classify.examples import Reading
 from noisefit.classify.options import MODELS
 from noisefit.classify.rule import Rule
+from noisefit.classify.tables import Reading
 from noisefit.classify.training import Trained
 from noisefit.design.blocks import Tally
 from noisefit.design.model import Model

@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
+from noisefit.classify.arrays import ArrayExamples
 from noisefit.classify.densities import Gaussians
 from noisefit.classify.estimate import Estimate, estimate
-from noisefit.classify.examples import ArrayExamples
 from noisefit.classify.options import DEFAULT_SMOOTHING, read_options
 from noisefit.errors import DataError, row_label
 from noisefit.formula.levels import as_factor, present_levels
