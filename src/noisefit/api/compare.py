@@ -12,13 +12,14 @@ import numpy as np
 from noisefit.api.options import names_its_options
 from noisefit.api.search import AUTO, Scale, Search
 from noisefit.checks.examine import coverage_cells, examine, quietly
-from noisefit.checks.ranking import ANY_NOISE, CRITERIA, Entry, Ranking
+from noisefit.checks.ranking import ANY_NOISE, Entry, Ranking
 from noisefit.checks.setting import Setting
 from noisefit.design.blocks import Block
 from noisefit.design.dataset import Dataset, Prepared
 from noisefit.design.spec import Spec, make_spec
 from noisefit.errors import FitError, FormulaError, NoisefitError, listed, quoted, unknown
 from noisefit.formula.evaluate import Values
+from noisefit.inference.criteria import CRITERIA
 from noisefit.noise import Noise, parse_noise
 from noisefit.numerics.threads import add
 from noisefit.render.comparison import noise_text

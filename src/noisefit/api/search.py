@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import TypeAlias
 
 from noisefit.api.fit import fit_prepared
-from noisefit.checks.ranking import ANY_NOISE, Entry, Failure, penalty
+from noisefit.checks.ranking import ANY_NOISE, Entry, Failure
 from noisefit.design.dataset import Dataset, Prepared
 from noisefit.design.spec import Spec
 from noisefit.errors import NoisefitError
+from noisefit.inference.criteria import penalty
 from noisefit.inference.scale_terms import Form, ScaleTerms, doubtful, scale_formula
 from noisefit.noise import Gaussian, Noise
 from noisefit.results.fit import Fit

@@ -11,17 +11,12 @@ import numpy as np
 
 from noisefit.checks.coverage import Cell
 from noisefit.checks.setting import is_cut_off
+from noisefit.inference.criteria import criterion_value
 from noisefit.inference.fitted import Fitted
 from noisefit.numerics import Floats
 
-CRITERIA = ("bic", "aic")
 ANY_NOISE = "any"  # of a failure that is not due to the noise
 _VERY_STRONG = 10.0  # a difference in a criterion (Kass and Raftery, 1995)
-
-
-def penalty(criterion: str, nobs: int) -> float:
-    """For each parameter."""
-    return math.log(nobs) if criterion == "bic" else 2.0
 
 
 class Entry(NamedTuple):
@@ -34,10 +29,8 @@ class Entry(NamedTuple):
         return float(self.fitted.estimate.loglik + self.log_jacobian)
 
     def score(self, criterion: str) -> float:
-        return (
-            penalty(criterion, self.fitted.tally.nobs) * self.fitted.estimate.parameter_count
-            - 2 * self.loglik
-        )
+        fitted = self.fitted
+        return criterion_value(criterion, self.loglik, fitted.estimate.parameter_count, fitted.tally.nobs)
 
     @property
     def luck(self) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from noisefit.classify.moments import Scatter, gather
 from noisefit.classify.options import Options, read_priors
 from noisefit.classify.rule import Rule
 from noisefit.errors import DataError, FitError, listed, quoted
+from noisefit.inference.criteria import criterion_value
 from noisefit.numerics import Floats
 
 _SCATTERS = {"lda": Scatter.POOLED, "naive_bayes": Scatter.DIAGONAL, "qda": Scatter.SEPARATE}
@@ -43,11 +43,11 @@ class Estimate:
 
     @property
     def aic(self) -> float:
-        return 2 * self.parameters - 2 * self.loglik
+        return criterion_value("aic", self.loglik, self.parameters, self.sizes.sum())
 
     @property
     def bic(self) -> float:
-        return self.parameters * math.log(self.sizes.sum()) - 2 * self.loglik
+        return criterion_value("bic", self.loglik, self.parameters, self.sizes.sum())
 
 
 def estimate(examples: Examples, options: Options, whole_loglik: bool = False) -> Estimate:

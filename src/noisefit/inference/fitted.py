@@ -13,6 +13,7 @@ import numpy as np
 from noisefit.design.blocks import Tally
 from noisefit.design.model import Model
 from noisefit.inference import errors
+from noisefit.inference.criteria import criterion_value
 from noisefit.inference.tails import TestResult, critical_value, two_sided_p
 from noisefit.inference.wald import test_all_slopes
 from noisefit.numerics import Floats
@@ -94,11 +95,11 @@ class Fitted:
 
     @property
     def aic(self) -> float:
-        return 2 * (self.estimate.parameter_count - self.estimate.loglik)
+        return criterion_value("aic", self.estimate.loglik, self.estimate.parameter_count, self.tally.nobs)
 
     @property
     def bic(self) -> float:
-        return self.estimate.parameter_count * math.log(self.tally.nobs) - 2 * self.estimate.loglik
+        return criterion_value("bic", self.estimate.loglik, self.estimate.parameter_count, self.tally.nobs)
 
     @property
     def sigma(self) -> float | None:
