@@ -217,8 +217,8 @@ class Shift(NamedTuple):
 
 def shifts(ranking: Ranking, profiled: Intervals) -> list[Shift]:
     """From the Gaussian fit to the winner, the largest first."""
-    best, baseline = ranking.entries[0].fitted, ranking.baseline
-    if baseline is None or baseline is best or baseline.terms != best.terms:
+    best, baseline = ranking.entries[0].fitted, ranking.rival_baseline
+    if baseline is None:
         return []
     with np.errstate(all="ignore"):
         before, after = (

@@ -72,6 +72,17 @@ class Ranking:
     notes: Sequence[str]
 
     @property
+    def several_formulas(self) -> bool:
+        formulas = {entry.fitted.model.spec.formula for entry in self.entries}
+        return len(formulas | {failure.formula for failure in self.failures}) > 1
+
+    @property
+    def rival_baseline(self) -> Fitted | None:
+        """The baseline, if it is not the winner and has the winner's terms."""
+        best, baseline = self.entries[0].fitted, self.baseline
+        return None if baseline is None or baseline is best or baseline.terms != best.terms else baseline
+
+    @property
     def differences(self) -> Floats:
         scores = [entry.score(self.criterion) for entry in self.entries]
         return np.array([0.0 if score == scores[0] else score - scores[0] for score in scores])

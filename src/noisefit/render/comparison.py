@@ -11,7 +11,7 @@ from noisefit.checks.ranking import ANY_NOISE, Ranking
 from noisefit.inference.fitted import Fitted
 from noisefit.render.check import Finding, percent, verdict_lines
 from noisefit.render.page import Grid, Heading, Page, number
-from noisefit.render.summary import formula_text
+from noisefit.render.summary import dropped_text, formula_text
 
 _RANKS_SHOWN = 20
 _TERMS_SHOWN = 20
@@ -30,17 +30,14 @@ def scale_text(scale: str | float | None) -> str:
 
 def comparison_page(ranking: Ranking, examination: Examination, found: Mapping[str, Finding]) -> Page:
     best, name = ranking.entries[0].fitted, ranking.criterion.upper()
-    formulas = {entry.fitted.model.spec.formula for entry in ranking.entries}
-    several = len(formulas | {failure.formula for failure in ranking.failures}) > 1
-    dropped = f"; {best.tally.dropped:,} dropped for missing values" if best.tally.dropped else ""
     page: list[Heading | Grid | str] = [
-        Heading("Comparison of formulas and noises" if several else formula_text(best)),
-        f"{len(ranking.entries)} fits to the same {best.tally.nobs:,} rows, ranked by {name}{dropped}",
-        ranking_grid(ranking, several),
+        Heading(title(ranking)),
+        subtitle(ranking) + dropped_text(best.tally),
+        ranking_grid(ranking),
         "in 95%: the rows inside their 95% interval. worst: the same in the group that is most clearly off.",
         *ranking.notes,
-        *failure_lines(ranking, several),
-        Heading(f"Best: {winner_text(ranking, several)}"),
+        *failure_lines(ranking),
+        Heading(f"Best: {winner_text(ranking)}"),
     ]
     if len(ranking.entries) > 1 and ranking.differences[1] < _CLOSE:
         page.append(f"The next is within {_CLOSE:g} of it in {name}, so the data hardly tells them apart.")
@@ -51,14 +48,26 @@ def comparison_page(ranking: Ranking, examination: Examination, found: Mapping[s
     return [*page, *verdict_lines(examination, found)]
 
 
-def winner_text(ranking: Ranking, several: bool) -> str:
-    best = ranking.entries[0].fitted
+def title(ranking: Ranking) -> str:
+    if ranking.several_formulas:
+        return "Comparison of formulas and noises"
+    return formula_text(ranking.entries[0].fitted)
+
+
+def subtitle(ranking: Ranking) -> str:
+    nobs = ranking.entries[0].fitted.tally.nobs
+    return f"{len(ranking.entries)} fits to the same {nobs:,} rows, ranked by {ranking.criterion.upper()}"
+
+
+def winner_text(ranking: Ranking) -> str:
+    best, several = ranking.entries[0].fitted, ranking.several_formulas
     scale = best.model.spec.scale
     how = f"log(scale) {scale_text(scale)}" if isinstance(scale, str) else f"{scale_text(scale)} scale"
     return f"{formula_text(best) + ', ' if several else ''}{best.estimate.noise} noise, {how}"
 
 
-def ranking_grid(ranking: Ranking, several: bool) -> Grid:
+def ranking_grid(ranking: Ranking) -> Grid:
+    several = ranking.several_formulas
     rows, formulas = [], _abridged([formula_text(entry.fitted) for entry in ranking.entries])
     for entry, difference, weight in zip(ranking.entries, ranking.differences, ranking.weights, strict=True):
         fitted, worst = entry.fitted, entry.worst_group
@@ -96,10 +105,10 @@ def _abridged(formulas: Sequence[str]) -> dict[str, str]:
     return {text: f"{sides[text][0]}~ {' + '.join(['...', *terms[text][shared:]])}" for text in formulas}
 
 
-def failure_lines(ranking: Ranking, several: bool) -> Iterator[str]:
+def failure_lines(ranking: Ranking) -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
     for formula, noise, scale, reason in ranking.failures:
-        parts = [formula] * several + [noise] * (noise != ANY_NOISE)
+        parts = [formula] * ranking.several_formulas + [noise] * (noise != ANY_NOISE)
         parts += [f"scale {scale_text(scale)}"] * (scale is not None)
         by_reason.setdefault(reason, []).append(", ".join(parts))
     yield from (f"Left out ({'; '.join(names)}): {reason}" for reason, names in by_reason.items())
@@ -107,8 +116,8 @@ def failure_lines(ranking: Ranking, several: bool) -> Iterator[str]:
 
 def movement(ranking: Ranking) -> list[Grid | str]:
     """How the coefficients differ between the Gaussian fit and the winner."""
-    best, baseline = ranking.entries[0].fitted, ranking.baseline
-    if baseline is None or baseline is best or not best.terms or baseline.terms != best.terms:
+    best, baseline = ranking.entries[0].fitted, ranking.rival_baseline
+    if baseline is None or not best.terms:
         return []
     rows = []
     for term, *values in zip(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from noisefit.design.blocks import Tally
 from noisefit.errors import listed
 from noisefit.inference.fitted import Fitted, Intervals, Parameters
 from noisefit.render.page import Grid, Heading, Page, number, probability
@@ -66,11 +67,20 @@ def setting_lines(fitted: Fitted) -> Iterator[str]:
         if spec.counts is None
         else f"{tally.nobs:,} observations in {tally.used:,} rows"
     )
-    if tally.dropped:
-        rows += f"; {tally.dropped:,} dropped for missing values"
+    rows += dropped_text(tally)
     if removed := tally.seen - tally.used - tally.dropped:
         rows += f"; {removed:,} left out for a weight or count of zero"
     yield rows
+
+
+def dropped_text(tally: Tally) -> str:
+    """To follow a count of rows."""
+    return f"; {tally.dropped:,} dropped for missing values" if tally.dropped else ""
+
+
+def aliased_lines(fitted: Fitted) -> Iterator[str]:
+    if fitted.aliased:
+        yield f"Aliased, and left out because earlier terms determine them: {listed(fitted.aliased)}."
 
 
 def parameter_rows(table: Parameters, profiled: Intervals) -> list[list[str]]:
@@ -113,8 +123,7 @@ def remarks(fitted: Fitted, profiled: Intervals) -> Iterator[str]:
             "* The interval allows for the uncertain slant, by profile likelihood. Trust it over se, z and "
             "p, which overstate the precision."
         )
-    if fitted.aliased:
-        yield f"Aliased, and left out because earlier terms determine them: {listed(fitted.aliased)}."
+    yield from aliased_lines(fitted)
     if censor := fitted.model.spec.censor:
         y = fitted.model.response.label
         limits = [

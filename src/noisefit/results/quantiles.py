@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from noisefit.errors import NoisefitError, listed, quoted
+from noisefit.errors import NoisefitError, quoted
 from noisefit.inference.fitted import Parameters
 from noisefit.inference.prediction import per_row
 from noisefit.numerics import Floats
 from noisefit.render.page import Grid, Heading, Page, Printable, number
-from noisefit.render.summary import formula_text
+from noisefit.render.summary import aliased_lines, dropped_text, formula_text
 from noisefit.results.fit import Fit
 from noisefit.sources.tables import make_table
 
@@ -77,16 +77,13 @@ class QuantileFits(Printable):
         header = ["quantile", *first.coef]
         if len(header) > len(rows) + 1:  # the longer side goes down the page
             header, *rows = map(list, zip(header, *rows, strict=True))
-        dropped = f"; {first.n_dropped:,} dropped for missing values" if first.n_dropped else ""
+        dropped = dropped_text(first._fitted.tally)
         page: list[Heading | Grid | str] = [
             Heading(formula_text(first._fitted)),
             f"quantiles of {first.nobs:,} rows{dropped}; {first.cov} errors in brackets",
             Grid(header, rows),
+            *aliased_lines(first._fitted),
         ]
-        if first.aliased:
-            page.append(
-                f"Aliased, and left out because earlier terms determine them: {listed(first.aliased)}."
-            )
         for note in dict.fromkeys(note for fit in self._fits for note in fit.notes):
             taus = ", ".join(f"{fit.noise.pinball:g}" for fit in self._fits if note in fit.notes)
             page.append(f"Note ({taus}): {note}")

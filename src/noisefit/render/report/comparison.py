@@ -10,7 +10,6 @@ from noisefit.render import comparison
 from noisefit.render.plots.comparison import paired_panels, ranking_panel, shift_panels
 from noisefit.render.report.document import Item, Report, Section, Table, Verdict
 from noisefit.render.report.fit import fit_sections, verdict_of
-from noisefit.render.summary import formula_text
 
 
 def comparison_report(
@@ -21,8 +20,6 @@ def comparison_report(
     baseline: Evidence | None,
 ) -> Report:
     winner, name = ranking.entries[0].fitted, ranking.criterion.upper()
-    formulas = {entry.fitted.model.spec.formula for entry in ranking.entries}
-    several = len(formulas | {failure.formula for failure in ranking.failures}) > 1
     own = verdict_of(examination)
     details = [own.headline.replace("The model fails", "Even the winner fails"), *own.details]
     gaps = [
@@ -32,16 +29,14 @@ def comparison_report(
     ]
     lead = [f"It is {gap:,.1f} ahead of least squares in {name}." for gap in gaps if gap]
     lead += [f"The next is {gap:,.1f} behind." for gap in ranking.differences[1:2]]
-    verdict = Verdict(
-        own.tone, f"Best: {comparison.winner_text(ranking, several)}", [" ".join(lead), *details]
-    )
+    verdict = Verdict(own.tone, f"Best: {comparison.winner_text(ranking)}", [" ".join(lead), *details])
 
     ranked: list[Item] = [
-        Table(comparison.ranking_grid(ranking, several), marked=0),
+        Table(comparison.ranking_grid(ranking), marked=0),
         "Weight is a candidate's share of the evidence. In 95% is the share of rows inside their 95% "
         "interval, and worst is the same in the group that is most clearly off.",
         *ranking.notes,
-        *comparison.failure_lines(ranking, several),
+        *comparison.failure_lines(ranking),
     ]
     scenes, quantiles = paired_panels(best, baseline) if baseline else ([], [])
     pictures = [*scenes, *quantiles, ranking_panel(ranking), *shift_panels(ranking, profiled)]
@@ -53,6 +48,4 @@ def comparison_report(
             for each in fit_sections(winner, profiled, best)
         ),
     ]
-    title = "Comparison of formulas and noises" if several else formula_text(winner)
-    subtitle = f"{len(ranking.entries)} fits to the same {winner.tally.nobs:,} rows, ranked by {name}"
-    return Report(title, subtitle, verdict, sections)
+    return Report(comparison.title(ranking), comparison.subtitle(ranking), verdict, sections)
