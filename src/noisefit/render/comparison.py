@@ -9,8 +9,9 @@ from itertools import takewhile
 from noisefit.checks.examine import Examination
 from noisefit.checks.ranking import ANY_NOISE, Ranking
 from noisefit.inference.fitted import Fitted
-from noisefit.render.check import Finding, percent, verdict_lines
-from noisefit.render.page import Grid, Heading, Page, number
+from noisefit.render.check import verdict_lines
+from noisefit.render.findings import Finding
+from noisefit.render.page import Grid, Heading, Page, number, percent
 from noisefit.render.summary import dropped_text, formula_text
 
 _RANKS_SHOWN = 20

@@ -58,6 +58,10 @@ def probability(value: float) -> str:
     return "NaN" if math.isnan(value) else f"{value:.4f}"
 
 
+def percent(share: float) -> str:
+    return f"{100 * share:.{2 if 0 < share < 0.00995 or 0.999 < share < 1 else 1}f}%"
+
+
 def plain(text: str) -> str:
     """Users' text with its control characters spelt out, so that it cannot steer a terminal."""
     if text.isprintable():

@@ -7,7 +7,8 @@ from typing import Any
 
 from noisefit.checks.examine import Examination
 from noisefit.errors import unknown
-from noisefit.render.check import Finding, check_page, findings
+from noisefit.render.check import check_page
+from noisefit.render.findings import Finding, findings
 from noisefit.render.page import Page, Printable
 from noisefit.sources.tables import make_table
 

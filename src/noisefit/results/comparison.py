@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from noisefit.checks.groups import LEVELS
 from noisefit.checks.ranking import Failure, Ranking
-from noisefit.render.check import group_name
 from noisefit.render.comparison import comparison_page, noise_text, scale_text
+from noisefit.render.findings import group_name
 from noisefit.render.page import Page, Printable
 from noisefit.results.check import Check
 from noisefit.results.fit import Fit

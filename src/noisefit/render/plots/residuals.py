@@ -11,7 +11,7 @@ from noisefit.checks import pictures
 from noisefit.checks.coverage import Cell
 from noisefit.checks.examine import Examination
 from noisefit.noise import Noise
-from noisefit.render.check import percent
+from noisefit.render.page import percent
 from noisefit.render.plots.canvas import BLUE, GREY, INK, PALE, RED, Panel, label, legend, points
 
 

@@ -9,9 +9,10 @@ from noisefit.checks.examine import Examination
 from noisefit.checks.pictures import Evidence, shown_groups
 from noisefit.inference.fitted import Fitted, Intervals
 from noisefit.render import summary
-from noisefit.render.check import findings, percent, verdict_lines
+from noisefit.render.check import verdict_lines
 from noisefit.render.explain_fit import explain_fit
-from noisefit.render.page import Grid, number, probability
+from noisefit.render.findings import findings
+from noisefit.render.page import Grid, number, percent, probability
 from noisefit.render.plots.gallery import fit_panels
 from noisefit.render.plots.residuals import group_label
 from noisefit.render.report.document import ROWS_SHOWN, Figures, Item, Remark, Report, Section, Table, Verdict
