@@ -12,7 +12,7 @@ from scipy.special import fdtrc
 from noisefit.checks.algebra import additions
 from noisefit.checks.groups import LARGEST_SIZE, GroupSums
 from noisefit.checks.setting import Setting
-from noisefit.checks.verdict import CLEAR, Judgement, Skipped, among, verdict_of
+from noisefit.checks.verdict import CLEAR, PREFERENCE, Judgement, Skipped, among, verdict_of
 from noisefit.formula.syntax import Node
 from noisefit.numerics import Floats
 from noisefit.numerics.matrix import Matrix
@@ -20,7 +20,6 @@ from noisefit.numerics.matrix import Matrix
 MATERIAL = 1.25  # if half the rows are so much wider, their 95% interval misses 7.6% of them
 _SMALLEST = 8
 _REACH = 0.9  # of the ranks, which run from -1 to 1: so from the 5th to the 95th percentile
-_PREFERENCE = 1.25  # how much more the fitted value must explain to be named in place of a variable
 
 
 class Trend(NamedTuple):
@@ -50,7 +49,7 @@ def judge(setting: Setting, groups: Sequence[GroupSums], inflation: float, in_sa
     clear = [trend for trend in trends if among(trend.p_value, len(trends)) < CLEAR]
     material = [trend for trend in clear if trend.ratio >= MATERIAL]
     worst = max(
-        material or clear or trends, key=lambda t: t.strength / (_PREFERENCE if t.variable is None else 1)
+        material or clear or trends, key=lambda t: t.strength / (PREFERENCE if t.variable is None else 1)
     )
     # Laplace has robust errors by default, so there they are not the user's answer to anything.
     answered = setting.fitted.covariance.kind != "model" and setting.estimate.noise.pinball is None

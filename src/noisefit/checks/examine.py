@@ -20,6 +20,7 @@ from noisefit.checks import (
 )
 from noisefit.checks.groups import Groups
 from noisefit.checks.inflation import inflation
+from noisefit.checks.residuals import share_below_fit
 from noisefit.checks.scores import histogram
 from noisefit.checks.setting import Setting
 from noisefit.checks.verdict import Judgement, Reason, Skipped
@@ -137,8 +138,7 @@ def _judge_residuals(setting: Setting, order: str | None) -> tuple[dict[str, Jud
     if order:
         found["independence"] = independence.judge(setting, order, serials[order])
     if noise.working:
-        tau = noise.pinball or float(noise.cdf(np.zeros(1))[0])
-        return {**found, "coverage": coverage.judge(sums, tau, whole.level)}, None
+        return {**found, "coverage": coverage.judge(sums, share_below_fit(noise), whole.level)}, None
     found["coverage"] = coverage.judge(sums, None, whole.size)
     found["shape"] = shape.judge(setting, counted, sums[0], whole.size)
     found["constant_scale"] = constant_scale.judge(setting, sums, whole.size, sampled.size)

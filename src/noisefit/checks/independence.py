@@ -73,7 +73,7 @@ class Neighbours:
         chosen = ~np.isnan(keys) & (rows.usable > 0)
         if len(self.bounds):
             chosen &= np.searchsorted(self.bounds, keys, "right") % 2 == 1
-        ways = (number_clusters([rows.block.extras[name][chosen]])[0] for name in self.clusters)
+        ways = (number_clusters(rows.block.extras[name][chosen]) for name in self.clusters)
         clusters = (labels[codes] for codes, labels in ways)
         return [np.stack([keys[chosen], rows.score[chosen], rows.leverage[chosen], *clusters])]
 

@@ -34,7 +34,7 @@ def inflation(setting: Setting, serial: Serial | None, share: float) -> Inflatio
         scores = np.clip(rows.score, -LARGEST_SIZE, LARGEST_SIZE)
         scores -= scores @ rows.counts / rows.counts.sum()
         squares = scores * scores @ rows.counts
-        codes = next(iter(number_clusters([rows.block.extras[name]])))[0]
+        codes = number_clusters(rows.block.extras[name])[0]
         pairs = np.square(np.bincount(codes, rows.counts)).sum() / rows.counts.sum() - 1
         if pairs > 0 and squares:
             products = np.square(np.bincount(codes, scores * rows.counts)).sum() / squares - 1

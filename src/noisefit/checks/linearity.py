@@ -9,11 +9,10 @@ import numpy as np
 
 from noisefit.checks.algebra import additions
 from noisefit.checks.setting import Setting
-from noisefit.checks.verdict import CLEAR, Judgement, Skipped, among, verdict_of
+from noisefit.checks.verdict import CLEAR, PREFERENCE, Judgement, Skipped, among, verdict_of
 from noisefit.formula.syntax import Node
 
 MATERIAL = 0.125  # standard deviations of the noise; where a parabola is worst it is off by over twice that
-_PREFERENCE = 1.25  # how much more the fitted value must explain to be named in place of a variable
 _LARGEST = 6.0  # one wild row must not drown a curve
 
 
@@ -42,6 +41,6 @@ def judge(setting: Setting, inflation: float) -> Judgement:
         return Skipped.because("no variable")
     p_value = among(min(test[1] for test in tests), len(tests))
     clear = [test for test in tests if among(test[1], len(tests)) < CLEAR] or tests
-    variable, _, _ = max(clear, key=lambda test: test[2] / (_PREFERENCE if test[0] is None else 1))
+    variable, _, _ = max(clear, key=lambda test: test[2] / (PREFERENCE if test[0] is None else 1))
     effect = math.sqrt(max(test[2] for test in clear) / rows.counts.sum())
     return Linearity(verdict_of(p_value, effect >= MATERIAL), p_value, effect, variable)

@@ -12,12 +12,14 @@ from scipy.special import betaincinv, ndtri
 from noisefit.checks.coverage import Cell, Coverage
 from noisefit.checks.examine import Examination, Sample
 from noisefit.checks.ranking import Ranking
+from noisefit.checks.residuals import share_below_fit
 from noisefit.checks.scores import EDGES, NormalScores, histogram
 from noisefit.design.dataset import Prepared
-from noisefit.inference.bands import LEVEL, SHOWN_ROWS, Scene, equal_bins, scene
+from noisefit.inference.bands import SHOWN_ROWS, Scene, equal_bins, scene
 from noisefit.inference.fitted import Intervals
 from noisefit.inference.influence import bounded_influence
 from noisefit.inference.losses import loss
+from noisefit.inference.tails import LEVEL
 from noisefit.noise import Gaussian, Noise
 from noisefit.numerics import Array, Floats
 
@@ -156,7 +158,7 @@ def residual_trend(examination: Examination) -> Trend:
     if not noise.working:
         sample = _known(examination)
         return _trend(sample, sample.quantile_residual, 1.0)
-    return _trend(sample, sample.standardised, math.nan, float(noise.cdf(np.zeros(1))[0]))
+    return _trend(sample, sample.standardised, math.nan, share_below_fit(noise))
 
 
 def spread_trend(examination: Examination) -> Trend:

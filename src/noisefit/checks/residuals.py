@@ -11,6 +11,7 @@ from scipy.special import log_ndtr, ndtri_exp
 
 from noisefit.checks.scores import NormalScores
 from noisefit.design.blocks import Block, mix_bits, uniform_hash
+from noisefit.noise import Noise
 from noisefit.numerics import Flags, Floats
 from noisefit.solvers.estimate import Estimate
 
@@ -41,6 +42,10 @@ def standardised(estimate: Estimate, block: Block) -> tuple[Floats, Floats | flo
 
 def on_fit(z: Floats) -> Flags:
     return np.abs(z) < _ON_FIT
+
+
+def share_below_fit(noise: Noise) -> float:
+    return noise.pinball or float(noise.cdf(np.zeros(1))[0])
 
 
 def precisions(estimate: Estimate, block: Block) -> Floats | None:
@@ -113,7 +118,7 @@ class Residuals:
         return score if self.doubt is None else self.doubt(score)
 
     def _sides(self, z: Floats) -> Floats:
-        tau = float(self.estimate.noise.cdf(np.zeros(1))[0])
+        tau = share_below_fit(self.estimate.noise)
         return np.asarray((tau - (z < 0)) / math.sqrt(tau * (1 - tau)))
 
     def _unrounded(self, block: Block, z: Floats, step: Floats | float, draws: Floats) -> Floats:

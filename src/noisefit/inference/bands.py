@@ -21,10 +21,10 @@ from noisefit.formula.functions import is_call
 from noisefit.formula.syntax import Node
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.prediction import Predictor
+from noisefit.inference.tails import LEVEL
 from noisefit.numerics import Flags, Floats, Ints
 from noisefit.sources.base import Chunk, Factor
 
-LEVEL = 0.95
 SHOWN_ROWS = 2000
 MOST_CURVES = 4
 MOST_GROUPS = 12

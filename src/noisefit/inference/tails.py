@@ -12,6 +12,8 @@ import numpy as np
 from noisefit.errors import NoisefitError, quoted
 from noisefit.numerics import Floats
 
+LEVEL = 0.95  # of the intervals that are printed and drawn
+
 
 @dataclass(frozen=True, slots=True)
 class TestResult:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from noisefit.design.blocks import Tally
 from noisefit.errors import listed
 from noisefit.inference.fitted import Fitted, Intervals, Parameters
+from noisefit.inference.tails import LEVEL
 from noisefit.render.page import Grid, Heading, Page, number, probability
 
-LEVEL = 0.95
 _TERMS_SHOWN = 80
 
 

@@ -13,10 +13,9 @@ from noisefit.classify.options import MODELS
 from noisefit.classify.rule import Rule
 from noisefit.classify.tables import Reading
 from noisefit.classify.training import Trained
-from noisefit.design.blocks import Tally
 from noisefit.design.model import Model
 from noisefit.numerics import Floats
-from noisefit.results.storage import lower_triangle, read_float, read_floats, read_symmetric
+from noisefit.results.storage import lower_triangle, read_float, read_floats, read_symmetric, read_tally
 
 
 def trained_to_json(trained: Trained) -> dict[str, Any]:
@@ -66,7 +65,7 @@ def trained_from_json(document: Mapping[str, Any]) -> Trained:
             for name, loglik, free, bic in saved["ranking"]
         ),
     )
-    tally = Tally(**{name: int(rows) for name, rows in document["tally"].items()})
+    tally = read_tally(document["tally"])
     confusion = None if document["confusion"] is None else _finite(document["confusion"], count, count)
     return Trained(model, estimate, tally, confusion)
 

@@ -14,10 +14,10 @@ from noisefit.design.blocks import Design
 from noisefit.design.dataset import Dataset, Prepared
 from noisefit.errors import DataError, NoisefitError, quoted, unknown
 from noisefit.inference.fitted import Fingerprint, Fitted, Intervals
-from noisefit.inference.tails import TestResult, checked_level
+from noisefit.inference.tails import LEVEL, TestResult, checked_level
 from noisefit.numerics import Floats
 from noisefit.render.page import Page, Printable
-from noisefit.render.summary import LEVEL, summary_page
+from noisefit.render.summary import summary_page
 from noisefit.results.estimates import Estimates
 from noisefit.results.fit_file import fitted_from_json, fitted_to_json
 from noisefit.results.predicting import Predicting

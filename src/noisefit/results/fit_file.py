@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from noisefit.design.basis import Basis
-from noisefit.design.blocks import Tally
 from noisefit.design.model import Model
 from noisefit.inference.fitted import Fingerprint, Fitted
 from noisefit.noise import parse_noise
 from noisefit.numerics import Floats
-from noisefit.results.storage import lower_triangle, read_float, read_floats, read_symmetric
+from noisefit.results.storage import lower_triangle, read_float, read_floats, read_symmetric, read_tally
 from noisefit.solvers.covariance import MODEL, parse_covariance
 from noisefit.solvers.estimate import Estimate, Variation
 
@@ -88,7 +87,7 @@ def fitted_from_json(document: Mapping[str, Any]) -> Fitted:
         else Variation(**{k: read_float(v) for k, v in variation.items()}),
         blind=None if saved["blind"] is None else read_symmetric(saved["blind"], rank),
     )
-    tally = Tally(**{name: int(count) for name, count in document["tally"].items()})
+    tally = read_tally(document["tally"])
     if not (tally.nobs > rank and estimate.df >= 1 and estimate.spread >= 0 and (estimate.scale or 0) >= 0):
         raise ValueError("a count or a scale is out of range")
     fingerprint = Fingerprint(*read_floats(document["fingerprint"], 3).tolist())

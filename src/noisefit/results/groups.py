@@ -13,11 +13,10 @@ import numpy as np
 from noisefit.design.groups import Groups, Key
 from noisefit.errors import DataError, listed, quoted
 from noisefit.formula.terms import term_label
-from noisefit.inference.tails import checked_level, critical_value, two_sided_p
+from noisefit.inference.tails import LEVEL, checked_level, critical_value, two_sided_p
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.threads import add, fold_in_threads
 from noisefit.render.page import Grid, Heading, Page, Printable, number
-from noisefit.render.summary import LEVEL
 from noisefit.results.fit import Fit
 from noisefit.solvers.groups import GroupSolutions
 from noisefit.sources.base import Source

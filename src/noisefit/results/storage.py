@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from noisefit.design.blocks import Tally
 from noisefit.errors import DataError, NoisefitError, quoted
 from noisefit.numerics import Floats
 from noisefit.sources.output import atomic_write
@@ -46,6 +47,10 @@ def read_floats(value: Any, *shape: int) -> Floats:
 
 def read_float(value: Any) -> float:
     return float(read_floats(value))
+
+
+def read_tally(saved: Mapping[str, Any]) -> Tally:
+    return Tally(**{name: int(rows) for name, rows in saved.items()})
 
 
 def lower_triangle(matrix: Floats) -> list[Floats] | str:

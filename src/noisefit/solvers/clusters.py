@@ -46,9 +46,9 @@ class ClusterKeys:
         return keys
 
 
-def number_clusters(columns: Sequence[Column]) -> list[tuple[Ints, Ints]]:
-    """For each way of `ClusterKeys`: each row's code, and each code's key."""
-    return [_number(keys, compiled=False) for keys in ClusterKeys()(columns)]
+def number_clusters(column: Column) -> tuple[Ints, Ints]:
+    """Each row's code, and each code's key."""
+    return _number(ClusterKeys()([column])[0], compiled=False)
 
 
 def _number(keys: Ints, compiled: bool) -> tuple[Ints, Ints]:

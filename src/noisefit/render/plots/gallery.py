@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from matplotlib.figure import Figure
 
 from noisefit.checks.pictures import Evidence, has_residuals
-from noisefit.inference.bands import LEVEL
 from noisefit.inference.fitted import Fitted, Intervals
+from noisefit.inference.tails import LEVEL
 from noisefit.render.plots import fit, residuals
 from noisefit.render.plots.canvas import Panel, figure
 from noisefit.render.summary import formula_text

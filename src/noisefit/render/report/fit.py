@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from noisefit.checks.examine import Examination
 from noisefit.checks.pictures import Evidence, shown_groups
 from noisefit.inference.fitted import Fitted, Intervals
+from noisefit.inference.tails import LEVEL
 from noisefit.render import summary
 from noisefit.render.check import verdict_lines
 from noisefit.render.explain_fit import explain_fit
@@ -60,9 +61,9 @@ def fit_sections(fitted: Fitted, profiled: Intervals, evidence: Evidence | None)
 
 
 def _estimates(fitted: Fitted, profiled: Intervals) -> Iterator[Item]:
-    tables = [fitted.coefficients(summary.LEVEL, profiled)]
+    tables = [fitted.coefficients(LEVEL, profiled)]
     if fitted.estimate.variation is None:
-        tables.append(fitted.noise_parameters(summary.LEVEL, profiled))
+        tables.append(fitted.noise_parameters(LEVEL, profiled))
     rows, intervals = [], []
     for table in tables:
         shown = list(zip(summary.parameter_rows(table, profiled), zip(*table, strict=True), strict=True))
