@@ -135,11 +135,8 @@ class Likelihood:
         if block.counts is not None:
             first = {name: term * block.counts for name, term in first.items()}
             second = {pair: term * block.counts for pair, term in second.items()}
-        location, scale, shape = (
-            slice(self.width),
-            slice(self.width, self.shape_at),
-            slice(self.shape_at, None),
-        )
+        location, scale = slice(self.width), slice(self.width, self.shape_at)
+        shape = slice(self.shape_at, None)
 
         # z falls by `pull` per unit of location and by z per unit of log scale.
         by_z = np.array([first[Z], *(second[Z, name] for name in self.free), second[Z, Z]])
@@ -147,15 +144,11 @@ class Likelihood:
         by_z[-1] += first[Z]
         if isinstance(pull, np.ndarray):
             pulled = by_z * pull
-            sums, upper[location, location] = (
-                block.x.t_times(pulled),
-                np.asarray(compact_gram(block.x, second[Z, Z] * pull * pull)),
-            )
+            sums = block.x.t_times(pulled)
+            upper[location, location] = np.asarray(compact_gram(block.x, second[Z, Z] * pull * pull))
         else:
-            sums, upper[location, location] = (
-                block.x.t_times(by_z) * pull,
-                np.asarray(compact_gram(block.x, second[Z, Z]) * pull**2),
-            )
+            sums = block.x.t_times(by_z) * pull
+            upper[location, location] = np.asarray(compact_gram(block.x, second[Z, Z]) * pull**2)
         gradient[location], upper[location, shape] = -sums[0], -sums[1:-1].T
         jacobian = _uncensored(block, 1.0)
         if block.scale_x is not None:

@@ -1,1 +1,1 @@
-"""Is the model believable? One file per check; each returns a record, which `render.check` words."""
+"""Is the model believable? One file per check; each returns a record, which `render.findings` words."""

@@ -37,9 +37,7 @@ class SparseRows(Matrix):
             return np.bincount(places, cells, groups * self.width).astype(float).reshape(groups, -1)
         from noisefit.classify import kernels
 
-        sums, weights = (
-            np.zeros((groups, self.width)),
-            np.ones(self.size) if weights is None else weights.copy(),
-        )
+        sums = np.zeros((groups, self.width))
+        weights = np.ones(self.size) if weights is None else weights.copy()
         kernels.sparse_sums(self.ends, self.whole.indices, self.whole.data, codes, weights, sums)
         return sums

@@ -22,11 +22,8 @@ def mean_of(
     """Not finite where it does not exist."""
     lower, upper = (-np.inf, np.inf) if bounds is None else bounds
     if not scale.any():
-        return (
-            np.clip(location, lower, upper)
-            if response is None
-            else response.undo(np.clip(location, lower, upper))
-        )
+        clipped = np.clip(location, lower, upper)
+        return clipped if response is None else response.undo(clipped)
     below, above = (lower - location) / scale, (upper - location) / scale
     curved = [] if response is None else [step.kind for step in response.steps if step.kind != "line"]
     if not curved:

@@ -145,10 +145,8 @@ def doubtful(fitted: Fitted, held: Collection[Form], penalty: float) -> list[For
         return []
     own = estimate.log_scale_part
     mixing = basis.mix(np.eye(len(estimate.log_scale)))
-    values, matrix = (
-        mixing @ estimate.log_scale,
-        mixing @ np.nan_to_num(estimate.covariance[own, own]) @ mixing.T,
-    )
+    values = mixing @ estimate.log_scale
+    matrix = mixing @ np.nan_to_num(estimate.covariance[own, own]) @ mixing.T
     for form, span in zip(held, coding.spans.values(), strict=True):
         part = slice(*np.searchsorted(basis.keep, [span.start, span.stop]))
         wald = values[part] @ np.linalg.pinv(matrix[part, part]) @ values[part]

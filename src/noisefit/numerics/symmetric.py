@@ -60,10 +60,7 @@ def row_squares(matrix: Inverse) -> Floats:
 
 
 def invert(matrix: Gram) -> Inverse:
-    """Of a positive definite matrix.
-
-    Another raises LinAlgError, unless it is small enough to go unnoticed.
-    """
+    """Of a positive definite matrix. Another raises LinAlgError, unless it is too small to be checked."""
     if isinstance(matrix, Bordered):
         return matrix.inverse()
     if len(matrix) > MANY_LEVELS and (bordered := Bordered.within(matrix)):

@@ -56,10 +56,8 @@ class Outcome(NamedTuple):
         ]
         terms: Sequence[str | None] = fitted.model.layout.names or [None]
         coef, se = np.full((2, 1, len(terms)), np.nan)
-        coef[0, fitted.estimate.basis.keep], se[0, fitted.estimate.basis.keep] = (
-            fitted.estimate.coef,
-            fitted.se,
-        )
+        keep = fitted.estimate.basis.keep
+        coef[0, keep], se[0, keep] = fitted.estimate.coef, fitted.se
         df, nobs, scale = np.array([[fitted.estimate.df], [fit.nobs], [fit.scale]], dtype=float)
         status = f"aliased: {listed(lost)}, constant or determined by earlier terms" if lost else OK
         return cls(

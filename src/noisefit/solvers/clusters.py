@@ -159,12 +159,8 @@ class ClusterSums:
     def _settle(self) -> None:
         if self.table is None:
             own = self.keys, self.parts, self.cells
-            self.table, self.keys, self.parts, self.cells = (
-                _key_table(self.compiled),
-                self.keys[:0].copy(),
-                [],
-                [],
-            )
+            self.table = _key_table(self.compiled)
+            self.keys, self.parts, self.cells = self.keys[:0].copy(), [], []
             self._absorb(*own)
 
     def _absorb(self, keys: Ints, parts: Sequence[tuple[Matrix, Floats | None]], cells: list[_Cells]) -> None:

@@ -52,10 +52,7 @@ class Landscape:
         scale_basis: Basis | None,
         spread: float | None = None,
     ) -> Landscape:
-        """Given a `spread`, the coordinates are those of an earlier fit.
-
-        Otherwise they follow the bulk of y.
-        """
+        """Given a `spread`, the coordinates are an earlier fit's. Otherwise they follow the bulk of y."""
         layout = design.layout
         width = len(basis.keep)
         scale_width = int(layout.known_scale is None) if scale_basis is None else len(scale_basis.keep)

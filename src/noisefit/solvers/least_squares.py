@@ -98,11 +98,8 @@ def _solve_rounded(
         gram, centre, errors = sums[0], shift, rounding
         if keep is not None:
             with_y = np.append(keep, width)
-            gram, centre, errors = (
-                selected(gram, with_y),
-                shift[with_y],
-                None if errors is None else errors[keep],
-            )
+            gram, centre = selected(gram, with_y), shift[with_y]
+            errors = None if errors is None else errors[keep]
         solved = solve_rounded(gram, sums[1], centre, has_intercept, errors)
         return solved if solved is not None and _within(solved[1], tolerated) else None
 

@@ -79,11 +79,8 @@ class Centring:
         with np.errstate(all="ignore"):
             size = np.exp(theta[scale] - self.log_spread)
             jacobian = np.eye(len(theta))
-            jacobian[0, scale], jacobian[0, slant], jacobian[scale, slant] = (
-                -size * mean,
-                -size * shift_1,
-                widening_1,
-            )
+            jacobian[0, scale], jacobian[0, slant] = -size * mean, -size * shift_1
+            jacobian[scale, slant] = widening_1
             hessian = jacobian.T @ local.hessian @ jacobian
             pull = size * local.gradient[0]
             hessian[scale, scale] -= pull * mean
@@ -113,10 +110,7 @@ class SlantSearch:
         return ends + race(inner, slow, margin, height(ends))
 
     def everywhere(self, starts: Iterable[Floats], margin: float, signs: Container[int]) -> list[Point]:
-        """A limit can be a summit of its own.
-
-        It is tried if its sign is in `signs`, or a climb heads for it.
-        """
+        """The ends of all climbs. A limit is tried if its sign is in `signs`, or a climb heads for it."""
         at, ends = self.at, self.moderate(starts, margin)
         found = summits(ends)
         if not found:

@@ -138,10 +138,8 @@ class Search:
                 np.array(steps) if hard else None,
             )
             if vertex.rows is None:
-                picture, rows = (
-                    survey(self.design, centre, tau, sieve, 3 * size, np.zeros(0, int), number),
-                    None,
-                )
+                picture = survey(self.design, centre, tau, sieve, 3 * size, np.zeros(0, int), number)
+                rows = None
             else:
                 needed = picture.rows.positions()[vertex.rows]
                 census = Census.planned(picture, self._unjittered(picture.rows, vertex.rows), tally.nobs)

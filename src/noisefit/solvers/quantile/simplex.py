@@ -23,9 +23,7 @@ _CONE_ROUNDING = 1e-9
 
 class Vertex(NamedTuple):
     step: Floats
-    rows: Ints | None = (
-        None  # those it passes through; None if no minimum was found, and `step` only descends
-    )
+    rows: Ints | None = None  # those it passes through; None where `step` only descends, short of a minimum
     pivots: int = 0
     flat: Floats | None = None  # as columns, the edges from it along which the loss does not rise
     below: Flags = np.zeros(0, bool)  # the side that each row counts on
