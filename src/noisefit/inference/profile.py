@@ -55,10 +55,7 @@ def free_shapes(estimate: Estimate) -> list[Shape]:
 
 
 def named_parameters(layout: Layout, estimate: Estimate) -> dict[str, _Parameter]:
-    """By name.
-
-    A term keeps its name; a parameter of the noise that has the same one gets "noise:" in front.
-    """
+    """A term keeps its name; a parameter of the noise that has the same one gets "noise:" in front."""
     identity, width = np.eye(estimate.parameter_count), len(estimate.location)
     shape_at = width + len(estimate.log_scale)
 
@@ -94,7 +91,7 @@ def profile_intervals(
     along: int | None = None,
 ) -> dict[str, tuple[float, float]]:
     """With `along`, all follow from the profile of that one coordinate, which suits many rows."""
-    noise = estimate.noise.with_shape(dict.fromkeys(estimate.free_shape))
+    noise = estimate.stated_noise
     landscape = Landscape.of(design, noise, estimate.basis, estimate.scale_basis, estimate.spread)
     theta = landscape.likelihood.pack(estimate.location, estimate.log_scale, estimate.noise)
     curve = partial(ProfileCurve, landscape, theta, estimate.loglik, rough=rough)
@@ -130,11 +127,6 @@ def _pinball_interval(design: Design, estimate: Estimate, name: str, root_drop: 
     else:
         column = layout.names.index(name)
         others = keep[keep != column]
-        rest = replace(
-            layout,
-            names=tuple(layout.names[at] for at in others),
-            has_intercept=layout.has_intercept and column > 0,
-        )
         centre, value = float(estimate.coef[keep == column][0]), float
         unit = estimate.basis.unit[keep == column][0]
         step = float(np.linalg.norm(parameter.weights) * unit * estimate.spread / math.sqrt(nobs))
@@ -143,9 +135,9 @@ def _pinball_interval(design: Design, estimate: Estimate, name: str, root_drop: 
             coef = np.eye(1, len(layout.names), column)[0] * (centre + move)
 
             def without(block: Block) -> Block:
-                return replace(block, x=block.x.select(others), y=block.y - block.x.times(coef))
+                return replace(block, y=block.y - block.x.times(coef))
 
-            held = design.mapped(without, rest)
+            held = design.mapped(without, layout).with_columns(others)
             return estimate.loglik - fit_each(held, [estimate.noise], None, starting_point(held))[0].loglik
 
     def excess(steps: float) -> float:

@@ -28,6 +28,7 @@ COLOURS = (BLUE, RED, GREEN, ORANGE, PINK, SKY)
 INK, GREY, PALE = "#1f2933", "#6b7785", "#dde2e8"
 
 _PANEL_INCHES = (4.6, 3.3)
+_MOST_COLUMNS = 3
 _STYLE: dict[Any, Any] = {
     "font.size": 9.5,
     "text.color": INK,
@@ -93,8 +94,8 @@ def legend(axes: Axes, keys: Mapping[str, Any], title: str | None = None, **styl
     axes.legend(list(keys.values()), list(keys), title=title, **(look | style))
 
 
-def figure(panels: Sequence[Panel], title: str = "", columns: int = 3) -> Figure:
-    rows = math.ceil(len(panels) / columns)
+def figure(panels: Sequence[Panel], title: str = "") -> Figure:
+    rows = math.ceil(len(panels) / _MOST_COLUMNS)
     columns = math.ceil(len(panels) / rows)
     width, height = _PANEL_INCHES
     with _styled():
