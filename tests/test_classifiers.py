@@ -479,3 +479,12 @@ def test_commands(tmp_path, capfd):
         == main(["classify", rows, NUMBERS, "--priors", "x"])
         == 2
     )
+
+
+def test_a_class_that_loses_every_row_is_named():
+    random = np.random.default_rng(0)
+    labels = np.resize(list("abc"), 60)
+    data = {"g": labels, "x": np.where(labels == "a", np.nan, random.normal(size=60))}
+    classifier = nf.fit_classifier("g ~ x", data)
+    assert list(classifier.classes) == ["b", "c"]
+    assert "Every row of 'a'" in classifier.notes[-1]

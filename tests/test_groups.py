@@ -195,3 +195,9 @@ def test_the_command(tmp_path):
     rows = data[(data.shop == "d") & (data.year == 2021)]
     assert (last["shop"], last["year"], last["term"]) == ("d", 2021, "x")
     assert last["estimate"] == pytest.approx(np.polyfit(rows.x, rows.y, 1)[0])
+
+
+def test_a_date_finds_its_group():
+    days = pd.to_datetime(["2020-01-01", "2020-01-02"] * 4)
+    fits = nf.fit_groups("y ~ 1", pd.DataFrame({"y": np.arange(8.0), "day": days}), by="day")
+    assert fits[days[1]].coef["Intercept"] == fits[days[1].date()].coef["Intercept"] == pytest.approx(4)

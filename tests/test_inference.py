@@ -136,6 +136,15 @@ def test_a_steep_slant_gets_wider_intervals():
     assert slope == pytest.approx(stats.norm(fit.coef["x0"], fit.se["x0"]).interval(wider))
 
 
+@pytest.mark.parametrize("noise", ["skew_normal", "skew_t"])
+def test_a_climb_does_not_stall_at_zero_slant(noise):
+    """The skew-normal's maximum lies on the side of the sample's skewness, and skew-t contains it."""
+    for seed in range(40):
+        y = np.random.default_rng(seed).normal(size=100)
+        start = stats.skewnorm.fit(y, np.sign(stats.skew(y)))
+        assert nf.fit("y ~ 1", {"y": y}, noise=noise).loglik > stats.skewnorm(*start).logpdf(y).sum() - 1e-7
+
+
 def test_a_runaway_slant_ends_at_the_half_normal():
     y = 5 + np.random.default_rng(0).exponential(size=60)
     fit = nf.fit("y ~ 1", {"y": y}, noise="skew_normal")

@@ -48,6 +48,9 @@ def test_a_multiple_is_aliased_and_named(dtype):
     assert (fit.aliased, list(fit.coef)) == (("w",), ["Intercept", "x"])
     assert "'w'" in str(fit)
     assert fit.predict({"x": x[:1], "w": 3 * x[:1]}) == pytest.approx(3)
+    with pytest.raises(nf.FormulaError, match="'w' is aliased"):
+        fit.test("w = x")
+    assert fit.test("x = 0").p_value == pytest.approx(fit.p_value["x"])
     with pytest.raises(nf.DataError, match="aliased"):
         fit.predict({"x": [1.0], "w": [1.0]})
 
@@ -65,6 +68,18 @@ def test_a_row_of_full_leverage_is_named():
     assert np.isnan(forward.se["last[T.True]"])
     np.testing.assert_allclose(np.asarray(forward.se), np.asarray(backward.se))
     assert forward.se["x"] == pytest.approx(smf.ols("y ~ x", data[:7]).fit(cov_type="HC3").bse["x"])
+
+
+@pytest.mark.parametrize("noise", ["gaussian", "logistic"])
+def test_a_sandwich_without_evidence_is_undefined(noise):
+    random = np.random.default_rng(0)
+    data = {"y": random.normal(size=300), "t": np.arange(300) % 2 == 0, "g": ["rare", *"ab" * 149, "a"]}
+    by_treatment = nf.fit("y ~ t", data, cov="cluster(t)", noise=noise)
+    assert np.isnan([*by_treatment.se.values(), by_treatment.test("t[T.True]").p_value]).all()
+    assert "single clusters" in by_treatment.notes[0]
+    alone = nf.fit("y ~ 0 + g", data, cov="HC0", noise=noise)
+    assert np.isnan(alone.table()["p_value"].to_numpy()).tolist() == [False, False, True]
+    assert "'g[rare]'" in alone.notes[0]
 
 
 def test_prediction_matches_columns_by_name_and_keeps_rows():

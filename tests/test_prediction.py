@@ -118,7 +118,8 @@ def test_a_mean_that_does_not_exist_offers_the_median(data):
         fit = nf.fit(f"{formula} ~ x", data, noise=noise)
         with pytest.raises(nf.NoisefitError, match="median"):
             fit.predict(NEW, original_scale=original)
-        assert np.isfinite(fit.predict_interval(NEW, original_scale=original).upper).all()
+        bounds = fit.predict_interval(NEW, original_scale=original)
+        assert bounds.isna().all().tolist() == [True, True, False, False]
 
 
 @pytest.mark.parametrize(("response", "undo"), [("y", lambda t: t), ("log(size)", np.exp)])

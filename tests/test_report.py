@@ -205,7 +205,7 @@ def test_a_bad_path_is_named(data, tmp_path):
     fit = pickle.loads(pickle.dumps(nf.fit("y ~ x", data)))
     with pytest.raises(nf.NoisefitError, match="nowhere"):
         fit.report(tmp_path / "nowhere" / "fit.html")
-    with pytest.raises(nf.NoisefitError, match="name of a file"):
+    with pytest.raises(nf.NoisefitError, match="path to write"):
         fit.report(None)
 
 

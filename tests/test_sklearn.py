@@ -187,3 +187,9 @@ def test_a_missing_extra_names_the_command(monkeypatch):
     monkeypatch.delitem(sys.modules, "noisefit.sklearn")
     with pytest.raises(ImportError, match=r'pip install "\.\[sklearn\]"'):
         importlib.import_module("noisefit.sklearn")
+
+
+def test_the_decision_function_of_lda_is_linear():
+    X, y = np.random.default_rng(0).normal(size=(90, 2)), np.arange(90) % 3
+    model = LDA().fit(X + y[:, None], y)
+    np.testing.assert_allclose(model.decision_function(X), X @ model.coef_.T + model.intercept_, atol=1e-12)

@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from noisefit.results.quantiles import QuantileFits as QuantileFits
     from noisefit.sources import read as read
 
+__version__ = "0.1.0"
+
 # A name is loaded when it is first used, so that a command pays only for what it does.
 _EXPORTS = {
     "api.compare": "compare",
@@ -70,8 +72,6 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name == "__version__":
-            return importlib.import_module("importlib.metadata").version(__name__)
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

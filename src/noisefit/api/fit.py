@@ -46,7 +46,7 @@ def fit(
     cov: "model", "HC0" to "HC3", "nid", "cluster(firm)", "cluster(firm, year)" or "hac(4)".
     """
     asked = parse_covariance(cov)
-    return _fit(
+    return fit_spec(
         make_spec(formula, scale, weights, counts, censor, asked.clusters if asked else ()),
         data,
         noise,
@@ -83,11 +83,11 @@ def fit_arrays(
         labels = dict(zip(("cluster", "cluster2"), clusters if two_way else [clusters], strict=False))
     asked = Covariance("cluster", tuple(labels)) if labels else parse_covariance(cov)
     spec, source = array_problem(X, y, intercept, scale, weights, counts, censor, labels)
-    return _fit(spec._replace(labels=asked.clusters) if asked else spec, source, noise, asked)
+    return fit_spec(spec._replace(labels=asked.clusters) if asked else spec, source, noise, asked)
 
 
-def _fit(spec: Spec, data: Any, noise: Any, asked: Covariance | None) -> Fit:
-    if isinstance(noise, str) and noise.strip() == "auto":
+def fit_spec(spec: Spec, data: Any, noise: Any, asked: Covariance | None) -> Fit:
+    if isinstance(noise, str) and noise == "auto":
         from noisefit.api.compare import winner
 
         return winner(spec, data, asked)

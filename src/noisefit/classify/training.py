@@ -21,9 +21,10 @@ from noisefit.design.screen import Screen
 from noisefit.design.spec import TERMS_ONLY, Needs, Spec
 from noisefit.errors import DataError, FormulaError, NoisefitError, listed, quoted
 from noisefit.formula.evaluate import Learnt
+from noisefit.formula.levels import sorting_key
 from noisefit.numerics import Floats
 from noisefit.sources import MemoryRows
-from noisefit.sources.base import Chunk
+from noisefit.sources.base import Chunk, Level
 
 MAX_CLASSES = 2000
 _FRACTIONAL_CLASSES = 20  # more fractions than this are measurements, not labels
@@ -137,13 +138,24 @@ def _train_on(dataset: Dataset, spec: Spec, options: Options, at_once: bool) -> 
     examples = _examples(dataset, reading, rounding_of(model, dataset.rows.first().columns))
     found = estimate(examples, options, whole_loglik=True)
     found, tally = replace(found, notes=(*_notes(reading, found), *found.notes)), examples.design.tally
+    if tally.dropped and (lost := _lost_classes(dataset, model)):
+        note = f"Every row of {listed(lost)} misses a value, so no row can be given that class."
+        found = replace(found, notes=(*found.notes, note))
     if not at_once and (examples.size or 0) * len(model.mean.names) >= _PUT_OFF_FROM_CELLS:
         return Trained(model, found, tally, None, partial(_train, dataset, spec, options, True))
     return Trained(model, found, tally, found.rule.confusion(examples))
 
 
+def _lost_classes(dataset: Dataset, model: Model) -> list[Level]:
+    others = [name for name in dataset.roles if name not in model.response.columns()]
+    known = Learnt(states=model.learnt.states)
+    with suppress(DataError):  # a label that only dropped rows hold may be faulty
+        learn([model.response], [], dataset.rows, dataset.screen._replace(optional=others), known)
+    return [level for level in known.levels.get(model.response.key, ()) if level not in model.classes]
+
+
 def _with_sorted_classes(model: Model) -> Model:
-    classes = sorted(model.classes, key=lambda level: (isinstance(level, str), level))
+    classes = sorted(model.classes, key=sorting_key)
     if len(classes) > MAX_CLASSES:
         raise DataError(
             f"{quoted(model.response.text)} has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "

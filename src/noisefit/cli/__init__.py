@@ -9,6 +9,7 @@ import sys
 
 import click
 
+import noisefit
 from noisefit.cli.common import remark
 from noisefit.errors import NoisefitError, unknown
 
@@ -42,13 +43,16 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
 )
-@click.version_option(package_name="noisefit", prog_name="noisefit")
+@click.version_option(noisefit.__version__, prog_name="noisefit")
 def program() -> None:
     """Linear regression by maximum likelihood: state the noise, get its loss, test the assumption."""
 
 
 def main(arguments: list[str] | None = None) -> int:
     """Run the command, and return its exit status."""
+    if sys.stdout is None:
+        remark("error: Standard output is closed, so the result has nowhere to go.")
+        return USER_MISTAKE
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

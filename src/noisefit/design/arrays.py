@@ -73,7 +73,6 @@ def array_problem(
     counts: Any = None,
     censor: Any = None,
     labels: Mapping[str, Any] | None = None,
-    label_response: bool = False,
 ) -> tuple[Spec, ArraySource]:
     """The spec and the data for arguments in which arrays stand in place of column names."""
     vectors = {"y": y, **(labels or {})}
@@ -91,7 +90,7 @@ def array_problem(
         vectors.update(columns)
         scale = f"~ {' + '.join(columns)}"
     options = scale, named("weights", weights), named("counts", counts), censor, tuple(labels or ())
-    spec = make_spec("y ~ ." if intercept else "y ~ 0 + .", *options, label_response)
+    spec = make_spec("y ~ ." if intercept else "y ~ 0 + .", *options)
     source = ArraySource(X, vectors)
     return spec._replace(dot=source.terms, packed=True), source
 
@@ -101,6 +100,8 @@ def new_arrays(data: Any, model: Model) -> ArraySource | None:
     X, vectors = data, {}
     if isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) > 0:
         X, vectors = data[0], dict(data[1]) if isinstance(data[1], Mapping) else {"y": data[1]}
+    elif isinstance(data, tuple) and len(data) == 3 and isinstance(data[2], Mapping):
+        X, vectors = data[0], {"y": data[1], **data[2]}
     elif (
         isinstance(data, Source | Files | str | os.PathLike)
         or ((table := open_table(data)) is not None and not model.headers and "x0" in table.names)

@@ -37,6 +37,19 @@ class Basis:
             mixed[0] = self.origin @ working
         return mixed
 
+    def mixed_covariance(self, covariance: Floats) -> Floats:
+        """The covariance of `mix(working)`."""
+        return self.mix(self.mix(covariance).T)
+
+    def mixed_variances(self, covariance: Floats) -> Floats:
+        """Its diagonal, at less cost."""
+        if self.rotation is not None:
+            return self.mixed_covariance(covariance).diagonal().copy()
+        variances = covariance.diagonal().copy()
+        if self.origin is not None:
+            variances[0] = self.origin @ covariance @ self.origin
+        return variances
+
     def to_terms(self, working: Floats) -> Floats:
         """The coefficients of the kept terms."""
         coef = self.mix(working) * self.unit

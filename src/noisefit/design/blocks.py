@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from noisefit.design.basis import Basis
+from noisefit.formula.levels import as_factor, present_levels
 from noisefit.numerics import Array, Floats, Ints
 from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.threads import Summary, serial_blas
-from noisefit.sources.base import Column, Factor
+from noisefit.sources.base import Column, Factor, Level
+from noisefit.sources.codes import looked_up
 
 _BLAS_THREADS_FROM_CELLS = 30_000
 _ROTATED_CELLS = 1 << 20  # a rotated block is stored, so it is kept small
@@ -78,7 +80,7 @@ class Block:
             span=blocks[-1].start + blocks[-1].span,
             kept=np.concatenate([block.positions() for block in blocks]),
             scale_x=Matrix.stack(scale_xs) if scale_xs else None,
-            extras={name: _stack_column([block.extras[name] for block in blocks]) for name in first.extras},
+            extras={name: stack_column([block.extras[name] for block in blocks]) for name in first.extras},
             **vectors,
         )
 
@@ -86,17 +88,19 @@ class Block:
 _VECTORS = ("y", "offset", "weights", "counts", "censored")
 
 
-def _stack_column(pieces: list[Any]) -> Column:
+def stack_column(pieces: Sequence[Any]) -> Any:
+    """The pieces of a column as one. Labels keep their missing values and their declared order."""
     filled = [piece for piece in pieces if len(piece)] or pieces
-    if not isinstance(filled[0], Factor):
-        return np.asarray(np.concatenate(filled))
-    numbering: dict[Any, int] = {}
+    if not any(isinstance(piece, Factor) for piece in filled):
+        return np.concatenate(filled)
+    factors, known = [as_factor(piece) for piece in filled], dict[Level, int]()
     codes = []
-    for piece in filled:
-        present, local = np.unique(piece.codes, return_inverse=True)
-        numbers = [numbering.setdefault(piece.levels[code], len(numbering)) for code in present]
-        codes.append(np.array(numbers, dtype=int)[local])
-    return Factor(np.concatenate(codes), list(numbering))
+    for factor in factors:
+        table = np.full(len(factor.levels), -1)
+        for code in present_levels(factor).tolist() if not factor.declared else range(len(table)):
+            table[code] = known.setdefault(factor.levels[code], len(known))
+        codes.append(looked_up(table, factor.codes, -1))
+    return Factor(np.concatenate(codes), list(known), factors[0].declared)
 
 
 class Tally(NamedTuple):

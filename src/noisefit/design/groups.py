@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from noisefit.design.blocks import stack_column
 from noisefit.formula.levels import as_factor
 from noisefit.numerics import Ints
 from noisefit.numerics.threads import Summary
 from noisefit.sources import MemoryRows
 from noisefit.sources.base import Chunk, Column, Factor, Level, Role, Rows, Source
-from noisefit.sources.codes import looked_up
 
 Key: TypeAlias = tuple[Level, ...]
 
@@ -205,7 +205,7 @@ class Groups:
                 ]
 
             positions, codes, *stacked = (
-                _joined(pieces)
+                stack_column(pieces)
                 for pieces in zip(*self.rows.fold(choose, list.__iadd__, _BLOCK_ROWS), strict=True)
             )
             columns, (order, edges) = dict(zip(names, stacked, strict=True)), self._order(np.asarray(codes))
@@ -227,14 +227,3 @@ class Groups:
 def _sum(left: Counter[Key], right: Counter[Key]) -> Counter[Key]:
     left.update(right)
     return left
-
-
-def _joined(pieces: Sequence[Any]) -> Any:
-    """The pieces of a column as one. Labels keep their missing values and their declared order."""
-    filled = [piece for piece in pieces if len(piece)] or pieces
-    if not any(isinstance(piece, Factor) for piece in filled):
-        return np.concatenate(filled)
-    factors, known = [as_factor(piece) for piece in filled], dict[Level, int]()
-    tables = [np.array([known.setdefault(level, len(known)) for level in f.levels], int) for f in factors]
-    codes = [looked_up(table, factor.codes, -1) for table, factor in zip(tables, factors, strict=True)]
-    return Factor(np.concatenate(codes), list(known), factors[0].declared)

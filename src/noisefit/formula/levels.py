@@ -74,7 +74,7 @@ def learn_levels(variable: Node, typed: bool) -> Passes[list[Level]]:
     if not seen.levels:
         raise DataError(f"{quoted(variable.label)} is missing in every used row. Leave it out.")
     places = {level: place for place, level in enumerate(seen.order)}
-    levels = sorted(seen.levels.values(), key=lambda level: (isinstance(level, str), level))
+    levels = sorted(seen.levels.values(), key=sorting_key)
     levels.sort(key=lambda level: places.get(level, len(places)))
     if typed and variable.kind == "name" and (variants := look_alikes(levels)):
         raise DataError(
@@ -82,6 +82,11 @@ def learn_levels(variable: Node, typed: bool) -> Passes[list[Level]]:
             f"case, spaces or a mark. Spell them alike, or write C({variable.text}) if they do differ."
         )
     return [int(level) if isinstance(level, float) and level.is_integer() else level for level in levels]
+
+
+def sorting_key(level: Level) -> tuple[bool, Level]:
+    """Numbers come before text."""
+    return isinstance(level, str), level
 
 
 def baseline_place(variable: Node, labels: Sequence[str]) -> int:

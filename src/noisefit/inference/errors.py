@@ -15,26 +15,34 @@ _BLIND_SHARE = 1e-10
 def coef_covariance(estimate: Estimate) -> tuple[Floats, Floats]:
     """Units u and a matrix M, the covariance being u M u: variances can overflow where errors do not."""
     basis, rank = estimate.basis, len(estimate.location)
-    matrix = _mixed(basis, estimate.covariance[:rank, :rank])
+    matrix = basis.mixed_covariance(estimate.covariance[:rank, :rank])
+    undefined = matrix.diagonal() < 0
     if estimate.blind is not None:
-        undefined = _blind_terms(basis, estimate.blind)
-        matrix[undefined] = matrix[:, undefined] = np.nan
+        undefined |= _blind_terms(basis, estimate.blind)
+    matrix[undefined] = matrix[:, undefined] = np.nan
     return basis.unit * estimate.spread, matrix
 
 
 def coef_errors(estimate: Estimate) -> Floats:
     basis, rank = estimate.basis, len(estimate.location)
-    variances = _mixed_diagonal(basis, estimate.covariance[:rank, :rank])
+    variances = basis.mixed_variances(estimate.covariance[:rank, :rank])
     if estimate.blind is not None:
         variances[_blind_terms(basis, estimate.blind)] = np.nan
     return basis.unit * estimate.spread * root(variances)
+
+
+def negative_variances(estimate: Estimate) -> Flags:
+    """The terms on which a sandwich has no evidence, other than those that the solver has named."""
+    basis, rank = estimate.basis, len(estimate.location)
+    negative = basis.mixed_variances(estimate.covariance[:rank, :rank]) < 0
+    return negative if estimate.blind is None else negative & ~_blind_terms(basis, estimate.blind)
 
 
 def scale_coef_errors(estimate: Estimate) -> Floats:
     basis = estimate.scale_basis
     assert basis is not None
     own = estimate.log_scale_part
-    return basis.unit * root(_mixed(basis, estimate.covariance[own, own]).diagonal())
+    return basis.unit * root(basis.mixed_covariance(estimate.covariance[own, own]).diagonal())
 
 
 def scale_error(estimate: Estimate) -> float | None:
@@ -56,7 +64,7 @@ def is_blind(estimate: Estimate, rows: Matrix) -> Flags:
 
 
 def _blind_terms(basis: Basis, blind: Floats) -> Flags:
-    return _mixed_diagonal(basis, beyond_rounding(blind)) > 0
+    return basis.mixed_variances(beyond_rounding(blind)) > 0
 
 
 def beyond_rounding(blind: Floats) -> Floats:
@@ -66,18 +74,5 @@ def beyond_rounding(blind: Floats) -> Floats:
 
 
 def root(variances: Floats) -> Floats:
-    """NaN for a negative variance, which two-way clustering can give."""
+    """NaN for a negative variance, which a sandwich can give."""
     return np.asarray(np.sqrt(np.where(variances < 0, np.nan, variances)))
-
-
-def _mixed_diagonal(basis: Basis, covariance: Floats) -> Floats:
-    if basis.rotation is not None:
-        return _mixed(basis, covariance).diagonal().copy()
-    variances = covariance.diagonal().copy()
-    if basis.origin is not None:
-        variances[0] = basis.origin @ covariance @ basis.origin
-    return variances
-
-
-def _mixed(basis: Basis, covariance: Floats) -> Floats:
-    return basis.mix(basis.mix(covariance).T)

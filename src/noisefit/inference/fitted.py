@@ -6,12 +6,14 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from noisefit.design.blocks import Tally
 from noisefit.design.model import Model
+from noisefit.errors import listed
 from noisefit.inference import errors
 from noisefit.inference.criteria import criterion_value
 from noisefit.inference.tails import TestResult, critical_value, two_sided_p
@@ -20,6 +22,8 @@ from noisefit.numerics import Floats
 from noisefit.solvers.covariance import Covariance
 from noisefit.solvers.estimate import Estimate
 from noisefit.solvers.normal_equations import LeastSquares
+
+_FEW_CLUSTERS = 6
 
 Intervals = Mapping[str, tuple[float, float]]
 
@@ -130,14 +134,18 @@ class Fitted:
         return (*self.model.notes, *self.estimate.notes, *self._own_notes())
 
     def _own_notes(self) -> Iterator[str]:
-        if (
-            len(self.covariance.clusters) == 2
-            and (errors.coef_covariance(self.estimate)[1].diagonal() < 0).any()
-        ):
+        if (negative := errors.negative_variances(self.estimate)).any():
+            causes = [
+                "a single row decides them",
+                "they compare single clusters",
+                "two-way clustering gave a variance below zero, as it can with few clusters",
+            ]
             yield (
-                "Two-way clustering gave some variances below zero, so those standard errors are undefined "
-                "(NaN). That happens with few clusters; cluster one way."
+                f"The standard errors of {listed(compress(self.terms, negative))} are undefined (NaN) under "
+                f"{self.covariance}: {causes[len(self.covariance.clusters)]}."
             )
+        if self.covariance.clusters and self.estimate.df + 1 < _FEW_CLUSTERS:
+            yield f"With only {self.estimate.df + 1:.0f} clusters, clustered errors can be far too small."
         if self.model.layout.censored and not any(self.estimate.censored):
             yield (
                 "No row is censored. The bounds apply to the response as written, "

@@ -99,7 +99,7 @@ def _require_nested_noise(small: Fitted, big: Fitted) -> int:
     noise = matching(outer.stated_noise, inner.noise)
     if noise is None or not set(inner.free_shape) <= set(outer.free_shape):
         raise NoisefitError(
-            _NOT_NESTED.format(f"{inner.noise} noise is not a special case of {outer.noise.name}")
+            _NOT_NESTED.format(f"{inner.noise} noise is not a special case of {outer.stated_noise}")
         )
     restricted = set(outer.free_shape) - set(inner.free_shape)
     held = [shape for shape in noise.parameters if shape.name in restricted]

@@ -146,7 +146,12 @@ class Predictor:
                     doubt = reach * self._point_error(rows, point, False)
                     ends.append(median + side * _hypot(distance, doubt, estimate.spread))
             ends = [self._shown(end, rows.bounds) for end in ends[:: self._sides[1]]]
-            return [self._mean(rows, rows.location), error * slope, *ends]
+            mean = self._mean(rows, rows.location)
+            return [
+                mean,
+                error * slope if self.plain else np.where(np.isnan(mean), np.nan, error * slope),
+                *ends,
+            ]
 
         return compute
 

@@ -93,7 +93,8 @@ def _instance(kind: type[Noise], arguments: Mapping[str, float]) -> Noise:
         return kind(**arguments)
     except TypeError as error:
         raise NoisefitError(
-            f"The noise {kind.__name__} needs an argument ({error}). State it, as in 'quantile(0.9)'."
+            f"The noise {kind.__name__} needs an argument for {listed(inspect.signature(kind).parameters)}. "
+            "State it, as in 'quantile(0.9)'."
         ) from error
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from noisefit.inference import errors
 from noisefit.inference.fitted import Fitted, Parameters
-from noisefit.inference.tails import TestResult
+from noisefit.inference.tails import LEVEL, TestResult
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
 from noisefit.results.named import Named
@@ -39,7 +39,7 @@ class Estimates:
 
     @cached_property
     def _tests(self) -> Parameters:
-        return self._fitted.coefficients(0.95, {})
+        return self._fitted.coefficients(LEVEL, {})
 
     @property
     def statistic(self) -> Named:

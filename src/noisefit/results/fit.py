@@ -12,7 +12,7 @@ import numpy as np
 
 from noisefit.design.blocks import Design
 from noisefit.design.dataset import Dataset, Prepared
-from noisefit.errors import DataError, NoisefitError, quoted, unknown
+from noisefit.errors import DataError, FormulaError, NoisefitError, quoted, unknown
 from noisefit.inference.fitted import Fingerprint, Fitted, Intervals
 from noisefit.inference.tails import LEVEL, TestResult, checked_level
 from noisefit.numerics import Floats
@@ -28,6 +28,7 @@ from noisefit.sources.tables import make_table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from noisefit.checks.examine import Examination
     from noisefit.checks.pictures import Evidence
     from noisefit.render.explanation import Explanation
     from noisefit.results.check import Check
@@ -78,7 +79,11 @@ class Fit(Estimates, Predicting, Printable):
         from noisefit.inference.wald import test_equations
 
         texts = [text for each in hypotheses for text in (each if isinstance(each, list | tuple) else [each])]
-        return test_equations(self._fitted.estimate, parse_hypotheses(texts, self._fitted.terms))
+        names, keep = self._fitted.model.layout.names, self._fitted.estimate.basis.keep
+        equations = parse_hypotheses(texts, names)
+        for at in set(np.flatnonzero(equations[:, :-1].any(axis=0))) - set(keep):
+            raise FormulaError(f"{quoted(names[at])} is aliased, so it has no coefficient to test.")
+        return test_equations(self._fitted.estimate, equations[:, [*keep, -1]])
 
     def profile_interval(self, name: str, level: float = 0.95, *, data: Any = None) -> tuple[float, float]:
         """The likelihood-ratio interval of a term, "scale", "scale:" and a term, or a shape parameter."""
@@ -129,12 +134,9 @@ class Fit(Estimates, Predicting, Printable):
 
         `order` names a column of numbers or dates along which the noise should be independent.
         """
-        from noisefit.checks.examine import examine
         from noisefit.results.check import Check
 
-        prepared = self._rows(data)
-        training = data is None or self._is_training(prepared.design)
-        return Check(examine(self._fitted, prepared, training, order), self._pandas)
+        return Check(self._examined(data, order)[0], self._pandas)
 
     def plot(self, data: Any = None) -> Figure:
         """A matplotlib figure of the fit with its bands, the residuals, coverage, influence and the loss.
@@ -152,14 +154,16 @@ class Fit(Estimates, Predicting, Printable):
         fit_report(self._fitted, self._profiled, self._evidence(data, order)).write(path)
 
     def _evidence(self, data: Any, order: str | None = None) -> Evidence | None:
-        from noisefit.checks.examine import examine
         from noisefit.checks.pictures import Evidence
 
-        if data is None and self._prepared is None:
-            return None
+        return None if data is None and self._prepared is None else Evidence.of(*self._examined(data, order))
+
+    def _examined(self, data: Any, order: str | None) -> tuple[Examination, Prepared]:
+        from noisefit.checks.examine import examine
+
         prepared = self._rows(data)
         training = data is None or self._is_training(prepared.design)
-        return Evidence.of(examine(self._fitted, prepared, training, order), prepared)
+        return examine(self._fitted, prepared, training, order), prepared
 
     def save(self, path: Path) -> None:
         """Write the fit as JSON, without any of its rows. `nf.load` reads it."""
@@ -195,11 +199,8 @@ class Fit(Estimates, Predicting, Printable):
         return has_doubtful_slant(self._fitted.estimate, self.nobs)
 
     def _secure(self) -> None:
-        """Make sure that the summary can be printed whatever becomes of the data.
-
-        Profile intervals cost a hundred passes or more, so they wait until they are wanted where a copy is
-        cheap.
-        """
+        """Make sure that the summary can be printed whatever becomes of the data."""
+        # Profile intervals cost many passes, so where a copy is cheap they wait until they are wanted.
         if self._prepared is None or not self._has_doubtful_slant():
             return
         if dataset := self._prepared.dataset.copied():

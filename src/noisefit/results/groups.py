@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -221,7 +222,9 @@ def _p_values(statistics: Floats, df: Floats) -> Floats:
 
 
 def _as_key(key: Any) -> Key:
-    return key if isinstance(key, tuple) else (key,)
+    """Dates are labelled by their text."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return tuple(str(part).removesuffix(" 00:00:00") if isinstance(part, date) else part for part in parts)
 
 
 def _label_column(labels: Sequence[Any], groups: Ints) -> Any:

@@ -113,6 +113,15 @@ class LDA(_Discriminant):
     def intercept_(self) -> Floats:
         return _against_first(self._density.linear()[1] + np.log(self.priors_))
 
+    def decision_function(self, X: Any) -> Floats:
+        """`X @ coef_.T + intercept_`; for two classes, the log odds of the second."""
+        logs = super().decision_function(X)
+        if logs.ndim == 1:
+            return logs
+        # The log probabilities keep the differences exact, and the first class gives each row its level.
+        level = read_matrix(self, X, False) @ self.coef_[0] + self.intercept_[0]
+        return np.asarray(logs - logs[:, :1] + level[:, None])
+
 
 class QDA(_Discriminant):
     """Gaussian classes with a covariance each. The options are those of `fit_classifier`."""

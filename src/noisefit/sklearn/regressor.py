@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import assert_all_finite
 
-from noisefit.api.fit import _fit
+from noisefit.api.fit import fit_spec
 from noisefit.design.arrays import array_problem
 from noisefit.errors import DataError
 from noisefit.formula.coding import INTERCEPT
@@ -55,7 +55,7 @@ class NoiseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         counts, relative = as_counts(counts)
         spec, source = array_problem(X, y, self.fit_intercept, self.scale, None, counts, self.censor)
         try:
-            fit = _fit(
+            fit = fit_spec(
                 spec._replace(relative_counts=relative), source, self.noise, parse_covariance(self.cov)
             )
         except DataError:

@@ -12,6 +12,7 @@ from noisefit.solvers.covariance import Covariance
 from noisefit.solvers.estimate import Estimate
 from noisefit.solvers.gaussian import fit_gaussian
 from noisefit.solvers.normal_equations import LeastSquares
+from noisefit.solvers.sandwich import sink_rounding
 
 
 def is_least_squares(noise: Noise, layout: Layout) -> bool:
@@ -28,11 +29,15 @@ def maximise(
 ) -> Estimate:
     """`warm` holds fits of other noises to the same rows and terms, which may serve as starts."""
     if is_least_squares(noise, design.layout):
-        return fit_gaussian(design, noise, covariance, start)
-    if noise.pinball is not None:
+        estimate = fit_gaussian(design, noise, covariance, start)
+    elif noise.pinball is not None:
         from noisefit.solvers.quantile import fit_quantile
 
         return fit_quantile(design, noise, covariance, start)
-    from noisefit.solvers.smooth import fit_smooth
+    else:
+        from noisefit.solvers.smooth import fit_smooth
 
-    return fit_smooth(design, noise, covariance, start, warm)
+        estimate = fit_smooth(design, noise, covariance, start, warm)
+    if covariance.kind != "model":
+        sink_rounding(estimate.covariance, estimate.basis)
+    return estimate

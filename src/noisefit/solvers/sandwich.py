@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design
 from noisefit.errors import DataError, quoted
 from noisefit.numerics import Floats
@@ -23,6 +24,7 @@ Scores: TypeAlias = Sequence[tuple[Matrix, Floats]]
 
 _CLUSTER_BLOCK_ROWS = 1 << 16
 _HAC_CELLS = 1 << 18
+_ROUNDING = 1e-13  # as a share of an ordinary variance
 
 
 class Sandwich(NamedTuple):
@@ -45,7 +47,27 @@ def sandwich(
         meat = design.fold(lambda block: _outer_products(scores(block), block.counts), add)
         if covariance.kind == "HC1":
             meat *= nobs / (nobs - fitted)
-    return Sandwich(around(bread, meat), df)
+    matrix = around(bread, meat)
+    if fitted:
+        typical = float(np.abs(bread.diagonal()[:fitted]).min())
+        if np.abs(meat.diagonal()[:fitted]).max() * typical < _ROUNDING:
+            matrix[:fitted, :fitted] = -_ROUNDING * typical * np.eye(fitted)  # see `sink_rounding`
+    return Sandwich(matrix, df)
+
+
+def sink_rounding(covariance: Floats, basis: Basis) -> None:
+    """Take the variances of terms that are only rounding below zero, where they count as undefined.
+
+    Scores cancel within a cluster or row that has a coefficient to itself, which leaves no evidence on it.
+    """
+    own = covariance[: len(basis.keep), : len(basis.keep)]
+    floor = _ROUNDING * own.diagonal().max(initial=0.0)
+    excess = own.copy()
+    excess[np.diag_indices_from(own)] -= floor
+    if floor > 0 and (vanished := basis.mixed_variances(excess) < 0).any():
+        rows = basis.mix(np.eye(len(own)))[vanished]
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+        own -= 2 * floor * rows.T @ rows
 
 
 def _outer_products(scores: Scores, counts: Floats | None) -> Gram:

@@ -18,6 +18,7 @@ from noisefit.solvers.newton import Point, Problem, Status, height, race, summit
 
 MODERATE = math.asinh(30.0)  # the slant moves as its asinh
 WEAK = math.asinh(1.5)
+STALLED_AT_ZERO = 0.05
 DECIDED = math.asinh(1e3)  # from here on the path holds no more surprises
 LIMIT = math.asinh(1e14)
 STAGE = math.log(8.0)
@@ -101,7 +102,18 @@ class SlantSearch:
 
     def moderate(self, starts: Iterable[Floats], margin: float) -> list[Point]:
         """The ends of climbs that are kept away from the limits."""
-        inner = self.problem.bounded(self.at, -MODERATE, MODERATE)
+        ends = self._within(-MODERATE, MODERATE, starts, margin)
+        for best in summits(ends)[:1]:
+            # Zero is a point of inflection. A climb from its lower side stalls there as if on a summit.
+            if abs(slant := best.theta[self.at]) < STALLED_AT_ZERO:
+                side = -math.copysign(1.0, slant)
+                start = self.with_slant(best.theta, side * 2 * self.nobs ** (-1 / 6))
+                beyond = self._within(min(0.0, side * MODERATE), max(0.0, side * MODERATE), [start], margin)
+                ends += [end for end in summits(beyond) if end.value > best.value]
+        return ends
+
+    def _within(self, lower: float, upper: float, starts: Iterable[Floats], margin: float) -> list[Point]:
+        inner = self.problem.bounded(self.at, lower, upper)
         if self.centring is None:
             return race(inner, starts, margin)
         # Where the scale varies widely between rows, centring bends the way instead of straightening it.

@@ -21,6 +21,8 @@ _HARMLESS = r"^\s*[+-](?:[\p{Sc}\d.,'\u2019\s]*(?:\d[eE][+-]?\d+)?[%\p{Sc}]?|(?i
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only if the block ends without an error."""
+    if not isinstance(path, str | os.PathLike):
+        raise DataError(f"A path to write to is needed, not {quoted(path)}.")
     try:
         if _is_stream(os.fspath(path)):
             with open(path, "ab") as stream:

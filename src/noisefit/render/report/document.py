@@ -13,7 +13,6 @@ from urllib.parse import quote
 
 import jinja2
 
-from noisefit.errors import NoisefitError, quoted
 from noisefit.render.explanation import Explanation, equation_lines
 from noisefit.render.page import Grid, plain, shortened
 from noisefit.render.plots.canvas import Panel, svg
@@ -82,8 +81,6 @@ class Report:
         return page
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        if not isinstance(path, str | os.PathLike):
-            raise NoisefitError(f"report takes the name of a file, such as 'fit.html', not {quoted(path)}.")
         page = self.html().encode()
         with atomic_write(path) as file:
             file.write(page)
