@@ -12,11 +12,13 @@ import time
 import zipfile
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
 from columns import values_of
 
+import noisefit as nf
 from noisefit.errors import DataError
 from noisefit.sources import delimited, formats, open_source, read, stream
 from noisefit.sources.base import Role
@@ -366,3 +368,146 @@ def test_limits_are_refused_quickly(saved, make):
     with pytest.raises(DataError, match=r"limit|at most"):
         values_of(path)
     assert time.process_time() - began < 1
+
+
+def column_file(saved, cells):
+    return saved("y;x\n" + "".join(f"{row % 3};{cell}\n" for row, cell in enumerate(cells)))
+
+
+def command(*arguments, piped=""):
+    return subprocess.run(
+        [sys.executable, "-m", "noisefit", *map(str, arguments)], input=piped, capture_output=True, text=True
+    )
+
+
+def test_prediction_from_files_tells_dates_from_numbers(saved):
+    numbers, dates, times = (
+        ["1", "2", "4"],
+        ["2024-01-01", "2024-01-02", "2024-01-04"],
+        ["6:00", "9:00", "15:00"],
+    )
+    for fitted, refused in [(numbers, dates), (dates, ["20240103"]), (times, dates)]:
+        fit = nf.fit("y ~ x", column_file(saved, fitted))
+        expected = np.polyval(np.polyfit([1, 2, 4], [0, 1, 2], 1), [1, 2, 4])
+        assert fit.predict(column_file(saved, fitted)) == pytest.approx(expected)
+        with pytest.raises(DataError, match=r"Column 'x'.* row 1.* fitted to"):
+            fit.predict(column_file(saved, refused))
+    assert fit.predict({"x": [datetime.time(6)]}) == pytest.approx(expected[0])
+
+
+@pytest.mark.parametrize("write", ["to_parquet", "to_feather"])
+def test_files_from_pandas_keep_their_factors(tmp_path, small_blocks, write):
+    frame = pd.DataFrame(
+        {
+            "y": np.random.default_rng(0).normal(size=60),
+            "size": pd.Categorical([1, 2, 10, None if write == "to_parquet" else 1, 2] * 12),
+            "day": pd.Categorical(pd.to_datetime(["2024-01-01", "2024-02-01"] * 30)),
+            "g": pd.Categorical(list("abc") * 20),
+        },
+        index=np.arange(60) ** 2,
+    )
+    getattr(frame, write)(tmp_path / "data")
+    assert dict(nf.fit("y ~ .", tmp_path / "data").coef) == pytest.approx(dict(nf.fit("y ~ .", frame).coef))
+    assert values_of(io.BytesIO((tmp_path / "data").read_bytes())) == values_of(frame)
+
+
+def test_missing_categories_in_a_feather_file_name_the_remedy(tmp_path):
+    pd.DataFrame({"g": pd.Categorical(["a", None])}).to_feather(tmp_path / "data")
+    with pytest.raises(DataError, match="Save it as Parquet"):
+        values_of(tmp_path / "data")
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([f"6/15/{year}" for year in range(55, 90)], "'6/15/55' in row 1.* 1900s or the 2000s.* four digits"),
+        (["15-Jun-75", "15-Jun-45 10:00 +0100"], "row 2.* 1900s or the 2000s"),
+        (
+            [f"24/01/{day:02}" for day in range(1, 29)],
+            "day or the year comes first.* four digits.* dayfirst=True",
+        ),
+        (
+            [f"{day}-01-24" for day in range(13, 29)],
+            "day or the year comes first.* four digits.* dayfirst=True",
+        ),
+        (["1/31/69"], "1900s or the 2000s"),
+        (["01-02-03", "01-02-04"], "day, the month or the year comes first"),
+        (["0.5", "1,5"] * 4, "'1,5' in row 2.* decimal mark"),
+        (["0.5"] * 200 + ["1,5"] * 200, "decimal mark"),
+        (["13/01/2024", "01/13/2024"], "row 2.* not a date like"),
+        (["1", ".", "2", "."], r"'\.' in row 2.* C\(\)"),
+        (["?"] * 500 + ["2.5"], r"'\?' in row 1 "),
+        (["2024-01-01", "-", "-"], "'-' in row 2"),
+    ],
+)
+def test_doubtful_columns_are_refused(saved, small_blocks, cells, message):
+    with pytest.raises(DataError, match=message):
+        values_of(column_file(saved, cells))
+    assert values_of(column_file(saved, cells), {"x": Role.FACTOR})["x"] == cells
+
+
+@pytest.mark.parametrize(
+    ("cells", "dayfirst", "expected"),
+    [
+        (["1/31/24", "2/1/24"], None, ["2024-01-31", "2024-02-01"]),
+        (["13/01/24", "28/01/24"], None, ["2024-01-13", "2024-01-28"]),
+        (["12/31/99", "1/31/01"], None, ["1999-12-31", "2001-01-31"]),
+        (["1/31/24", "1/31/35", "1/31/2055"], None, ["2024-01-31", "2035-01-31", "2055-01-31"]),
+        (["99/01/01", "99/01/02"], None, ["1999-01-01", "1999-01-02"]),
+        (["1/31/70"], None, ["1970-01-31"]),
+        (["13-01-24", "28-01-24"], True, ["2024-01-13", "2024-01-28"]),
+        (["31/12/19", "31/12/20"], True, ["2019-12-31", "2020-12-31"]),
+        *(
+            (months, None, ["2020-01-01", "2020-12-01"])
+            for months in [
+                ("2020-01", "2020-12"),
+                ("2020/01", "2020/12"),
+                ("01/2020", "12/2020"),
+                ("Jan 2020", "December 2020"),
+                ("2020年1月", "2020年12月"),
+            ]
+        ),
+    ],
+)
+def test_short_dates(saved, cells, dayfirst, expected):
+    days = np.array(expected, "datetime64[D]").astype(int).tolist()
+    assert values_of(read(column_file(saved, cells), dayfirst=dayfirst))["x"] == days
+
+
+@pytest.mark.parametrize("cells", [["*", "**"], ["-"] * 500 + ["a"], ["+", "-", "0"], ["2010-11", "2011-12"]])
+def test_marks_and_seasons_are_labels(saved, small_blocks, cells):
+    assert values_of(column_file(saved, cells))["x"] == cells
+
+
+@pytest.mark.parametrize("repeats", [1, 300])
+@pytest.mark.parametrize("sep", ",\t")
+def test_prediction_keeps_empty_rows_above_data(saved, small_blocks, repeats, sep):
+    fit = nf.fit("y ~ x", {"x": [0, 1, 2, 3], "y": [0.5, 0.5, 1.5, 3.5]})
+    path = saved(("x,k\n1,1\n" + ",\n" * repeats + "\n3,1\n" + ",\n" * repeats).replace(",", sep))
+    np.testing.assert_allclose(fit.predict(path), [1, *[np.nan] * repeats, 3])
+    assert values_of(path)["x"] == [1, 3]
+
+
+def test_prediction_keeps_empty_rows_of_a_sheet(tmp_path):
+    pl.DataFrame({"x": [1, None, 3, None], "k": [1, None, 1, None]}).write_excel(tmp_path / "new.xlsx")
+    assert values_of(open_source(tmp_path / "new.xlsx", ["x"], empty_rows=True))["x"] == [1, None, 3]
+
+
+def test_commands_keep_rows_and_guard_files(saved, tmp_path):
+    text, model = "x,y\n0,0.5\n1,0.5\n2,1.5\n3,3.5\n", tmp_path / "model.json"
+    data = saved(text, "d2.csv")
+    nf.fit("y ~ x", data).save(model)
+    assert command("predict", model, "-", piped="x,k\n1,1\n,\n3,1\n").stdout.splitlines()[2] == ",,,,"
+    assert "ends in .gz" in command("predict", model, data, "-o", tmp_path / "out.csv.gz").stderr
+    assert "would replace" in command("fit", tmp_path / "d2*.csv", "y ~ x", "--report", data).stderr
+    assert "would replace" in command("predict", model, tmp_path, "-o", data).stderr
+    assert data.read_text() == text
+    assert sorted(os.listdir(tmp_path)) == ["d2.csv", "model.json"]
+
+
+def test_partitioned_folder_gets_advice_that_works(tmp_path):
+    pl.DataFrame({"y": [1, 2], "year": [2023, 2024]}).write_parquet(tmp_path, partition_by="year")
+    with pytest.raises(DataError, match=r"\*\.parquet'.* pl\.scan_parquet\(.*hive_partitioning=True"):
+        values_of(tmp_path)
+    assert values_of(str(tmp_path / "**" / "*.parquet"))["y"] == [1, 2]
+    assert values_of(pl.scan_parquet(tmp_path, hive_partitioning=True))["year"] == [2023, 2024]

@@ -100,7 +100,7 @@ def test_a_failed_iterator_is_not_taken_for_a_short_one():
         ([{"x": [1]}, {"z": [1]}], "table 2 .* 'x'"),
         ([{"x": [1, 2]}, {"x": ["3", "?"]}], r"'\?' in row 4"),
         ([{"x": ["a"]}, {"x": [1]}], "starts with text, but holds numbers .* row 2"),
-        ([{"x": ["?"]}, {"x": ["1", "2"]}], "starts with text, but holds numbers .* row 2"),
+        ([{"x": ["word"]}, {"x": ["1", "2"]}], "starts with text, but holds numbers .* row 2"),
         ([{"x": [1]}, {"x": pd.Categorical(["a"])}], "starts with numbers"),
     ],
 )

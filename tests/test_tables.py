@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from columns import cells_of, values_of
 
+import noisefit as nf
 from noisefit.errors import DataError
 from noisefit.numerics.threads import add
 from noisefit.sources import open_source
@@ -189,3 +190,40 @@ def test_nulls_do_not_copy_the_table():
 def test_result_tables_follow_the_input():
     assert make_table({"x": np.ones(2)}, True, pd.Index(["a", "b"])).index.tolist() == ["a", "b"]
     assert make_table({"x": np.ones(2)}, False).equals(pl.DataFrame({"x": [1.0, 1.0]}))
+
+
+Y = [1.0, 3.0, 2.0, 5.0]
+DATES = [datetime.date(2024, 1, day) for day in (1, 2, 3, 4)]
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ I(x - 1)"])
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_prediction_tells_dates_from_numbers(formula, library, tmp_path):
+    def rows(cell):
+        return LIBRARIES[library]({"x": [cell] * 3})
+
+    for x, same, other in [
+        ([1, 2, 3, 4], [3, "3", datetime.timedelta(3)], [DATES[2], pd.Timestamp("2020-01-01"), "2024-01-03"]),
+        (DATES, [DATES[2], "2024-01-03"], [20240103, "20240103", 1.5, True, datetime.timedelta(3)]),
+    ]:
+        nf.fit(formula, {"x": x, "y": Y}).save(tmp_path / "model.json")
+        fit = nf.load(tmp_path / "model.json")
+        for cell in same:
+            assert np.asarray(fit.predict(rows(cell))) == pytest.approx(
+                np.polyval(np.polyfit([1, 2, 3, 4], Y, 1), 3)
+            )
+        assert np.isnan(np.asarray(fit.predict(rows(None)))).all()
+        for cell in other:
+            with pytest.raises(DataError, match=r"Column 'x'.* fitted to"):
+                fit.predict(rows(cell))
+
+
+def test_dates_are_remembered_beside_factors_and_in_streams():
+    data = {"x": DATES, "y": Y, "g": list("aabb")}
+    for source in (data, iter([data, data])):
+        with pytest.raises(DataError, match="'x' holds numbers"):
+            nf.fit("y ~ x + g", source).predict({"x": np.ones(1), "g": "a"})
+    with pytest.raises(DataError, match="'x' holds numbers"):
+        nf.fit_groups("y ~ x", {**data, "g": "a"}, by="g")["a"].predict({"x": [1]})
+    with pytest.raises(DataError, match="both dates and numbers"):
+        values_of({"x": [DAY, 5]})

@@ -6,14 +6,15 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 import click
 
-from noisefit.errors import NoisefitError, quoted
+from noisefit.errors import DataError, NoisefitError, quoted
 from noisefit.results.storage import strict
 from noisefit.sources import read
+from noisefit.sources.files import expand
 
 Command: TypeAlias = Callable[..., None]
 Options: TypeAlias = Mapping[str, Any]
@@ -83,7 +84,11 @@ def opened(path: str, options: Options) -> Iterator[Any]:
 
 
 def refuse_overwrite(inputs: Sequence[str], outputs: Sequence[str | None]) -> None:
+    """`inputs` may be patterns and folders."""
     taken = {os.path.realpath(path) for path in inputs}
+    for item in inputs if any(outputs) else ():
+        with suppress(DataError):  # reading will report it
+            taken.update(os.path.realpath(str(path)) for path in expand(item))
     for path in filter(None, outputs):
         if os.path.realpath(path) in taken:
             raise NoisefitError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
     from noisefit.results.classifier import Classifier
 
+_OTHER_FORMATS = "parquet pq arrow feather ipc xlsx xls ods json jsonl ndjson html tsv gz bz2 xz zst zip"
+
 
 class _Job(NamedTuple):
     model: Model
@@ -55,11 +58,16 @@ def command(model: str, data: str, **options: Any) -> None:
     """
     output = None if options["output"] == "-" else options["output"]
     common.refuse_overwrite([model, data], [output])
+    if output and (ending := os.path.splitext(output)[1])[1:].lower() in _OTHER_FORMATS.split():
+        raise NoisefitError(
+            f"Predictions are written as plain CSV, but {quoted(output)} ends in {ending}. "
+            "Name a file that ends in .csv."
+        )
     loaded = load(model)
     job = _fit_job(loaded, options) if isinstance(loaded, Fit) else _classifier_job(loaded)
     roles = model_roles(job.model, job.needs)
     with common.opened(data, options) as files:
-        source = open_source(files, list(roles))
+        source = open_source(files, list(roles), empty_rows=True)
         require_columns(job.model, roles, source)
 
         def frames() -> Iterator[pl.DataFrame]:

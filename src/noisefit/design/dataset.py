@@ -78,7 +78,8 @@ class Dataset:
         """Other data for a model that has learnt. `optional` columns are read too, and may have gaps."""
         optional = optional or {}
         roles = {**optional, **model_roles(model, needs)}
-        source = (model.spec.packed and new_arrays(data, model)) or open_source(data, list(roles))
+        arrays = model.spec.packed and new_arrays(data, model)
+        source = arrays or open_source(data, list(roles), empty_rows=not needs.response)
         require_columns(model, roles, source)
         return cls(source, roles, _screen(model.spec, needs, optional), needs)
 
@@ -104,7 +105,7 @@ class Dataset:
         columns = self.rows.first().columns
         headers = self.source.headers if isinstance(self.source, ArraySource) else ()
         if not any(isinstance(column, Factor) for column in columns.values()) and (
-            model := _numeric_model(spec, headers)
+            model := _numeric_model(spec, headers, self.rows.dates)
         ):
             return model
         factors = self.factors(spec) + [spec.response] * spec.label_response
@@ -114,8 +115,7 @@ class Dataset:
             {node.key: known.levels[node.key] for node in factors},
             {node.key: known.states[node.key] for node in transforms},
         )
-        roles = {name: _later_role(role, columns.get(name)) for name, role in _roles(spec).items()}
-        return Model(spec, roles, learnt, headers)
+        return Model(spec, _later_roles(spec, columns, self.rows.dates), learnt, headers)
 
     def design(self, model: Model, extras: Sequence[str] = (), factors: bool = False) -> Design:
         """`extras` names columns for `Block.extras`; with `factors`, the model's factors go there too."""
@@ -165,13 +165,11 @@ _roles = lru_cache(maxsize=64)(Spec.roles)
 
 
 @lru_cache(maxsize=64)
-def _numeric_model(spec: Spec, headers: tuple[str, ...]) -> Model | None:
+def _numeric_model(spec: Spec, headers: tuple[str, ...], dates: frozenset[str] | None) -> Model | None:
     """The model on columns of numbers, unless it has something to learn from them."""
     if spec.label_response or transforms_of(spec) or any(_is_factor(v, {}) for v in variables_of(spec)):
         return None
-    return Model(
-        spec, {name: _later_role(role, None) for name, role in _roles(spec).items()}, Learnt(), headers
-    )
+    return Model(spec, _later_roles(spec, {}, dates), Learnt(), headers)
 
 
 def _screen(spec: Spec, needs: Needs, optional: Collection[str]) -> Screen:
@@ -187,10 +185,15 @@ def _is_factor(variable: Node, columns: Mapping[str, Column]) -> bool:
     return is_call(variable, "C") or is_condition(variable)
 
 
-def _later_role(role: Role, column: Column | None) -> Role:
-    if isinstance(column, Factor):
-        return Role.FACTOR if column.levels and not isinstance(column.levels[0], str) else Role.TEXT
-    return Role.NUMBER if role is Role.EITHER else role
+def _later_roles(spec: Spec, columns: Mapping[str, Column], dates: frozenset[str] | None) -> dict[str, Role]:
+    def later(name: str, role: Role) -> Role:
+        if isinstance(column := columns.get(name), Factor):
+            return Role.FACTOR if column.levels and not isinstance(column.levels[0], str) else Role.TEXT
+        if role is Role.FACTOR:
+            return role
+        return Role.NUMBER if dates is None else Role.DATE if name in dates else Role.AMOUNT
+
+    return {name: later(name, role) for name, role in _roles(spec).items()}
 
 
 def rounding_of(model: Model, columns: Mapping[str, Column]) -> Floats | None:

@@ -91,7 +91,7 @@ class _Converted(Rows):
     """The same rows with other columns."""
 
     def __init__(self, rows: Rows, convert: Callable[[Chunk], Chunk]) -> None:
-        self.rows, self.convert = rows, convert
+        self.rows, self.convert, self.dates = rows, convert, rows.dates
         self.in_memory, self.from_text, self.size = rows.in_memory, rows.from_text, rows.size
 
     def chunks(self) -> Iterator[Chunk]:
@@ -115,7 +115,7 @@ class _OneGroup(Rows):
 
     def __init__(self, rows: Rows, number: int, size: int) -> None:
         self.rows, self.number, self.size = rows, number, size
-        self.from_text = rows.from_text
+        self.from_text, self.dates = rows.from_text, rows.dates
 
     def chunks(self) -> Iterator[Chunk]:
         start = 0
@@ -136,7 +136,7 @@ class _Selected(Source):
             return Chunk(chunk.start, chunk.size, {name: chunk.columns[name] for name in roles})
 
         if isinstance(self.rows, MemoryRows):
-            return MemoryRows(narrowed(self.rows.chunk), from_text=self.rows.from_text)
+            return MemoryRows(narrowed(self.rows.chunk), from_text=self.rows.from_text, dates=self.rows.dates)
         return _Converted(self.rows, narrowed)
 
 
@@ -162,7 +162,7 @@ class Groups:
         self.rows: Rows = _Converted(rows, numberer.numbered)
         if isinstance(rows, MemoryRows):
             chunk = Chunk(0, rows.size or 0, {**rows.chunk.columns, GROUP: numberer.lookup(labelled)})
-            self.rows = MemoryRows(chunk, from_text=rows.from_text)
+            self.rows = MemoryRows(chunk, from_text=rows.from_text, dates=rows.dates)
 
     def source(self) -> Source:
         """All the rows, with GROUP."""
@@ -213,7 +213,12 @@ class Groups:
             own = order[edges[number] : edges[number + 1]]
             chunk = Chunk(0, len(own), {name: columns[name][own] for name in self.names})
             index = None if self.index is None else self.index[own if positions is None else positions[own]]
-            yield number, _Selected(MemoryRows(chunk, from_text=self.rows.from_text), self.names, index)
+            yield (
+                number,
+                _Selected(
+                    MemoryRows(chunk, from_text=self.rows.from_text, dates=self.rows.dates), self.names, index
+                ),
+            )
 
     @cached_property
     def _whole_order(self) -> tuple[Ints, Ints]:

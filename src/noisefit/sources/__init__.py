@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, overload
 
 import numpy as np
@@ -18,11 +19,14 @@ __all__ = ["Files", "MemoryRows", "open_source", "read"]
 
 
 @overload
-def open_source(data: Files, needed: Sequence[str] = ()) -> FileSource: ...
+def open_source(data: Files, needed: Sequence[str] = (), empty_rows: bool = False) -> FileSource: ...
 @overload
-def open_source(data: Any, needed: Sequence[str] = ()) -> Source: ...
-def open_source(data: Any, needed: Sequence[str] = ()) -> Source:
-    """`needed` are column names that the caller expects. They show where a file's header is."""
+def open_source(data: Any, needed: Sequence[str] = (), empty_rows: bool = False) -> Source: ...
+def open_source(data: Any, needed: Sequence[str] = (), empty_rows: bool = False) -> Source:
+    """`needed` are column names that the caller expects. They show where a file's header is.
+
+    With `empty_rows`, a file's rows of empty cells are kept, down to its last row of data.
+    """
     table: Source | None = data if isinstance(data, Source) else open_table(data)
     if table is not None:
         return table
@@ -39,7 +43,7 @@ def open_source(data: Any, needed: Sequence[str] = ()) -> Source:
         data = read(data)
     if isinstance(data, Files):
         if not data.on_cluster:
-            return FileSource(data, needed)
+            return FileSource(replace(data, options=replace(data.options, empty_rows=empty_rows)), needed)
         from noisefit.sources.cluster import FilesOnCluster
 
         return FilesOnCluster(data, needed)

@@ -21,6 +21,11 @@ class Role(Enum):
     EITHER = "either"  # a bare term: numbers if most cells are numbers, else a factor
     FACTOR = "factor"  # C(x), clusters, classes, groups: numbers stay numbers, any text is a level
     TEXT = "text"  # a model learnt text levels here, so "01" and "NA" stay as they were typed
+    AMOUNT = "amount"  # a model learnt from numbers here: as NUMBER, but a date is an error
+    DATE = "date"  # a model learnt from dates here, so a number is an error
+
+
+NUMERIC_ROLES = (Role.NUMBER, Role.AMOUNT, Role.DATE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +90,7 @@ class Rows(ABC):
     from_text = False  # the cells were typed into a file, so near-equal labels are probably typos
     size: int | None = None  # the number of rows, where it is known without a pass
     expected_size: int | None = None  # a guess at it
+    dates: frozenset[str] | None = None  # the columns whose numbers were dates, where that is known
 
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]:

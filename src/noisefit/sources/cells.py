@@ -14,10 +14,14 @@ MISSING = ("NA", "N/A", "#N/A", "#NA", "<NA>", "n/a", "na", "NaN", "nan", "NAN",
 _SPACERS = " '\u2019\u00a0\u202f\u2009"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _ORNAMENT = r"[^\w\n<>]*"
+_YEAR = r"(?:1[89]|2[01])\d\d"
+_YEAR_AND_MONTH = rf"{_YEAR}(?:[-/]\d\d|年\d\d?月)|(?:\d\d[-/]|{_MONTH}[-/., ]+){_YEAR}"
+PLACEHOLDER = r"[-.?_*/\\#:,;!\u2010-\u2015\u2212\u2026]+"
 _ROUGH_VALUE = (
     rf"(?i)\n{_ORNAMENT}(?:"
     rf"\d[\d.,_{_SPACERS}]*(?:e[+-]?\d+)?[^\w\n+]*\n"  # a number
     rf"|\d+(?::\d\d|[-/.年 ]+\d+[-/.月 ]+\d|[a-z]*[-/. ]+{_MONTH})|{_MONTH}[-/. ]+\d"  # a time or date
+    rf"|(?:{_YEAR_AND_MONTH}){_ORNAMENT}\n"
     rf"|(?:true|false|inf|infinity){_ORNAMENT}\n)"
 )
 _CLOCK = (
@@ -130,10 +134,26 @@ class DateStyle:
             pl.when(text.str.contains(f"(?i)^{shape}$")).then(text).str.to_date(form, strict=False)
             for shape, form in forms.items()
         ]
-        if self.order == "ymd":
-            short = pl.when(typed.str.contains(r"^\d\d-\d\d-\d\d$")).then(typed)
+        month = pl.when(typed.str.contains(f"(?i)^(?:{_YEAR_AND_MONTH})$")).then(text.str.strip_chars("-"))
+        dates += [
+            (month + "-1").str.to_date(f"{form}-%d", strict=False) for form in ("%Y-%m", "%m-%Y", "%B-%Y")
+        ]
+        if self.order == "ymd":  # with slashes the year comes last, unless the first part can be no day
+            shape = r"^(?:\d\d-\d\d-|(?:3[2-9]|[4-9]\d)/\d\d/)\d\d$"
+            short = pl.when(typed.str.contains(shape)).then(text)
             dates.append(short.str.to_date("%y-%m-%d", strict=False))
         return pl.when(typed == "").then(0).otherwise(pl.coalesce(dates).to_physical())
+
+
+@dataclass(frozen=True)
+class TimeStyle:
+    """A time without a date is a duration since midnight."""
+
+    def parse(self, cells: pl.Series) -> pl.Series:
+        times = cells.str.contains(r"^\d\d?:").fill_null(False)
+        if not times.any():
+            return cells.clear(len(cells)).cast(float)
+        return DateStyle("ymd").parse(cells.set(~times, None))
 
 
 def _clock() -> pl.Expr:
@@ -157,7 +177,7 @@ class FlagStyle:
         return cells.str.to_lowercase().replace_strict({"false": 0.0, "true": 1.0}, default=None)
 
 
-Style: TypeAlias = NumberStyle | CodeStyle | DateStyle | FlagStyle
+Style: TypeAlias = NumberStyle | CodeStyle | DateStyle | TimeStyle | FlagStyle
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from noisefit.sources.base import Chunk, Factor, Role, Rows, Source
 from noisefit.sources.cells import Spelling
 from noisefit.sources.files import Files, FileSource
 from noisefit.sources.formats import Format, Request, Span
-from noisefit.sources.kinds import RawTable, Reading, Survey, empty_chunk, to_chunks
+from noisefit.sources.kinds import RawTable, Reading, Survey, date_columns, empty_chunk, to_chunks
 from noisefit.sources.memory import open_table, position_of
 from noisefit.sources.progress import progress
 from noisefit.sources.stream import changed, plain_columns
@@ -195,6 +195,7 @@ class _ClusterRows(Rows):
                 for found in dask.compute(*(_task(look, part) for part in wave)):
                     survey.join(found)
         self._readings = survey.readings()
+        self.dates = date_columns(self._readings)
         self._loader = _constant(_Loader(read, self._readings))
         sizes = dask.compute(*(_task(_Loader.count, self._loader, part) for part in parts))
         self.size = sum(sizes)

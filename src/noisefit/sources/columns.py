@@ -166,8 +166,10 @@ def _from_objects(values: Array) -> Raw:
         return Factor(looked_up(np.array(levels, np.int8), codes, -1), FLAG_LEVELS)
     if all(isinstance(level, _NUMERIC) for level in levels):
         numbers = np.array([_number(level) for level in levels], np.float64)
-        dates = any(isinstance(level, datetime.date | np.datetime64) for level in levels)
-        return Deferred(codes, np.append(numbers, np.nan).take, dates)
+        dates = {isinstance(level, datetime.date | np.datetime64) for level in levels}
+        if len(dates) > 1:
+            raise _UnusableError("both dates and numbers")
+        return Deferred(codes, np.append(numbers, np.nan).take, True in dates)
     merged = encode_objects(np.array([level_text(level) for level in levels], object))
     return Text(merged.levels, looked_up(merged.codes, codes, -1))
 
@@ -202,6 +204,15 @@ def _categories(codes: Ints, levels: list[Any], ordered: bool) -> Factor:
             codes = looked_up(merged.codes, codes, -1)
         levels = list(merged.levels)
     return Factor(codes, levels, ordered or levels != sorted(levels))
+
+
+def as_categories(values: pl.Series) -> Factor:
+    """Numbers or dates that were categories before they were saved."""
+    if values.dtype.is_temporal():
+        return encode_polars(values.cast(str).str.replace(r"(?: 00:00:00)?(?:\.0+)?$", ""))
+    levels = values.drop_nulls().unique().sort()
+    codes = np.where(values.is_null().to_numpy(), -1, levels.search_sorted(values).cast(int).to_numpy())
+    return Factor(narrow(codes, len(levels)), levels.to_list())
 
 
 def _from_pandas(values: Any) -> Raw:

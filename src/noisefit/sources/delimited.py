@@ -86,6 +86,7 @@ class Delimited(Format):
             )
         check_width(len(layout.header), stored.name)
         self.sep, self.header = layout.sep, layout.header
+        self._empty_rows = options.empty_rows and len(self.header) > 1
         self.spelling = spelling_of(layout.sample, layout.sep, options.spelling)
         self.small = complete or (stored.size <= _BLOCK_BYTES and not stored.compressed)
         self._tiny = complete and len(head) <= _HEAD_BYTES
@@ -116,7 +117,8 @@ class Delimited(Format):
         return list(pairwise([self._begin, *cuts, self.stored.size]))
 
     def jobs(self, request: Request, span: Span = None) -> Iterator[Callable[[], RawTable]]:
-        for block in _whole_rows(self._pieces(span)):
+        blocks = _whole_rows(self._pieces(span))
+        for block in _to_last_data(blocks, self.sep) if self._empty_rows else blocks:
             yield partial(self._parse, block, request)
 
     def _pieces(self, span: Span) -> Iterator[bytes]:
@@ -162,7 +164,7 @@ class Delimited(Format):
         frame = self._parse_regular(block, wanted, numbers)
         if frame is None:
             text = self._decode(block)
-            if len(self.header) > 1 and '"' not in text:
+            if len(self.header) > 1 and '"' not in text and not self._empty_rows:
                 text = re.sub(rf"\n[{re.escape(self.sep)}\s]*\n", "\n", f"\n{text}\n")[1:]
             frame = self._parse_regular(text.encode(), wanted, ())
         if frame is not None:
@@ -245,6 +247,8 @@ class Delimited(Format):
         try:
             for row in rows_of(lines, self.sep):
                 if width > 1 and is_blank(row):
+                    if self._empty_rows and len(row) > 1:
+                        rows.append([""] * width)
                     continue
                 if not named <= max(len(row), 1) <= width:
                     fault = (
@@ -289,6 +293,16 @@ def _whole_rows(pieces: Iterator[bytes]) -> Iterator[bytes]:
             yield block[:cut]
     block = rest + piece
     yield block.rstrip(b"\r\n\x1a") + b"\n" if block[-3:].endswith((b"\n\n", b"\n\r\n", b"\x1a")) else block
+
+
+def _to_last_data(blocks: Iterator[bytes], sep: str) -> Iterator[bytes]:
+    """Empty rows wait for a row of data, since spreadsheets leave many below a table."""
+    waiting = b""
+    for block in blocks:
+        end = len(block.rstrip(f"{sep} \t\r\n".encode()))
+        cut = end and (block.find(b"\n", end) + 1 or len(block))
+        yield waiting + block[:cut] if cut else b""
+        waiting = block[cut:] if cut else waiting + block
 
 
 def _last_row_end(block: bytes) -> int:

@@ -33,4 +33,6 @@ def engine_errors(what: str, advice: str) -> Iterator[None]:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         reason = str(error).partition("\n")[0]
+        if "dictionary key must fit" in reason:
+            advice = "polars cannot read missing categories in an Arrow file from pandas. Save it as Parquet."
         raise DataError(f"Cannot read {what}: {reason!r}. {advice}") from error

@@ -98,7 +98,7 @@ def _check(option: str, value: object, pattern: str, valid: str) -> None:
         raise DataError(f"{option} is {quoted(value)}. Use {valid}.")
 
 
-def _expand(item: str | IO[Any]) -> Sequence[str | IO[Any]]:
+def expand(item: str | IO[Any]) -> Sequence[str | IO[Any]]:
     """A path that exists is never a pattern, so brackets in a name are safe."""
     if not isinstance(item, str) or item == "-":
         return [item]
@@ -110,7 +110,7 @@ def _expand(item: str | IO[Any]) -> Sequence[str | IO[Any]]:
     if os.path.isdir(path):
         found = glob.glob(os.path.join(glob.escape(path), "[!_]*"))
         if any(map(os.path.isdir, found)):
-            raise DataError(f"{quoted(item)} holds folders. Name the files by a pattern, such as '**/*.csv'.")
+            raise _holds_folders(item, path)
     else:
         found = [] if "\0" in path else glob.glob(path, recursive=True)
     paths = sorted(filter(os.path.isfile, found), key=_in_counting_order)
@@ -120,6 +120,22 @@ def _expand(item: str | IO[Any]) -> Sequence[str | IO[Any]]:
         )
         raise DataError(f"No file matches {quoted(item)}. {hint}.")
     return paths
+
+
+def _holds_folders(item: str, path: str) -> DataError:
+    import glob
+
+    files = glob.iglob(os.path.join("[!_]*", "**", "[!_]*"), root_dir=path, recursive=True)
+    example = next((file for file in files if os.path.isfile(os.path.join(path, file))), "")
+    ending = "".join(re.findall(r"\.\w+(?:\.gz)?$", example))
+    advice = f"Name the files by a pattern, such as {os.path.join(item, '**', '*' + ending)!r}."
+    if "=" in os.path.dirname(example) and ending not in (".csv", ".csv.gz", ".tsv"):
+        scan = "scan_ipc" if ending in (".arrow", ".feather", ".ipc") else "scan_parquet"
+        advice += (
+            " That leaves out the partition columns in the folders' names. To have them, pass "
+            f"pl.{scan}({item!r}, hive_partitioning=True) as data."
+        )
+    return DataError(f"{quoted(item)} holds folders. {advice}")
 
 
 def _in_counting_order(path: str) -> tuple[str, str]:
@@ -148,7 +164,7 @@ class FileSource(StreamSource):
     """The rows of one file after those of another. Columns are matched by name."""
 
     def __init__(self, files: Files, needed: Collection[str]) -> None:
-        inputs = [found for item in files.inputs for found in _expand(item)]
+        inputs = [found for item in files.inputs for found in expand(item)]
         first = _open_format(Stored(inputs[0]), files.options, set(needed))
         self.names = [name for name in first.header if name]
         known = {*needed, *self.names}

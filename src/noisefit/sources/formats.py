@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import json
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from noisefit.errors import DataError
 from noisefit.sources.cells import Spelling
-from noisefit.sources.columns import raw_column
+from noisefit.sources.columns import as_categories, raw_column
 from noisefit.sources.engine import engine_errors
 from noisefit.sources.kinds import RawTable
 from noisefit.sources.memory import position_of
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 COLUMNS_AT_MOST = 50_000
 Span: TypeAlias = tuple[int, int] | None  # of bytes or rows, as the format likes; None is the whole file
 _PART_ROWS = 1 << 20
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Options:
     encoding: str | None = None
     sheet: str | int | None = None
     spelling: Spelling = Spelling()  # noqa: RUF009
+    empty_rows: bool = False  # a row of empty cells is a row of missing values, as prediction needs
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,7 @@ class Format(ABC):
     sep: str | None = None
     expected_rows: int | None = None
     small = False
+    categories: Collection[str] = ()  # columns that are stored as numbers or dates, but declared as labels
 
     def __init__(self, stored: Stored) -> None:
         self.stored = stored
@@ -85,7 +91,12 @@ class Format(ABC):
 
     def table(self, frame: pl.DataFrame, request: Request) -> RawTable:
         """From a frame whose columns are named by their positions in the header."""
-        columns = {name: raw_column(name, frame[str(at)]) for name, at in self.positions(request).items()}
+        columns = {
+            name: as_categories(frame[str(at)])
+            if name in self.categories
+            else raw_column(name, frame[str(at)])
+            for name, at in self.positions(request).items()
+        }
         table = RawTable(frame.height, columns, self.origin)
         if not request.whole_rows:
             return table
@@ -108,9 +119,16 @@ class Columnar(Format):
         self._scan = scan
         with self._explained():
             query = scan(stored.seekable())
-            self.header = query.collect_schema().names()
+            schema = query.collect_schema()
+            self.header = ["" if _UNNAMED_INDEX.fullmatch(name) else name for name in schema]
             check_width(len(self.header), stored.name)
             self._rows: int = query.select(pl.len()).collect().item()
+            self.categories = {
+                name
+                for name in _pandas_categories(stored, scan is scan_parquet)
+                if name in schema
+                and (schema[name].is_integer() or schema[name].is_float() or schema[name].is_temporal())
+            }
         self.expected_rows = self._rows
         self.small = self._rows * (len(self.header) + 1) <= BLOCK_CELLS
 
@@ -134,6 +152,23 @@ class Columnar(Format):
         step = BLOCK_CELLS // (len(wanted) + 1)
         for first in range(begin, max(end, 1), step):
             yield partial(load, first, min(first + step, end))
+
+
+def _pandas_categories(stored: Stored, parquet: bool) -> list[str]:
+    """The columns that were categorical, by the note that pandas leaves in a file's schema."""
+    import polars as pl
+
+    if parquet:
+        note = pl.read_parquet_metadata(stored.seekable()).get("pandas", "")
+    else:  # polars does not hand it out, but it is plain JSON in the first message
+        with stored.open() as stream:
+            length = stream.read(16).partition(b"\xff\xff\xff\xff")[2][:4]
+            message = stream.read(min(int.from_bytes(length, "little"), stored.size))
+        note = message[max(0, message.find(b'{"index_columns"')) :].decode(errors="replace")
+    with suppress(ValueError, LookupError, TypeError):
+        columns = json.JSONDecoder().raw_decode(note)[0]["columns"]
+        return [str(column["field_name"]) for column in columns if column["pandas_type"] == "categorical"]
+    return []
 
 
 def scan_parquet(file: Any) -> pl.LazyFrame:

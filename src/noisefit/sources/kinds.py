@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,19 +14,22 @@ import numpy as np
 
 from noisefit.errors import DataError, quoted, row_label
 from noisefit.numerics import Array, Flags, Floats
-from noisefit.sources.base import Chunk, Column, Factor, Role
+from noisefit.sources.base import NUMERIC_ROLES, Chunk, Column, Factor, Role
 from noisefit.sources.cells import (
     MISSING,
+    PLACEHOLDER,
     CodeStyle,
     DateStyle,
     FlagStyle,
     NumberStyle,
     Spelling,
     Style,
+    TimeStyle,
     may_be_values,
 )
 from noisefit.sources.codes import encode_objects, looked_up, narrow
 from noisefit.sources.columns import FLAG_LEVELS, Deferred, Raw, Text, level_text
+from noisefit.sources.years import are_seasons, century_in_doubt, order_doubt, year_may_come_first
 
 if TYPE_CHECKING:
     import polars as pl
@@ -64,16 +68,23 @@ class _Cells:
     def present(self) -> Flags:
         return self.text.by_row(self.trimmed.is_not_null().to_numpy(), False)
 
-    def _parse(self, style: Style) -> pl.Series:
+    def parsed(self, style: Style) -> pl.Series:
         if style not in self._parsed:
             self._parsed[style] = style.parse(self.trimmed)
         return self._parsed[style]
 
     def values(self, style: Style) -> Floats:
-        return self.text.by_row(self._parse(style).to_numpy().astype(np.float64, copy=False), np.nan)
+        return self.text.by_row(self.parsed(style).to_numpy().astype(np.float64, copy=False), np.nan)
 
     def bad(self, style: Style) -> Flags:
-        return self.present & self.text.by_row(self._parse(style).is_null().to_numpy(), False)
+        return self.present & self.text.by_row(self.parsed(style).is_null().to_numpy(), False)
+
+    def all_bad(self, styles: Sequence[Style]) -> Flags:
+        return np.asarray(np.all([self.bad(style) for style in styles], axis=0))
+
+    def placeholders(self) -> int:
+        marks = self.trimmed.str.contains(f"^{PLACEHOLDER}$").fill_null(False).to_numpy()
+        return int(np.count_nonzero(self.text.by_row(marks, False)))
 
     def contain(self, pattern: str) -> bool:
         return bool(self.trimmed.str.contains(pattern).any())
@@ -120,7 +131,7 @@ class Reading:
         if self.labels:
             return self._labels(raw, start)
         if isinstance(raw, Factor):
-            if self.role is not Role.NUMBER and _has_values(raw) and list(self.styles) != [FlagStyle()]:
+            if self.role not in NUMERIC_ROLES and _has_values(raw) and list(self.styles) != [FlagStyle()]:
                 self._changes_kind("numbers", "categories", start)
             if any(isinstance(level, str) for level in raw.levels):
                 raw = Text(raw.levels, raw.codes)
@@ -130,7 +141,13 @@ class Reading:
             raw = self._values(_Cells(raw), start, origin)
             if self.role is Role.FACTOR and not np.any(raw % 1):
                 raw = raw.astype(np.int64)
-        if self.role is not Role.NUMBER and list(self.styles) == [FlagStyle()]:
+        elif self.role is (Role.AMOUNT if are_dates(raw) else Role.DATE) and _has_values(raw):
+            held, fitted = ("dates", "numbers") if are_dates(raw) else ("numbers", "dates")
+            raise DataError(
+                f"Column {quoted(self.name)}{origin} holds {held}, but the model was fitted to {fitted} "
+                f"in it. Give it {fitted}."
+            )
+        if self.role not in NUMERIC_ROLES and list(self.styles) == [FlagStyle()]:
             return Factor(np.nan_to_num(raw[:], nan=-1).astype(np.int8), FLAG_LEVELS)
         if self.role is Role.FACTOR and isinstance(raw, Deferred):
             return Deferred(raw, self._distinct)
@@ -157,7 +174,7 @@ class Reading:
         numbers, codes = np.unique(raw[:], return_inverse=True)
         numbers = numbers[~np.isnan(numbers)]  # NaN sorts last
         codes[codes >= len(numbers)] = -1
-        if isinstance(raw, Deferred) and raw.dates:
+        if are_dates(raw):
             moments = np.rint(numbers * 86_400e6).astype("datetime64[us]").tolist()
             levels = [str(moment).removesuffix(" 00:00:00") for moment in moments]
         else:
@@ -172,18 +189,29 @@ class Reading:
         fitting = cells.fitting(self.styles, self.spelling)
         if not fitting:
             best = min(self.styles, key=lambda style: np.count_nonzero(cells.bad(style)))
-            kind = {DateStyle: "a date like the others", FlagStyle: "true or false"}.get(
-                type(best), "a number"
-            )
+            bad = int(cells.bad(best).argmax())
             advice = ", or wrap the column in C() if it holds labels" if self.role is Role.EITHER else ""
             raise DataError(
-                f"{where(int(cells.bad(best).argmax()))}, which is not {kind}. "
-                f"Correct the cell or leave it empty{advice}."
+                f"{where(bad)}, which {self._flaw(cells, best, bad)}. Correct the cell or leave it "
+                f"empty{advice}."
             )
-        row = cells.disputed(fitting)
+        row, style = cells.disputed(fitting), fitting[0]
+        if orders := [each.order for each in fitting if isinstance(each, DateStyle)]:
+            days = cells.parsed(style).to_numpy()
+            if (row is not None and "ymd" in orders) or (
+                self.spelling.dayfirst is None and year_may_come_first(cells.trimmed, days)
+            ):
+                row = int(cells.present.argmax()) if row is None else row
+                raise DataError(f"{where(row)}, and {order_doubt(orders, bool(origin))}")
+            late = century_in_doubt(cells.trimmed, days)
+            if row is None and late.any() and (rows := cells.text.by_row(late, False)).any():
+                raise DataError(
+                    f"{where(int(rows.argmax()))}, whose year could be in the 1900s or the 2000s. "
+                    "Write the years with four digits."
+                )
         if row is None:
-            return cells.values(fitting[0])
-        if isinstance(fitting[0], DateStyle):
+            return cells.values(style)
+        if isinstance(style, DateStyle):
             doubt = "no date shows whether the day or the month comes first"
             option = (
                 "dayfirst=True or dayfirst=False to nf.read (--dayfirst or --monthfirst on the command line)"
@@ -194,11 +222,31 @@ class Reading:
         remedy = f"Pass {option}" if origin else "Convert the column before you pass it"
         raise DataError(f"{where(row)}, and {doubt}. {remedy}.")
 
+    def _flaw(self, cells: _Cells, style: Style, row: int) -> str:
+        if isinstance(style, NumberStyle) and not cells.all_bad(self.spelling.numbers())[row]:
+            return f"is not written with the decimal mark {style.decimal!r} as other cells are"
+        if self.role is Role.DATE:
+            return "is not a date like those that the model was fitted to"
+        if self.role is Role.AMOUNT and not cells.all_bad(self.spelling.dates())[row]:
+            return "is a date, but the model was fitted to numbers"
+        kinds = {DateStyle: "a date like the others", TimeStyle: "a time", FlagStyle: "true or false"}
+        return f"is not {kinds.get(type(style), 'a number')}"
+
     def _changes_kind(self, before: str, after: str, start: int) -> NoReturn:
         raise DataError(
             f"Column {quoted(self.name)} starts with {before}, but holds {after} in the block that begins at "
             f"{row_label(start)}. Give it one type throughout, or wrap it in C() if it holds labels as text."
         )
+
+
+def are_dates(raw: Raw) -> bool:
+    return isinstance(raw, Deferred) and raw.dates
+
+
+def date_columns(readings: Mapping[str, Reading]) -> frozenset[str]:
+    return frozenset(
+        name for name, reading in readings.items() if reading.styles and type(reading.styles[0]) is DateStyle
+    )
 
 
 def _has_values(raw: Array | Deferred | Factor) -> bool:
@@ -232,13 +280,20 @@ class _Evidence:
     spelling: Spelling
     cells: int = 0
     readable: Counter[Style] = field(default_factory=Counter)
+    alike: Counter[int] = field(default_factory=Counter)  # by family, the cells that some style of it reads
+    placeholders: int = 0  # cells such as ? and -, which speak neither for labels nor for values
     disputed: bool = False
 
     def _families(self) -> list[list[Style]]:
-        flags: list[list[Style]] = [[FlagStyle()]] if self.spelling.typed or self.role is Role.NUMBER else []
+        flags: list[list[Style]] = (
+            [[FlagStyle()]] if self.spelling.typed or self.role in NUMERIC_ROLES else []
+        )
         if self.role is Role.FACTOR:
             return [[CodeStyle(mark) for mark in self.spelling.decimals()], *flags]
-        return [self.spelling.numbers(), self.spelling.dates(), *flags]
+        if self.role is Role.DATE:
+            return [self.spelling.dates()]
+        dates = [] if self.role is Role.AMOUNT else [self.spelling.dates()]
+        return [self.spelling.numbers(), [TimeStyle()], *dates, *flags]
 
     def _reading(self, styles: Sequence[Style] = ()) -> Reading:
         return Reading(self.name, self.role, self.spelling, not styles, styles)
@@ -246,14 +301,16 @@ class _Evidence:
     def see(self, raw: Raw) -> Reading | None:
         if self.role is Role.TEXT:
             return self._reading()
-        if isinstance(raw, Factor) and self.role is Role.NUMBER and str in set(map(type, raw.levels)):
+        if isinstance(raw, Factor) and self.role in NUMERIC_ROLES and str in set(map(type, raw.levels)):
             raw = Text(raw.levels, raw.codes)
         if isinstance(raw, Text):
             return self._see_text(raw)
         if not _has_values(raw):
             return None
-        dates = isinstance(raw, Deferred) and raw.dates
-        if (isinstance(raw, Factor) and self.role is not Role.NUMBER) or (dates and self.role is Role.FACTOR):
+        dates = are_dates(raw)
+        if (isinstance(raw, Factor) and self.role not in NUMERIC_ROLES) or (
+            dates and self.role is Role.FACTOR
+        ):
             return self._reading()
         return self._reading(self.spelling.dates() if dates else self._families()[0])
 
@@ -261,41 +318,55 @@ class _Evidence:
         if self.role is Role.FACTOR and not self.spelling.typed:
             return self._reading() if len(text.cells) else None
         if text.codes is not None and not self.cells and not may_be_values(text.cells):
-            if any(cell.strip() not in ("", *MISSING) for cell in text.cells):
-                return self._reading(self.spelling.numbers() if self.role is Role.NUMBER else ())
+            filled = [cell for cell in map(str.strip, text.cells) if cell not in ("", *MISSING)]
+            if self.role is Role.EITHER and all(re.fullmatch(PLACEHOLDER, cell) for cell in filled):
+                self.cells = self.placeholders = len(filled)
+            elif filled:
+                return self._reading(self._families()[0] if self.role in NUMERIC_ROLES else ())
             return None
         cells = _Cells(text)
         count = int(np.count_nonzero(cells.present))
         if not count:
             return None
+        if self.role is Role.EITHER and not self.cells and are_seasons(cells.trimmed):
+            return self._reading()
         self.cells += count
-        for family in self._families():
+        for number, family in enumerate(self._families()):
             fitting = cells.fitting(family, self.spelling)
             for style in family:
                 if fitting != [_POINT]:
                     self.readable[style] += count - int(np.count_nonzero(cells.bad(style)))
                 elif style == _POINT or not cells.contain("[.,]"):
                     self.readable[style] += count
+            self.alike[number] += count - (0 if fitting else int(np.count_nonzero(cells.all_bad(family))))
             if fitting:
                 self.disputed |= cells.disputed(fitting) is not None
                 break
+        else:
+            self.placeholders += cells.placeholders() if self.role is Role.EITHER else 0
         flawless = [style for style, readable in self.readable.items() if readable == self.cells]
         if self.role is Role.FACTOR:
             return None if flawless else self._reading()  # a single word, however late, makes all of it text
         if not flawless:
-            doubtful = self.role is Role.EITHER and 0 < max(self.readable.values()) < 0.9 * self.cells
+            alike, telling = max(self.alike.values()), self.cells - self.placeholders
+            doubtful = self.role is Role.EITHER and (not telling or 0 < alike < 0.9 * telling)
             return None if doubtful else self.conclude()
         undecided = len(flawless) > 1 and (self.disputed or flawless == self.spelling.dates()[:2])
         return None if undecided else self.conclude()
 
     def conclude(self) -> Reading:
-        family = max(self._families(), key=lambda styles: max(self.readable[style] for style in styles))
+        number, family = max(enumerate(self._families()), key=lambda pair: self.alike[pair[0]])
         most = max(self.readable[style] for style in family)
-        if self.cells and self.role is not Role.NUMBER and 2 * most <= self.cells:
+        if (
+            self.cells
+            and self.role not in NUMERIC_ROLES
+            and 2 * self.alike[number] <= self.cells - self.placeholders
+        ):
             return self._reading()
         if family == [FlagStyle()] and self.role is Role.EITHER and most < self.cells:
             return self._reading()
-        return self._reading([style for style in family if self.readable[style] == most])
+        best = [style for style in family if self.readable[style] == most]
+        return self._reading(best if most == self.cells else best[:1])  # or blocks could each suit another
 
 
 class Survey:
@@ -329,6 +400,8 @@ class Survey:
                 self._known[name] = later._known[name]
             self._evidence[name].cells += later._evidence[name].cells
             self._evidence[name].readable += later._evidence[name].readable
+            self._evidence[name].alike += later._evidence[name].alike
+            self._evidence[name].placeholders += later._evidence[name].placeholders
 
     def readings(self) -> dict[str, Reading]:
         return {name: self._known.get(name) or seen.conclude() for name, seen in self._evidence.items()}

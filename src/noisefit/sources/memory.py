@@ -13,10 +13,11 @@ from noisefit.numerics.threads import Summary
 from noisefit.sources.base import Chunk, Column, Role, Rows, Source
 from noisefit.sources.cells import Spelling
 from noisefit.sources.columns import Deferred, Raw, is_instance, raw_column
-from noisefit.sources.kinds import RawTable, Survey
+from noisefit.sources.kinds import RawTable, Survey, date_columns
 
 _CONVERTED_CELLS = 1 << 20  # 8 MB
 _STORED = Spelling()
+_NOT_NUMBERS = (Role.TEXT, Role.DATE)
 
 
 class MemoryRows(Rows):
@@ -24,7 +25,8 @@ class MemoryRows(Rows):
 
     in_memory = True
 
-    def __init__(self, chunk: Chunk, *, from_text: bool = False) -> None:
+    def __init__(self, chunk: Chunk, *, from_text: bool = False, dates: frozenset[str] | None = None) -> None:
+        self.dates = dates
         self.chunk = chunk
         self.size = chunk.size
         self.from_text = from_text
@@ -53,7 +55,10 @@ class _ConvertedRows(Rows):
     in_memory = True
     size: int
 
-    def __init__(self, size: int, columns: Mapping[str, Column | Deferred], step: int) -> None:
+    def __init__(
+        self, size: int, columns: Mapping[str, Column | Deferred], step: int, dates: frozenset[str]
+    ) -> None:
+        self.dates = dates
         self.size = size
         self._columns = columns
         self._step = step
@@ -113,20 +118,23 @@ class TableSource(Source):
     def select(self, roles: Mapping[str, Role]) -> Rows:
         columns: dict[str, Any] = {}
         deferred = []
+        dates: frozenset[str] = frozenset()
         for name, role in roles.items():
             column = self.raw(name)
-            stored_as_needed = isinstance(column, Deferred) and role in (Role.NUMBER, Role.EITHER)
-            if not stored_as_needed and (type(column) is not np.ndarray or role is Role.TEXT):
-                table = RawTable(self.size, {name: column})
-                column = Survey({name: role}, _STORED).see([table]).readings()[name].column(column)
+            if isinstance(column, Deferred) and role in (Role.NUMBER, Role.EITHER):
+                dates |= {name} if column.dates else set()
+            elif type(column) is not np.ndarray or role in _NOT_NUMBERS:
+                readings = Survey({name: role}, _STORED).see([RawTable(self.size, {name: column})]).readings()
+                column = readings[name].column(column)
+                dates |= date_columns(readings)
             if isinstance(column, Deferred):
                 deferred.append(name)
             columns[name] = column
         if len(deferred) * self.size > 2 * _CONVERTED_CELLS:
-            return _ConvertedRows(self.size, columns, max(1, _CONVERTED_CELLS // len(deferred)))
+            return _ConvertedRows(self.size, columns, max(1, _CONVERTED_CELLS // len(deferred)), dates)
         for name in deferred:
             columns[name] = columns[name][:]
-        return MemoryRows(Chunk(0, self.size, columns))
+        return MemoryRows(Chunk(0, self.size, columns), dates=dates)
 
 
 def open_table(data: Any) -> TableSource | None:

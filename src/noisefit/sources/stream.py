@@ -11,7 +11,7 @@ from typing import TypeVar
 from noisefit.errors import DataError
 from noisefit.sources.base import Chunk, Factor, Role, Rows, Source
 from noisefit.sources.cells import Spelling
-from noisefit.sources.kinds import RawTable, Reading, Survey, empty_chunk, to_chunks
+from noisefit.sources.kinds import RawTable, Reading, Survey, date_columns, empty_chunk, to_chunks
 from noisefit.sources.memory import MemoryRows
 from noisefit.sources.progress import progress
 from noisefit.sources.spool import Spool
@@ -58,7 +58,7 @@ def plain_columns(readings: Mapping[str, Reading]) -> set[str]:
 
 def likely_numbers(roles: Mapping[str, Role]) -> set[str]:
     """The columns that are numbers wherever all their cells are."""
-    return {name for name, role in roles.items() if role in (Role.NUMBER, Role.EITHER)}
+    return {name for name, role in roles.items() if role in (Role.NUMBER, Role.AMOUNT, Role.EITHER)}
 
 
 class StreamSource(Source):
@@ -88,7 +88,7 @@ class StreamSource(Source):
             if len(tables) == 1:
                 readings = Survey(roles, self.spelling).see(tables).readings()
                 chunk = next(to_chunks(tables, readings), None) or empty_chunk(readings)
-                return MemoryRows(chunk, from_text=self.spelling.typed)
+                return MemoryRows(chunk, from_text=self.spelling.typed, dates=date_columns(readings))
         return _StreamRows(self, self.survey(roles))
 
 
@@ -96,6 +96,7 @@ class _StreamRows(Rows):
     def __init__(self, source: StreamSource, readings: Mapping[str, Reading]) -> None:
         self.from_text = source.spelling.typed
         self.expected_size = source.expected_rows
+        self.dates = date_columns(readings)
         self._source = source
         self._readings = readings
         self._spool: Spool[Chunk] | None = None

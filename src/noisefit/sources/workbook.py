@@ -47,7 +47,7 @@ class Workbook(Format):
             numbers = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="float").to_polars()
         self.header = names_in(header, needed)
         self.spelling = replace(options.spelling, typed=True)
-        self._frame = _combined(cells, numbers[at + 1 :])
+        self._frame = _combined(cells, numbers[at + 1 :], options.empty_rows)
 
     def _candidates(self, sheets: list[str], stated: str | int | None) -> list[str]:
         if stated is None:
@@ -121,8 +121,8 @@ class Workbook(Format):
         yield partial(self.table, self._frame, request)
 
 
-def _combined(cells: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
-    """The rows that are not blank, as text, with the digits that the reader rounds away in text."""
+def _combined(cells: pl.DataFrame, numbers: pl.DataFrame, empty_rows: bool) -> pl.DataFrame:
+    """The rows of data as text, with the digits that the reader rounds away in text."""
     import polars as pl
 
     def exact(position: int) -> pl.Series:
@@ -132,4 +132,5 @@ def _combined(cells: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
         return exact.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1").alias(str(position))
 
     frame = pl.DataFrame([exact(position) for position in range(cells.width)])
-    return frame.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
+    filled = pl.any_horizontal(pl.all().str.strip_chars() != "").fill_null(False)
+    return frame.filter(filled.cum_sum(reverse=True) > 0 if empty_rows else filled)
