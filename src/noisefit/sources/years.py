@@ -31,12 +31,15 @@ def century_in_doubt(cells: pl.Series, days: Floats) -> Flags:
 def year_may_come_first(cells: pl.Series, days: Floats) -> bool:
     """Whether dates such as 24/01/02 lie closer together if 24 is the year."""
     shape = r"^(\d\d)[/.](\d\d)[/.](\d\d)\b"
-    if not (cells.head(8).str.contains(shape).all() and cells.str.contains(shape).all()):
-        return False
-    other = DateStyle("ymd").parse(cells.drop_nulls().unique().str.replace(shape, "$1-$2-$3"))
-    if other.has_nulls() or other.is_empty():
-        return False
-    return bool(np.ptp(other.to_numpy()) < np.nanmax(days) - np.nanmin(days))
+    span = np.ptp(days[~np.isnan(days)]) if cells.count() else 0
+    for some in (cells.gather_every(len(cells) // 256 + 1), cells):  # a sample mostly rules it out
+        distinct = some.drop_nulls().unique()
+        if not (span and distinct.str.contains(shape).all()):
+            return False
+        other = DateStyle("ymd").parse(distinct.str.replace(shape, "$1-$2-$3"))
+        if other.has_nulls() or (len(other) and np.ptp(other.to_numpy()) >= span):
+            return False
+    return True
 
 
 def order_doubt(orders: Sequence[str], from_file: bool) -> str:
