@@ -53,9 +53,7 @@ class Dataset:
         self._learnt = Learnt()
 
     @classmethod
-    def open(
-        cls, data: Any, specs: Sequence[Spec], optional: Collection[str] = ()
-    ) -> tuple[Dataset, list[Spec]]:
+    def open(cls, data: Any, specs: Sequence[Spec]) -> tuple[Dataset, list[Spec]]:
         """For fitting specs that share their weights, counts and bounds.
 
         They come back with `.` filled in.
@@ -66,7 +64,7 @@ class Dataset:
         roles = _roles(specs[0])
         if len(specs) > 1:
             roles = merged_roles(use for spec in specs for use in _roles(spec).items())
-        dataset = cls(source, roles, _screen(specs[0], EVERYTHING, optional))
+        dataset = cls(source, roles, _screen(specs[0], EVERYTHING, ()))
         if dataset.rows.from_text and isinstance(dataset.rows, MemoryRows):
             refuse_totals(dataset.rows.chunk)
         return dataset, specs

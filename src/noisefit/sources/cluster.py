@@ -16,10 +16,11 @@ from noisefit.sources.base import Chunk, Factor, Role, Rows, Source
 from noisefit.sources.cells import Spelling
 from noisefit.sources.files import Files, FileSource
 from noisefit.sources.formats import Format, Request, Span
-from noisefit.sources.kinds import RawTable, Reading, Survey, date_columns, empty_chunk, to_chunks
 from noisefit.sources.memory import open_table, position_of
 from noisefit.sources.progress import progress
+from noisefit.sources.reading import RawTable, Reading, date_columns, empty_chunk, to_chunks
 from noisefit.sources.stream import changed, plain_columns
+from noisefit.sources.survey import Survey
 
 _FAN_IN = 8
 _FIRST_CELLS = 1 << 16

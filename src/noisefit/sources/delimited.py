@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,21 +19,27 @@ from noisefit.sources.codes import encode_objects
 from noisefit.sources.columns import Raw, Text
 from noisefit.sources.engine import claim_engine
 from noisefit.sources.formats import Format, Options, Request, Span, check_width
-from noisefit.sources.kinds import RawTable
 from noisefit.sources.layout import find_layout, is_blank, lines_of, rows_of, spelling_of
+from noisefit.sources.lines import (
+    CELL_CHARACTERS,
+    ROW_BYTES,
+    count_byte,
+    is_regular,
+    line_end,
+    to_last_data,
+    whole_rows,
+)
+from noisefit.sources.reading import RawTable
 from noisefit.sources.storage import Stored, check_expansion
 from noisefit.sources.stream import BLOCK_CELLS
 
 if TYPE_CHECKING:
     import polars as pl
 
-ROW_BYTES = 4 << 20
-CELL_CHARACTERS = 131_072  # the csv module's own limit
 _HEAD_BYTES = 1 << 16
 _FIRST_BLOCK_BYTES = 1 << 19  # it is parsed again for the survey and for a look at the leading rows
 _BLOCK_BYTES = 8 << 20
 _PART_BYTES = 64 << 20
-_QUOTE, _NEWLINE, _RETURN = b'"\n\r'
 
 
 def _undecodable(name: str, encoding: str | None) -> DataError:
@@ -111,14 +117,13 @@ class Delimited(Format):
             return [None]
         with self.stored.open() as stream:
             cuts = [
-                _line_end(stream, at)
-                for at in range(self._begin + _PART_BYTES, self.stored.size, _PART_BYTES)
+                line_end(stream, at) for at in range(self._begin + _PART_BYTES, self.stored.size, _PART_BYTES)
             ]
         return list(pairwise([self._begin, *cuts, self.stored.size]))
 
     def jobs(self, request: Request, span: Span = None) -> Iterator[Callable[[], RawTable]]:
-        blocks = _whole_rows(self._pieces(span))
-        for block in _to_last_data(blocks, self.sep) if self._empty_rows else blocks:
+        blocks = whole_rows(self._pieces(span))
+        for block in to_last_data(blocks, self.sep) if self._empty_rows else blocks:
             yield partial(self._parse, block, request)
 
     def _pieces(self, span: Span) -> Iterator[bytes]:
@@ -128,7 +133,7 @@ class Delimited(Format):
             if self._direct:  # pieces that end with a line need not be copied again
                 begin, end = span or (self._begin, self.stored.size)
                 while begin < end:
-                    cut = min(end, _line_end(stream, begin + size))
+                    cut = min(end, line_end(stream, begin + size))
                     stream.seek(begin)
                     yield stream.read(cut - begin)
                     begin, size = cut, self._block_bytes
@@ -208,7 +213,7 @@ class Delimited(Format):
         import polars as pl
 
         width, has_quotes = len(self.header), b'"' in block
-        if self.sep == " " or ((has_quotes or width == 1) and not _is_regular(block, self.sep, width)):
+        if self.sep == " " or ((has_quotes or width == 1) and not is_regular(block, self.sep, width)):
             return None
         if self._decimal_comma and (self.sep == "," or b"." in block):  # polars would take either mark
             numbers = ()
@@ -233,9 +238,9 @@ class Delimited(Format):
         if has_quotes or width == 1:
             return frame
         if frame[str(width - 1)].has_nulls():
-            return frame if _is_regular(block, self.sep, width) else None
+            return frame if is_regular(block, self.sep, width) else None
         # Every row reaches the last column, so none is short.
-        if len(wanted) == width or _count(block, ord(self.sep)) == frame.height * (width - 1):
+        if len(wanted) == width or count_byte(block, ord(self.sep)) == frame.height * (width - 1):
             return frame
         return None
 
@@ -264,77 +269,3 @@ class Delimited(Format):
                 f"or a cell over the limit of {CELL_CHARACTERS:,} characters."
             )
         return rows, fault
-
-
-def _line_end(stream: Any, position: int) -> int:
-    stream.seek(position)
-    return position + len(stream.readline(ROW_BYTES))
-
-
-def _count(block: bytes, byte: int) -> int:
-    """Several times faster than `bytes.count`, and other threads can run meanwhile."""
-    view = np.frombuffer(block, np.uint8)
-    return sum(
-        int(np.count_nonzero(view[at : at + (1 << 19)] == byte)) for at in range(0, len(view), 1 << 19)
-    )
-
-
-def _whole_rows(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Cut the bytes again, at line ends outside quotes. There is always a last block."""
-    rest = b""
-    piece = next(pieces, b"")
-    for following in pieces:
-        block, piece = rest + piece, following
-        cut = _last_row_end(block)
-        if not cut and len(block) > ROW_BYTES:
-            cut = len(block)  # no row is this long, and the parser will say what is wrong with it
-        rest = block[cut:]
-        if cut:
-            yield block[:cut]
-    block = rest + piece
-    yield block.rstrip(b"\r\n\x1a") + b"\n" if block[-3:].endswith((b"\n\n", b"\n\r\n", b"\x1a")) else block
-
-
-def _to_last_data(blocks: Iterator[bytes], sep: str) -> Iterator[bytes]:
-    """Empty rows wait for a row of data, since spreadsheets leave many below a table."""
-    waiting = b""
-    for block in blocks:
-        end = len(block.rstrip(f"{sep} \t\r\n".encode()))
-        cut = end and (block.find(b"\n", end) + 1 or len(block))
-        yield waiting + block[:cut] if cut else b""
-        waiting = block[cut:] if cut else waiting + block
-
-
-def _last_row_end(block: bytes) -> int:
-    last = cut = block.rfind(b"\n") + 1
-    if b'"' not in block:
-        return last
-    inside = (_count(block, _QUOTE) - block.count(b'"', cut)) % 2
-    while inside and cut and last - cut <= 4 * CELL_CHARACTERS:
-        earlier = block.rfind(b"\n", 0, cut - 1) + 1
-        inside ^= block.count(b'"', earlier, cut) % 2
-        cut = earlier
-    return last if inside else cut  # no cell is that long, so the odd quote is a stray one, as in 5" nail
-
-
-def _is_regular(block: bytes, sep: str, width: int) -> bool:
-    """Whether quotes enclose whole cells only, and every row has `width` cells, not all of them empty."""
-    view = np.frombuffer(block if block.endswith(b"\n") else block + b"\n", np.uint8)
-    marks = np.flatnonzero((view == ord(sep)) | (view == _NEWLINE) | (view == _QUOTE))
-    kinds = view[marks]
-    is_quote = kinds == _QUOTE
-    if is_quote.any():
-        quotes = marks[is_quote]
-        beside = np.zeros(256, bool)
-        beside[[ord(sep), _NEWLINE, _RETURN, _QUOTE]] = True
-        if len(quotes) % 2 or not (
-            beside[view[quotes[::2] - 1]].all() and beside[view[quotes[1::2] + 1]].all()
-        ):
-            return False
-        outside = ~(np.logical_xor.accumulate(is_quote) | is_quote)
-        marks, kinds = marks[outside], kinds[outside]
-    ends = marks[width - 1 :: width]
-    if len(marks) != width * np.count_nonzero(kinds == _NEWLINE) or (view[ends] != _NEWLINE).any():
-        return False
-    lengths = np.diff(ends, prepend=-1) - (view[ends - 1] == _RETURN)
-    return bool((lengths > width).all())

@@ -21,8 +21,8 @@ from noisefit.sources.formats import (
     scan_ipc_stream,
     scan_parquet,
 )
-from noisefit.sources.kinds import RawTable, to_chunk
 from noisefit.sources.progress import progress
+from noisefit.sources.reading import RawTable, to_chunk
 from noisefit.sources.storage import Stored
 from noisefit.sources.stream import StreamSource, ahead
 from noisefit.sources.workbook import Workbook

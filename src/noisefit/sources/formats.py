@@ -16,8 +16,8 @@ from noisefit.errors import DataError
 from noisefit.sources.cells import Spelling
 from noisefit.sources.columns import as_categories, raw_column
 from noisefit.sources.engine import engine_errors
-from noisefit.sources.kinds import RawTable
 from noisefit.sources.memory import position_of
+from noisefit.sources.reading import RawTable
 from noisefit.sources.storage import Stored
 from noisefit.sources.stream import BLOCK_CELLS
 

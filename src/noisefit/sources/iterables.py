@@ -14,8 +14,8 @@ from noisefit.errors import DataError
 from noisefit.sources.base import Factor
 from noisefit.sources.columns import Deferred, Raw, Text
 from noisefit.sources.engine import engine_errors
-from noisefit.sources.kinds import RawTable
 from noisefit.sources.memory import TableSource, open_table, position_of
+from noisefit.sources.reading import RawTable
 from noisefit.sources.spool import Spool
 from noisefit.sources.stream import BLOCK_CELLS, StreamSource, changed
 

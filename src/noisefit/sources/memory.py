@@ -13,7 +13,8 @@ from noisefit.numerics.threads import Summary
 from noisefit.sources.base import Chunk, Column, Role, Rows, Source
 from noisefit.sources.cells import Spelling
 from noisefit.sources.columns import Deferred, Raw, is_instance, raw_column
-from noisefit.sources.kinds import RawTable, Survey, date_columns
+from noisefit.sources.reading import RawTable, date_columns
+from noisefit.sources.survey import Survey
 
 _CONVERTED_CELLS = 1 << 20  # 8 MB
 _STORED = Spelling()
@@ -112,8 +113,8 @@ class TableSource(Source):
             name, self._fetch(self._positions[name] if unique else position_of(name, self.names))
         )
 
-    def raw_table(self, names: Sequence[str], origin: str = "") -> RawTable:
-        return RawTable(self.size, {name: self.raw(name) for name in names}, origin)
+    def raw_table(self, names: Sequence[str]) -> RawTable:
+        return RawTable(self.size, {name: self.raw(name) for name in names})
 
     def select(self, roles: Mapping[str, Role]) -> Rows:
         columns: dict[str, Any] = {}

@@ -11,10 +11,11 @@ from typing import TypeVar
 from noisefit.errors import DataError
 from noisefit.sources.base import Chunk, Factor, Role, Rows, Source
 from noisefit.sources.cells import Spelling
-from noisefit.sources.kinds import RawTable, Reading, Survey, date_columns, empty_chunk, to_chunks
 from noisefit.sources.memory import MemoryRows
 from noisefit.sources.progress import progress
+from noisefit.sources.reading import RawTable, Reading, date_columns, empty_chunk, to_chunks
 from noisefit.sources.spool import Spool
+from noisefit.sources.survey import Survey
 
 Result = TypeVar("Result")
 

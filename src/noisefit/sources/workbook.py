@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from noisefit.errors import DataError, listed, unknown
 from noisefit.sources.engine import claim_engine
 from noisefit.sources.formats import Format, Options, Request, Span
-from noisefit.sources.kinds import RawTable
 from noisefit.sources.layout import SAMPLE_ROWS, find_header, names_in
+from noisefit.sources.reading import RawTable
 from noisefit.sources.storage import Stored, check_expansion
 
 if TYPE_CHECKING:

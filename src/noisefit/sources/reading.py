@@ -1,12 +1,10 @@
-"""Decide once what each column is, so that every block of it is read the same way."""
+"""How the blocks of a column become numbers or labels, once its kind is known."""
 
 from __future__ import annotations
 
-import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn
 
@@ -18,7 +16,6 @@ from noisefit.sources.base import NUMERIC_ROLES, Chunk, Column, Factor, Role
 from noisefit.sources.cells import (
     MISSING,
     PLACEHOLDER,
-    CodeStyle,
     DateStyle,
     FlagStyle,
     NumberStyle,
@@ -29,12 +26,12 @@ from noisefit.sources.cells import (
 )
 from noisefit.sources.codes import encode_objects, looked_up, narrow
 from noisefit.sources.columns import FLAG_LEVELS, Deferred, Raw, Text, level_text
-from noisefit.sources.years import are_seasons, century_in_doubt, order_doubt, year_may_come_first
+from noisefit.sources.years import century_in_doubt, order_doubt, year_may_come_first
 
 if TYPE_CHECKING:
     import polars as pl
 
-_POINT = NumberStyle(".")
+POINT = NumberStyle(".")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +49,7 @@ class RawTable:
             raise DataError(f"Cannot read {row_label(start + self.size)}{self.origin}: {self.fault}")
 
 
-class _Cells:
+class Cells:
     """One block of a text column, and what each style makes of it."""
 
     def __init__(self, text: Text) -> None:
@@ -91,8 +88,8 @@ class _Cells:
 
     def fitting(self, styles: Sequence[Style], spelling: Spelling) -> list[Style]:
         """The styles that read every cell, less those that the rest of the source speaks against."""
-        if spelling.plain and _POINT in styles and not (self.bad(_POINT).any() or self.contain(",")):
-            return [_POINT]
+        if spelling.plain and POINT in styles and not (self.bad(POINT).any() or self.contain(",")):
+            return [POINT]
         fitting = [style for style in styles if not self.bad(style).any()]
         likely = [style for style in fitting if getattr(style, "decimal", "") == spelling.likely_decimal]
         return likely or fitting
@@ -131,17 +128,17 @@ class Reading:
         if self.labels:
             return self._labels(raw, start)
         if isinstance(raw, Factor):
-            if self.role not in NUMERIC_ROLES and _has_values(raw) and list(self.styles) != [FlagStyle()]:
+            if self.role not in NUMERIC_ROLES and has_values(raw) and list(self.styles) != [FlagStyle()]:
                 self._changes_kind("numbers", "categories", start)
             if any(isinstance(level, str) for level in raw.levels):
                 raw = Text(raw.levels, raw.codes)
             else:
                 raw = Deferred(raw.codes, np.array([*raw.levels, np.nan], np.float64).take)
         if isinstance(raw, Text):
-            raw = self._values(_Cells(raw), start, origin)
+            raw = self._values(Cells(raw), start, origin)
             if self.role is Role.FACTOR and not np.any(raw % 1):
                 raw = raw.astype(np.int64)
-        elif self.role is (Role.AMOUNT if are_dates(raw) else Role.DATE) and _has_values(raw):
+        elif self.role is (Role.AMOUNT if are_dates(raw) else Role.DATE) and has_values(raw):
             held, fitted = ("dates", "numbers") if are_dates(raw) else ("numbers", "dates")
             raise DataError(
                 f"Column {quoted(self.name)}{origin} holds {held}, but the model was fitted to {fitted} "
@@ -169,7 +166,7 @@ class Reading:
             return factor
         if isinstance(raw, Factor):
             return raw
-        if self.role is Role.EITHER and _has_values(raw):
+        if self.role is Role.EITHER and has_values(raw):
             self._changes_kind("text", "numbers", start)
         numbers, codes = np.unique(raw[:], return_inverse=True)
         numbers = numbers[~np.isnan(numbers)]  # NaN sorts last
@@ -181,7 +178,7 @@ class Reading:
             levels = [level_text(number) for number in numbers.tolist()]
         return Factor(narrow(codes, len(levels)), levels)
 
-    def _values(self, cells: _Cells, start: int, origin: str) -> Floats:
+    def _values(self, cells: Cells, start: int, origin: str) -> Floats:
         def where(row: int) -> str:
             cell = quoted(cells.at(row))
             return f"Column {quoted(self.name)}{origin} holds {cell} in {row_label(start + row)}"
@@ -222,7 +219,7 @@ class Reading:
         remedy = f"Pass {option}" if origin else "Convert the column before you pass it"
         raise DataError(f"{where(row)}, and {doubt}. {remedy}.")
 
-    def _flaw(self, cells: _Cells, style: Style, row: int) -> str:
+    def _flaw(self, cells: Cells, style: Style, row: int) -> str:
         if isinstance(style, NumberStyle) and not cells.all_bad(self.spelling.numbers())[row]:
             return f"is not written with the decimal mark {style.decimal!r} as other cells are"
         if self.role is Role.DATE:
@@ -249,7 +246,7 @@ def date_columns(readings: Mapping[str, Reading]) -> frozenset[str]:
     )
 
 
-def _has_values(raw: Array | Deferred | Factor) -> bool:
+def has_values(raw: Array | Deferred | Factor) -> bool:
     if isinstance(raw, Factor):
         return bool(raw.codes.max(initial=-1) >= 0)
     return any(not np.isnan(raw[begin : begin + 4096]).all() for begin in range(0, len(raw), 4096))
@@ -267,144 +264,8 @@ def _trimmed(factor: Factor) -> Factor:
 def _mostly_numbers(factor: Factor, spelling: Spelling) -> bool:
     if not may_be_values(map(str, factor.levels)):
         return False
-    cells = _Cells(Text(factor.levels, factor.codes))
+    cells = Cells(Text(factor.levels, factor.codes))
     return any(2 * cells.bad(style).sum() < cells.present.sum() for style in spelling.numbers())
-
-
-@dataclass
-class _Evidence:
-    """The evidence on one column so far. `see` returns a reading as soon as more could not change it."""
-
-    name: str
-    role: Role
-    spelling: Spelling
-    cells: int = 0
-    readable: Counter[Style] = field(default_factory=Counter)
-    alike: Counter[int] = field(default_factory=Counter)  # by family, the cells that some style of it reads
-    placeholders: int = 0  # cells such as ? and -, which speak neither for labels nor for values
-    disputed: bool = False
-
-    def _families(self) -> list[list[Style]]:
-        flags: list[list[Style]] = (
-            [[FlagStyle()]] if self.spelling.typed or self.role in NUMERIC_ROLES else []
-        )
-        if self.role is Role.FACTOR:
-            return [[CodeStyle(mark) for mark in self.spelling.decimals()], *flags]
-        if self.role is Role.DATE:
-            return [self.spelling.dates()]
-        dates = [] if self.role is Role.AMOUNT else [self.spelling.dates()]
-        return [self.spelling.numbers(), [TimeStyle()], *dates, *flags]
-
-    def _reading(self, styles: Sequence[Style] = ()) -> Reading:
-        return Reading(self.name, self.role, self.spelling, not styles, styles)
-
-    def see(self, raw: Raw) -> Reading | None:
-        if self.role is Role.TEXT:
-            return self._reading()
-        if isinstance(raw, Factor) and self.role in NUMERIC_ROLES and str in set(map(type, raw.levels)):
-            raw = Text(raw.levels, raw.codes)
-        if isinstance(raw, Text):
-            return self._see_text(raw)
-        if not _has_values(raw):
-            return None
-        dates = are_dates(raw)
-        if (isinstance(raw, Factor) and self.role not in NUMERIC_ROLES) or (
-            dates and self.role is Role.FACTOR
-        ):
-            return self._reading()
-        return self._reading(self.spelling.dates() if dates else self._families()[0])
-
-    def _see_text(self, text: Text) -> Reading | None:
-        if self.role is Role.FACTOR and not self.spelling.typed:
-            return self._reading() if len(text.cells) else None
-        if text.codes is not None and not self.cells and not may_be_values(text.cells):
-            filled = [cell for cell in map(str.strip, text.cells) if cell not in ("", *MISSING)]
-            if self.role is Role.EITHER and all(re.fullmatch(PLACEHOLDER, cell) for cell in filled):
-                self.cells = self.placeholders = len(filled)
-            elif filled:
-                return self._reading(self._families()[0] if self.role in NUMERIC_ROLES else ())
-            return None
-        cells = _Cells(text)
-        count = int(np.count_nonzero(cells.present))
-        if not count:
-            return None
-        if self.role is Role.EITHER and not self.cells and are_seasons(cells.trimmed):
-            return self._reading()
-        self.cells += count
-        for number, family in enumerate(self._families()):
-            fitting = cells.fitting(family, self.spelling)
-            for style in family:
-                if fitting != [_POINT]:
-                    self.readable[style] += count - int(np.count_nonzero(cells.bad(style)))
-                elif style == _POINT or not cells.contain("[.,]"):
-                    self.readable[style] += count
-            self.alike[number] += count - (0 if fitting else int(np.count_nonzero(cells.all_bad(family))))
-            if fitting:
-                self.disputed |= cells.disputed(fitting) is not None
-                break
-        else:
-            self.placeholders += cells.placeholders() if self.role is Role.EITHER else 0
-        flawless = [style for style, readable in self.readable.items() if readable == self.cells]
-        if self.role is Role.FACTOR:
-            return None if flawless else self._reading()  # a single word, however late, makes all of it text
-        if not flawless:
-            alike, telling = max(self.alike.values()), self.cells - self.placeholders
-            doubtful = self.role is Role.EITHER and (not telling or 0 < alike < 0.9 * telling)
-            return None if doubtful else self.conclude()
-        undecided = len(flawless) > 1 and (self.disputed or flawless == self.spelling.dates()[:2])
-        return None if undecided else self.conclude()
-
-    def conclude(self) -> Reading:
-        number, family = max(enumerate(self._families()), key=lambda pair: self.alike[pair[0]])
-        most = max(self.readable[style] for style in family)
-        if (
-            self.cells
-            and self.role not in NUMERIC_ROLES
-            and 2 * self.alike[number] <= self.cells - self.placeholders
-        ):
-            return self._reading()
-        if family == [FlagStyle()] and self.role is Role.EITHER and most < self.cells:
-            return self._reading()
-        best = [style for style in family if self.readable[style] == most]
-        return self._reading(best if most == self.cells else best[:1])  # or blocks could each suit another
-
-
-class Survey:
-    """Looks at blocks until the kind and spelling of every column are known. The first is usually enough."""
-
-    def __init__(self, roles: Mapping[str, Role], spelling: Spelling) -> None:
-        self._evidence = {name: _Evidence(name, role, spelling) for name, role in roles.items()}
-        self._known: dict[str, Reading] = {}
-        self._rows = 0
-
-    @property
-    def open(self) -> list[str]:
-        """The columns on which more is to be learnt."""
-        return [name for name in self._evidence if name not in self._known]
-
-    def see(self, tables: Iterable[RawTable]) -> Survey:
-        for table in tables:
-            table.check(self._rows)
-            self._rows += table.size
-            for name in self.open:
-                if reading := self._evidence[name].see(table.columns[name]):
-                    self._known[name] = reading
-            if not self.open:
-                break
-        return self
-
-    def join(self, later: Survey) -> None:
-        """Add what a survey of the open columns found in later rows, on another machine."""
-        for name in self.open:
-            if name in later._known:
-                self._known[name] = later._known[name]
-            self._evidence[name].cells += later._evidence[name].cells
-            self._evidence[name].readable += later._evidence[name].readable
-            self._evidence[name].alike += later._evidence[name].alike
-            self._evidence[name].placeholders += later._evidence[name].placeholders
-
-    def readings(self) -> dict[str, Reading]:
-        return {name: self._known.get(name) or seen.conclude() for name, seen in self._evidence.items()}
 
 
 def to_chunk(table: RawTable, readings: Mapping[str, Reading], start: int) -> Chunk:
