@@ -155,6 +155,75 @@ def test_outliers_and_collinearity_match_statsmodels():
     assert nf.fit("y ~ x + w", data, noise="student_t").check()["outliers"].verdict != "fail"
 
 
+def line(seed, rows=1000, **wild):
+    """`wild` holds values for the leading rows of a column."""
+    random = np.random.default_rng(seed)
+    x = random.uniform(1, 5, rows)
+    data = {"x": x, "y": x + random.normal(size=rows)}
+    for name, values in wild.items():
+        data[name][: len(values)] = values
+    return pl.DataFrame(data)
+
+
+def next_step(check):
+    return " ".join(str(check).split("Next: ")[1].split())
+
+
+@pytest.mark.parametrize("noise", ["gaussian", "laplace", "logistic", "huber", "skew_normal"])
+@pytest.mark.parametrize("wild", [{"x": [100]}, {"x": [1000]}, {"x": [1e9]}, {"x": [999] * 3}, {"y": [1e4]}])
+def test_wild_rows_are_named_and_come_first(noise, wild):
+    check = nf.fit("y ~ x", line(0, **wild), noise=noise).check()
+    count = len(*wild.values())
+    assert check["outliers"].verdict == "fail" and check["outliers"].message.startswith(f"{count} row")
+    assert any(f"(position {at})" in check["outliers"].message for at in range(count))
+    assert next_step(check).startswith("Look at") and "student_t" in next_step(check)
+    assert "fail" not in (check["linearity"].verdict, check["constant_scale"].verdict)
+
+
+def test_a_row_of_high_leverage_is_judged_by_its_deleted_residual():
+    data = line(0, 100, x=[1000], y=[1500])
+    peer = sm.OLS(data["y"].to_numpy(), sm.add_constant(data["x"].to_numpy())).fit()
+    check = nf.fit("y ~ x", data).check()
+    assert check["outliers"].p_value == pytest.approx(peer.outlier_test()[0, 2], rel=0.02)
+    assert_same(check, nf.fit("y ~ x", [data[:1], data[:0], data[1:]]).check())
+    assert nf.fit("y ~ x", line(0, x=[1000], y=[1000])).check().ok
+    assert "(position 0)" in nf.fit("y ~ x", line(0, x=[1000]), noise="student_t").check()["outliers"].message
+
+
+def test_a_levels_only_row_is_no_outlier_and_hides_none():
+    lone = pl.Series(["a", "b"] * 499 + ["a", "c"])
+    assert nf.fit("y ~ x + g", line(0).with_columns(g=lone)).check().ok
+    for x in 1000, 1e9:
+        found = nf.fit("y ~ x + g", line(0, x=[x]).with_columns(g=lone)).check()["outliers"]
+        assert found.verdict == "fail" and "(position 0)" in found.message
+
+
+def test_a_real_fault_is_not_put_down_to_outliers():
+    data = make(0).with_columns(x=pl.col("w").exp())
+    curved, fanned = (
+        data.with_columns(y=pl.col("x") ** 1.5 + pl.col("e")),
+        data.with_columns(y=pl.col("x") * pl.col("e")),
+    )
+    assert "bs(x" in next_step(nf.fit("y ~ x", curved).check())
+    assert "scale=" in next_step(nf.fit("y ~ x", fanned).check())
+    both = nf.fit(FORMULA, make(0, scale=1 + 3 * pl.col("x"), shift=1e4 * (pl.col("t") == 5))).check()
+    assert next_step(both).startswith("Look at that row")
+
+
+@pytest.mark.parametrize("noise", ["gaussian", "student_t", "skew_normal"])
+def test_predictions_that_are_off_on_new_rows_fail(noise):
+    fit, new, x, y = nf.fit("y ~ x", line(0), noise=noise), line(1, 20_000), pl.col("x"), pl.col("y")
+    for moved, words in (
+        (y + 0.5, "too low by 0.4"),
+        (y - 0.5, "too high by 0.4"),
+        (y + 0.3 * (x - 3), "tilt along x"),
+        (x + 1.25 * (y - x), "times as wide"),
+    ):
+        found = fit.check(new.with_columns(y=moved))["coverage"]
+        assert found.verdict == "fail" and "predictions are off" in found.message and words in found.message
+    assert fit.check(new).ok and fit.check(new.with_columns(y=y + 0.15)).ok
+
+
 @pytest.mark.parametrize("rows", [2000, 150_000])
 def test_independence_follows_the_order_column(rows):
     from scipy.signal import lfilter

@@ -13,17 +13,19 @@ from noisefit.checks import (
     collinearity,
     constant_scale,
     coverage,
+    deletion,
+    drift,
     independence,
     linearity,
     outliers,
     shape,
 )
 from noisefit.checks.groups import Groups
-from noisefit.checks.inflation import inflation
+from noisefit.checks.inflation import dependence, inflation
 from noisefit.checks.residuals import share_below_fit
 from noisefit.checks.scores import histogram
 from noisefit.checks.setting import Setting
-from noisefit.checks.verdict import Judgement, Reason, Skipped
+from noisefit.checks.verdict import FEWEST, Judgement, Reason, Skipped
 from noisefit.design.blocks import Block, mix_bits
 from noisefit.design.dataset import Dataset, Prepared
 from noisefit.errors import NoisefitError, quoted, unknown
@@ -34,7 +36,6 @@ from noisefit.numerics.threads import add, serial_blas
 from noisefit.sources.base import Role
 
 NAMES = ("shape", "constant_scale", "linearity", "outliers", "collinearity", "coverage", "independence")
-FEWEST = 8  # rows, beyond one per coefficient
 SHOWN_ROWS = 5000
 _BLOCK_ROWS = 1 << 15
 
@@ -94,6 +95,10 @@ def examine(fitted: Fitted, prepared: Prepared, training: bool, order: str | Non
         if not exact and min(free, setting.rows.usable.sum()) >= FEWEST:
             judged, counted = _judge_residuals(setting, order)
             found.update(judged)
+            if training and "outliers" in found:
+                found["outliers"] = deletion.reconsider(
+                    setting, found, lambda rest: _judge_residuals(rest, None)[0]
+                )
             reason = "working"
         if order is None:
             found["independence"] = Skipped.because("no order")
@@ -133,13 +138,18 @@ def _judge_residuals(setting: Setting, order: str | None) -> tuple[dict[str, Jud
     serials = {each.order: each.serial(pieces) for each, pieces in zip(series, rest, strict=False)}
     sums = groups.sums(rest[len(series) :])
     whole = inflation(setting, serials.get(None), 1.0)
-    sampled = inflation(setting, serials.get(None), setting.rows.counts.sum() / setting.nobs)
+    share = setting.rows.counts.sum() / setting.nobs
+    sampled = inflation(setting, serials.get(None), share)
     found = {"linearity": linearity.judge(setting, sampled.level)}
     if order:
         found["independence"] = independence.judge(setting, order, serials[order])
     if noise.working:
         return {**found, "coverage": coverage.judge(sums, share_below_fit(noise), whole.level)}, None
     found["coverage"] = coverage.judge(sums, None, whole.size)
+    if not setting.training:
+        found["coverage"] = drift.judge(
+            setting, found["coverage"], dependence(setting, serials.get(None), share)
+        )
     found["shape"] = shape.judge(setting, counted, sums[0], whole.size)
     found["constant_scale"] = constant_scale.judge(setting, sums, whole.size, sampled.size)
     found["outliers"] = watch.judge(setting, extremes)

@@ -24,6 +24,13 @@ class Inflation(NamedTuple):
 
 
 def inflation(setting: Setting, serial: Serial | None, share: float) -> Inflation:
+    """New rows also all share the error of the estimates."""
+    level, size = dependence(setting, serial, share)
+    shared = 1.0 if setting.training else 1 + share * setting.nobs / setting.fitted.df_resid
+    return Inflation(level * shared, size * shared * (_CUT_OFF if is_cut_off(setting.estimate) else 1.0))
+
+
+def dependence(setting: Setting, serial: Serial | None, share: float) -> Inflation:
     """For a sum over this share of the rows. Only dependence that `cov` declares is allowed for.
 
     Normal scores that correlate by r have higher powers that correlate by at most r squared.
@@ -45,6 +52,4 @@ def inflation(setting: Setting, serial: Serial | None, share: float) -> Inflatio
         correlation = max(serial.correlation, 0.0)
         level += 2 * share * correlation / (1 - correlation)
         size += 2 * share * serial.correlation**2 / (1 - serial.correlation**2)
-    # New rows all share the error of the estimates.
-    shared = 1.0 if setting.training else 1 + share * setting.nobs / setting.fitted.df_resid
-    return Inflation(level * shared, size * shared * (_CUT_OFF if is_cut_off(setting.estimate) else 1.0))
+    return Inflation(level, size)

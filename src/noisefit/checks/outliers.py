@@ -13,23 +13,29 @@ from noisefit.checks.scores import MASSES
 from noisefit.checks.setting import Setting
 from noisefit.checks.verdict import CLEAR, Judgement, among, verdict_of
 from noisefit.noise import Noise
-from noisefit.numerics import Floats
+from noisefit.numerics import Floats, Ints
 
 MATERIAL_SHIFT = 2.0  # standard errors, in the direction that moves most
 MATERIAL_WIDENING = 0.1
-NAMED = 5
+FEW = 20  # rows that are named, or left out together
+_LEVER = 0.05  # the least leverage at which a row, with a few like it, can hide by pulling the fit
+_TIMES_MEAN = 10
 
 
 @dataclass(frozen=True)
 class Extremes:
     farthest: list[tuple[float, int]]  # minus the size of a residual, and its row's position
+    levers: list[tuple[float, int]]  # the same with a high leverage
+    distance: float  # the largest z
     count: float  # of the outliers, which the sums below are over too
     location_pull: Floats
     scale_pull: float
 
     def __add__(self, other: Extremes) -> Extremes:
         return Extremes(
-            sorted(self.farthest + other.farthest)[:NAMED],
+            sorted(self.farthest + other.farthest)[:FEW],
+            sorted(self.levers + other.levers)[:FEW],
+            max(self.distance, other.distance),
             self.count + other.count,
             self.location_pull + other.location_pull,
             self.scale_pull + other.scale_pull,
@@ -43,6 +49,19 @@ class Outliers(Judgement):
     count: int
     positions: tuple[int, ...]  # the farthest first
     widening: float  # the share by which they widen the scale
+    distance: float  # of the farthest row, in standard deviations of the noise
+    levers: tuple[tuple[float, int], ...]  # minus a high leverage, and its row's position
+    gross: bool = False  # they are a few, and far beyond the other rows
+    caused: tuple[str, ...] = ()  # the findings that fail only with them
+
+
+def is_material(shift: float, widening: float) -> bool:
+    return widening >= MATERIAL_WIDENING or shift >= MATERIAL_SHIFT
+
+
+def _largest(values: Floats, positions: Ints) -> list[tuple[float, int]]:
+    ranked = np.argsort(-values, kind="stable")[:FEW]
+    return list(zip((-values[ranked]).tolist(), positions[ranked].tolist(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -52,6 +71,7 @@ class Watch:
     limit: float  # beyond which a residual is an outlier
     df: float  # of a least-squares residual that is studentized without its own row, else infinite
     adjusted: bool  # leverage shrinks even a far residual only where the loss is quadratic
+    lever: float  # the leverage from which a row is judged by a fit without it
 
     @classmethod
     def of(cls, setting: Setting) -> Watch:
@@ -61,14 +81,16 @@ class Watch:
         limit = -float(stdtrit(df, tail) if exact else ndtri(tail))
         limit *= math.sqrt((df + 1) / (df + limit**2)) if exact else 1.0
         adjusted = estimate.variation is not None or not setting.training
-        return cls(estimate.noise, estimate.scale or estimate.spread, limit, df, adjusted)
+        mean = len(estimate.location) / setting.nobs
+        lever = min(max(_LEVER, _TIMES_MEAN * mean), (3 + mean) / 4) if setting.training else math.inf
+        return cls(estimate.noise, estimate.scale or estimate.spread, limit, df, adjusted, lever)
 
     def summarise(self, rows: Rows) -> Extremes:
         sizes = np.abs(rows.score) if self.adjusted else np.minimum(np.abs(rows.raw), np.abs(rows.score))
         far = np.flatnonzero(sizes >= min(self.limit, sizes.max(initial=0.0)))
         block, sizes = rows.block.take(far), sizes[far]
-        ranked = np.argsort(-sizes, kind="stable")[:NAMED]
-        farthest = list(zip((-sizes[ranked]).tolist(), block.positions()[ranked].tolist(), strict=True))
+        high = np.flatnonzero(rows.leverage > self.lever)
+        levers = _largest(rows.leverage[high], rows.block.positions()[high]) if len(high) else []
         counts, z = rows.usable[far] * (sizes > self.limit), rows.z[far]
         step = 1e-4 * (1 + np.abs(z))
         slopes = (self.noise.log_density(z - step) - self.noise.log_density(z + step)) / (2 * step)
@@ -76,7 +98,12 @@ class Watch:
         room = np.maximum(1 - rows.leverage[far], 0.01) if math.isfinite(self.df) else 1.0
         pulls = counts * slopes * self.unit / np.broadcast_to(rows.scale, len(rows.z))[far] / room
         return Extremes(
-            farthest, counts.sum(), block.x.t_times(pulls), float(counts @ (slopes * z / room - 1))
+            _largest(sizes, block.positions()),
+            levers,
+            float(np.abs(z).max(initial=0.0)),
+            counts.sum(),
+            block.x.t_times(pulls),
+            float(counts @ (slopes * z / room - 1)),
         )
 
     def judge(self, setting: Setting, extremes: Extremes) -> Outliers:
@@ -92,7 +119,8 @@ class Watch:
         # For least squares this is the ratio of the scales with and without them.
         share = 2 * extremes.scale_pull / (on_scale * setting.nobs)
         widening = 1 / math.sqrt(max(1 - share, 1e-6)) - 1
-        material = widening >= MATERIAL_WIDENING or (setting.training and shift >= MATERIAL_SHIFT)
+        material = is_material(shift if setting.training else 0.0, widening)
         positions = tuple(dict.fromkeys(at for size, at in extremes.farthest if -size > self.limit))
         verdict = verdict_of(p_value, material) if positions else "ok"
-        return Outliers(verdict, p_value, shift, math.ceil(extremes.count - 1e-9), positions, widening)
+        count, distance = math.ceil(extremes.count - 1e-9), extremes.distance / setting.scores.width()
+        return Outliers(verdict, p_value, shift, count, positions, widening, distance, tuple(extremes.levers))

@@ -48,6 +48,7 @@ class Ties(NamedTuple):
 @dataclass(frozen=True)
 class Setting:
     fitted: Fitted
+    source: Design  # in the terms' own coordinates
     design: Design  # in working coordinates, with the variables and factors among its extras
     training: bool
     sample: Block
@@ -64,7 +65,7 @@ class Setting:
         rows: int = SAMPLE_ROWS,
     ) -> Setting:
         """One pass."""
-        model, estimate = fitted.model, fitted.estimate
+        model = fitted.model
         names = [name for node in numeric_variables(model) for name in node.columns()]
         design = prepared.dataset.design(model, [*names, order] if order else names, factors=True)
         design.expect_passes()
@@ -72,6 +73,11 @@ class Setting:
             raise DataError(
                 "No row is left to check: each has a missing value, or a weight or count of zero."
             )
+        return cls.over(fitted, design, training, rows)
+
+    @classmethod
+    def over(cls, fitted: Fitted, design: Design, training: bool, rows: int = SAMPLE_ROWS) -> Setting:
+        model, estimate = fitted.model, fitted.estimate
 
         def sums(block: Block) -> tuple[Floats, float]:
             touching = 0.0
@@ -84,7 +90,7 @@ class Setting:
         both = Alongside(working, sums, add)
         rows = max(min(rows, _SAMPLE_CELLS // (model.mean.dense_width + 1)), 8 * model.mean.dense_width)
         sample = both.sample(rows).block
-        return cls(fitted, working, training, sample, *both.summary)
+        return cls(fitted, design, working, training, sample, *both.summary)
 
     @property
     def estimate(self) -> Estimate:

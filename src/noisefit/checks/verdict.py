@@ -13,6 +13,7 @@ Reason: TypeAlias = Literal[
 
 # Six checks can fail, so together they raise a false alarm in at most 3% of fits.
 CLEAR = 0.005
+FEWEST = 8  # rows, beyond one per coefficient
 PREFERENCE = 1.25  # how much more the fitted value must explain to be named in place of a variable
 
 

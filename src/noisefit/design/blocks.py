@@ -182,6 +182,10 @@ class Design(ABC):
         layout = replace(self.layout, names=tuple(names[at] for at in keep), has_intercept=has_intercept)
         return self.mapped(lambda block: replace(block, x=block.x.select(keep)), layout)
 
+    def without(self, rows: Block) -> Design:
+        """All but these of its rows."""
+        return _Without(self, rows)
+
     def mapped(
         self, convert: Callable[[Block], Block], layout: Layout, block_rows: int | None = None
     ) -> Design:
@@ -300,3 +304,20 @@ class _Mapped(Design):
 
     def sample(self, rows: int) -> OneBlock:
         return OneBlock(self.convert(self.inner.sample(rows).block), self.layout)
+
+
+class _Without(_Mapped):
+    def __init__(self, inner: Design, rows: Block) -> None:
+        positions = rows.positions()
+
+        def others(block: Block) -> Block:
+            gone = np.isin(block.positions(), positions)
+            return block.take(np.flatnonzero(~gone)) if gone.any() else block
+
+        super().__init__(inner, others, inner.layout, None)
+        self._gone = OneBlock(rows, inner.layout).tally
+
+    @property
+    def tally(self) -> Tally:
+        whole = self.inner.tally
+        return whole._replace(used=whole.used - self._gone.used, nobs=whole.nobs - self._gone.nobs)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from noisefit.checks.collinearity import Collinearity
 from noisefit.checks.constant_scale import ConstantScale
 from noisefit.checks.coverage import Cell, Coverage
+from noisefit.checks.drift import Drift
 from noisefit.checks.examine import Examination
 from noisefit.checks.groups import LEVELS
 from noisefit.checks.independence import Independence
@@ -24,6 +25,7 @@ from noisefit.render.page import percent
 _PILE = 0.05  # of the rows, at the response's smallest or largest value
 _HARMLESS = "That is detectable but harmless."
 _FREE_SCALE = "Leave out the known scale, so that it is estimated."
+_REFIT = "If the training rows pass the check, these differ from them: fit again with both."
 _SKIPPED = {
     "exact": "The fit passes through every row, so there is no noise to judge.",
     "few rows": "Too few rows to judge.",
@@ -47,12 +49,25 @@ class Finding(NamedTuple):
 
 
 def findings(examination: Examination) -> dict[str, Finding]:
-    return {
+    worded = {
         name: Finding(
             found.verdict, float(found.p_value), float(found.effect), *_WORDS[type(found)](found, examination)
         )
         for name, found in examination.judgements.items()
     }
+    outliers = examination.judgements["outliers"]
+    if isinstance(outliers, Outliers):
+        rows = "the outlier" if outliers.count == 1 else "the outliers"
+        for name in outliers.caused:
+            if name == "coverage":  # the intervals are off, whatever the cause
+                message = f"{worded[name].message} That is the doing of {rows}."
+                worded[name] = worded[name]._replace(
+                    message=message, suggestion=worded["outliers"].suggestion
+                )
+            else:
+                message = f"Not judged: it would fail with {rows}, but does not without."
+                worded[name] = Finding("skipped", math.nan, math.nan, message, "")
+    return worded
 
 
 def group_name(cell: Cell) -> str:
@@ -197,9 +212,7 @@ def _outliers(found: Outliers, examination: Examination) -> tuple[str, str]:
     message += f": {first}." if one else f", above all {first}."
     if examination.training:
         s = "s" * one
-        message += (
-            f" {'It' if one else 'They'} move{s} a coefficient by up to {found.effect:.2g} standard errors"
-        )
+        message += f" {'It' if one else 'They'} move{s} a coefficient by up to {float(f'{found.effect:.2g}'):g} standard errors"
         if found.widening >= MATERIAL_WIDENING:
             message += f" and widen{s} the scale by " + (
                 f"{found.widening:.0%}" if found.widening < 9 else "a factor of ten or more"
@@ -242,13 +255,28 @@ def _coverage(found: Coverage, examination: Examination) -> tuple[str, str]:
     if fitted.model.layout.known_scale is not None:
         return f"{message}.", _FREE_SCALE
     if not examination.training:
-        return (
-            f"{message}.",
-            "If the training rows pass the check, these differ from them: fit again with both.",
-        )
+        return f"{message}.", _REFIT
     if examination.rivals:
         return f"{message}.", "Try fit_quantiles, which assumes no shape."
     return f"{message}.", "Let compare choose a noise and a scale formula, or use fit_quantiles."
+
+
+def _drift(found: Drift, examination: Examination) -> tuple[str, str]:
+    kind, variable, _, size = found.departure
+    if kind == "width":
+        fault = f"the noise is {size:.2f} times as wide as was fitted"
+    else:
+        amount = f"{abs(size):.2f}" if abs(size) < 10 else "ten or more"
+        fault = f"too {'low' if size > 0 else 'high'} by {amount} standard deviations of the noise"
+    if kind == "tilt":
+        where = "where that is one standard deviation above its mean"
+        fault = f"they tilt along {_name(variable)}, and {where} they are {fault}"
+    cell = found.overall(0.95)
+    message = (
+        f"The predictions are off: {fault}. {percent(cell.below)} of rows fall below the 95% interval and "
+        f"{percent(cell.above)} above it."
+    )
+    return (f"{message} {_HARMLESS}", "") if found.verdict == "minor" else (message, _REFIT)
 
 
 def _independence(found: Independence, examination: Examination) -> tuple[str, str]:
@@ -275,5 +303,6 @@ _WORDS: Mapping[type, Callable[[Any, Examination], tuple[str, str]]] = {
     Outliers: _outliers,
     Collinearity: _collinearity,
     Coverage: _coverage,
+    Drift: _drift,
     Independence: _independence,
 }
