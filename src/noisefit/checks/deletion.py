@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from noisefit.checks.outliers import FEW, Outliers, is_material
+from noisefit.checks.outliers import FEW, FULL, Outliers, is_material
 from noisefit.checks.residuals import Rows, standardised
 from noisefit.checks.setting import Setting
 from noisefit.checks.verdict import CLEAR, FEWEST, Judgement, among, verdict_of
@@ -25,7 +25,6 @@ from noisefit.solvers.estimate import Estimate
 GROSS = 12.0  # standard deviations of the other rows' noise
 _APART = 4.0  # times as far as the next row; a curve or a changing scale leaves no such gap
 _NO_SIGN = 0.05  # a p-value
-_FULL = 1 - 1e-7  # a leverage that may be that of a level's only row
 _SHARE = 0.1  # of the rows: more are not a few
 _DISTORTED = ("linearity", "constant_scale", "shape", "coverage")
 
@@ -97,7 +96,7 @@ def _unmasked(setting: Setting, outliers: Outliers) -> tuple[Outliers, Deletion 
     """Rows of high leverage are left out together, since each can vouch for another."""
     levers = [at for _, at in outliers.levers]
     deletion = Deletion.of(setting, levers) if levers else None
-    partial = [at for leverage, at in outliers.levers if -leverage < _FULL]
+    partial = [at for leverage, at in outliers.levers if -leverage < FULL]
     if deletion is None and 0 < len(partial) < len(levers):
         deletion = Deletion.of(setting, partial)
     if deletion is None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
@@ -12,6 +14,9 @@ from noisefit.checks.residuals import Rows
 from noisefit.checks.scores import MASSES
 from noisefit.checks.setting import Setting
 from noisefit.checks.verdict import CLEAR, Judgement, among, verdict_of
+from noisefit.design.model import numeric_variables
+from noisefit.formula.evaluate import Values
+from noisefit.formula.syntax import Node
 from noisefit.noise import Noise
 from noisefit.numerics import Floats, Ints
 
@@ -20,6 +25,8 @@ MATERIAL_WIDENING = 0.1
 FEW = 20  # rows that are named, or left out together
 _LEVER = 0.05  # the least leverage at which a row, with a few like it, can hide by pulling the fit
 _TIMES_MEAN = 10
+FULL = 1 - 1e-7  # a leverage that may be that of a level's only row
+_FENCE = 3  # times the span between a variable's outer deciles
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,8 @@ class Watch:
     df: float  # of a least-squares residual that is studentized without its own row, else infinite
     adjusted: bool  # leverage shrinks even a far residual only where the loss is quadratic
     lever: float  # the leverage from which a row is judged by a fit without it
+    fences: Mapping[Node, tuple[float, float]]  # of each numeric variable
+    learnt: Mapping[str, Any]
 
     @classmethod
     def of(cls, setting: Setting) -> Watch:
@@ -83,14 +92,30 @@ class Watch:
         adjusted = estimate.variation is not None or not setting.training
         mean = len(estimate.location) / setting.nobs
         lever = min(max(_LEVER, _TIMES_MEAN * mean), (3 + mean) / 4) if setting.training else math.inf
-        return cls(estimate.noise, estimate.scale or estimate.spread, limit, df, adjusted, lever)
+        model, sample, fences = setting.fitted.model, setting.sample, {}
+        values = Values(sample.extras, sample.size, int, model.learnt)
+        for node in numeric_variables(model):
+            low, high = np.quantile(values.floats(node), [0.1, 0.9]).tolist()
+            fences[node] = low - _FENCE * (high - low), high + _FENCE * (high - low)
+        unit = estimate.scale or estimate.spread
+        return cls(estimate.noise, unit, limit, df, adjusted, lever, fences, model.learnt)
+
+    def _levers(self, rows: Rows) -> list[tuple[float, int]]:
+        """Full leverage counts only where a wild value, not a level of its own, gives it to a row."""
+        high = np.flatnonzero(rows.leverage > self.lever)
+        if not len(high):
+            return []
+        block, leverage = rows.block.take(high), rows.leverage[high]
+        values, kept = Values(block.extras, block.size, int, self.learnt), leverage < FULL
+        for node, (low, top) in self.fences.items():
+            column = values.floats(node)
+            kept |= (column < low) | (column > top)
+        return _largest(leverage[kept], block.positions()[kept])
 
     def summarise(self, rows: Rows) -> Extremes:
         sizes = np.abs(rows.score) if self.adjusted else np.minimum(np.abs(rows.raw), np.abs(rows.score))
         far = np.flatnonzero(sizes >= min(self.limit, sizes.max(initial=0.0)))
         block, sizes = rows.block.take(far), sizes[far]
-        high = np.flatnonzero(rows.leverage > self.lever)
-        levers = _largest(rows.leverage[high], rows.block.positions()[high]) if len(high) else []
         counts, z = rows.usable[far] * (sizes > self.limit), rows.z[far]
         step = 1e-4 * (1 + np.abs(z))
         slopes = (self.noise.log_density(z - step) - self.noise.log_density(z + step)) / (2 * step)
@@ -99,7 +124,7 @@ class Watch:
         pulls = counts * slopes * self.unit / np.broadcast_to(rows.scale, len(rows.z))[far] / room
         return Extremes(
             _largest(sizes, block.positions()),
-            levers,
+            self._levers(rows),
             float(np.abs(z).max(initial=0.0)),
             counts.sum(),
             block.x.t_times(pulls),

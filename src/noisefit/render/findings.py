@@ -212,7 +212,8 @@ def _outliers(found: Outliers, examination: Examination) -> tuple[str, str]:
     message += f": {first}." if one else f", above all {first}."
     if examination.training:
         s = "s" * one
-        message += f" {'It' if one else 'They'} move{s} a coefficient by up to {float(f'{found.effect:.2g}'):g} standard errors"
+        errors = float(f"{found.effect:.2g}")  # so that hundreds show without an exponent
+        message += f" {'It' if one else 'They'} move{s} a coefficient by up to {errors:g} standard errors"
         if found.widening >= MATERIAL_WIDENING:
             message += f" and widen{s} the scale by " + (
                 f"{found.widening:.0%}" if found.widening < 9 else "a factor of ten or more"
