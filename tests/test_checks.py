@@ -141,6 +141,12 @@ def test_new_rows_share_the_error_of_the_estimates_but_a_drift_shows():
     assert set(verdicts(fit.check(make(1)[:2])).values()) == {"skipped"}
 
 
+def test_tails_estimated_from_few_rows_raise_no_alarm_on_new_ones():
+    law = LAWS["student_t"]
+    fits = [nf.fit("e ~ x", make(seed, 30, law), noise="student_t") for seed in range(60)]
+    assert_rare([not fit.check(make(seed, 2000, law)).ok for seed, fit in enumerate(fits)], 0.03)
+
+
 def test_outliers_and_collinearity_match_statsmodels():
     data = make(0, 60, shift=12.0 * (pl.col("t") == 17)).with_columns(v=pl.col("x") + pl.col("t") / 400)
     X, y = sm.add_constant(data.select("x", "w", "v").to_numpy()), data["y"].to_numpy()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
@@ -15,7 +14,7 @@ from noisefit.checks.scores import MASSES
 from noisefit.checks.setting import Setting
 from noisefit.checks.verdict import CLEAR, Judgement, among, verdict_of
 from noisefit.design.model import numeric_variables
-from noisefit.formula.evaluate import Values
+from noisefit.formula.evaluate import Learnt, Values
 from noisefit.formula.syntax import Node
 from noisefit.noise import Noise
 from noisefit.numerics import Floats, Ints
@@ -25,6 +24,8 @@ MATERIAL_WIDENING = 0.1
 FEW = 20  # rows that are named, or left out together
 _LEVER = 0.05  # the least leverage at which a row, with a few like it, can hide by pulling the fit
 _TIMES_MEAN = 10
+_KNOWN_TAILS = 100  # fitted rows, below which an estimated shape or scale formula says little of the tails
+_WILD = 50.0  # standard deviations, which no such doubt explains
 FULL = 1 - 1e-7  # a leverage that may be that of a level's only row
 _FENCE = 3  # times the span between a variable's outer deciles
 
@@ -80,7 +81,7 @@ class Watch:
     adjusted: bool  # leverage shrinks even a far residual only where the loss is quadratic
     lever: float  # the leverage from which a row is judged by a fit without it
     fences: Mapping[Node, tuple[float, float]]  # of each numeric variable
-    learnt: Mapping[str, Any]
+    learnt: Learnt
 
     @classmethod
     def of(cls, setting: Setting) -> Watch:
@@ -145,7 +146,10 @@ class Watch:
         share = 2 * extremes.scale_pull / (on_scale * setting.nobs)
         widening = 1 / math.sqrt(max(1 - share, 1e-6)) - 1
         material = is_material(shift if setting.training else 0.0, widening)
+        count, distance = math.ceil(extremes.count - 1e-9), extremes.distance / setting.scores.width()
+        flexible = setting.estimate.free_shape or setting.estimate.scale is None
+        if flexible and not setting.training and setting.fitted.tally.nobs < _KNOWN_TAILS:
+            material = material and distance >= _WILD
         positions = tuple(dict.fromkeys(at for size, at in extremes.farthest if -size > self.limit))
         verdict = verdict_of(p_value, material) if positions else "ok"
-        count, distance = math.ceil(extremes.count - 1e-9), extremes.distance / setting.scores.width()
         return Outliers(verdict, p_value, shift, count, positions, widening, distance, tuple(extremes.levers))
