@@ -59,6 +59,15 @@ class Deletion(NamedTuple):
         residuals = replace(replace(rest, training=False).residuals, copies=1)
         return cls(rest, residuals(_working(block, design, estimate)))
 
+    def redone(self, setting: Setting, positions: Collection[int]) -> Deletion | None:
+        same = set(positions) == set(self.rows.block.positions().tolist())
+        return self if same else Deletion.of(setting, positions)
+
+    def far(self, nobs: int) -> dict[int, float]:
+        """The p-values of the rows that are too far out among so many, by position, the farthest first."""
+        ranked = sorted(zip(-np.abs(self.rows.score), self.rows.block.positions().tolist(), strict=True))
+        return {at: p_value for size, at in ranked if (p_value := among(2 * float(ndtr(size)), nobs)) < CLEAR}
+
     def distance(self) -> float:
         """Of the farthest row, in standard deviations of the noise and the error of its prediction."""
         scores, rows = self.rest.scores, self.rows
@@ -101,25 +110,25 @@ def _unmasked(setting: Setting, outliers: Outliers) -> tuple[Outliers, Deletion 
         deletion = Deletion.of(setting, partial)
     if deletion is None:
         return outliers, None
-    rows = deletion.rows
-    far = sorted(zip((-np.abs(rows.score)).tolist(), rows.block.positions().tolist(), strict=True))
-    p_values = {at: among(2 * float(ndtr(size)), setting.nobs) for size, at in far}
-    hidden = [at for at, p_value in p_values.items() if p_value < CLEAR]
+    hidden = deletion.far(setting.nobs)
     if set(hidden) <= set(outliers.positions) and (outliers.verdict == "fail" or not hidden):
         return outliers, None
-    positions = tuple(dict.fromkeys([*hidden, *outliers.positions]))
-    if set(positions) != set(p_values):
-        deletion = Deletion.of(setting, positions) or deletion
+    # A fit that was pulled away makes sound rows look far, so the known outliers are judged again.
+    far = hidden
+    if wider := deletion.redone(setting, {*hidden, *outliers.positions}):
+        far = wider.far(setting.nobs) or hidden
+        deletion = wider.redone(setting, far) or wider
     shift, widening = _moves(setting, deletion.rest)
-    p_value = min(outliers.p_value, *p_values.values())
-    added = np.isin(rows.block.positions(), [at for at in hidden if at not in outliers.positions])
+    p_value = min(outliers.p_value, *far.values())
+    count = int(deletion.rows.counts[np.isin(deletion.rows.block.positions(), list(far))].sum())
+    unseen = max(outliers.count - FEW, 0) if len(outliers.positions) == FEW else 0
     return replace(
         outliers,
         verdict=verdict_of(p_value, outliers.verdict == "fail" or is_material(shift, widening)),
         p_value=p_value,
         effect=shift,
-        count=outliers.count + int(rows.counts[added].sum()),
-        positions=positions,
+        count=count + unseen,
+        positions=tuple(far),
         widening=widening,
         distance=deletion.distance(),
     ), deletion
