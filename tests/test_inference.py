@@ -145,6 +145,19 @@ def test_a_climb_does_not_stall_at_zero_slant(noise):
         assert nf.fit("y ~ 1", {"y": y}, noise=noise).loglik > stats.skewnorm(*start).logpdf(y).sum() - 1e-7
 
 
+def test_a_scale_formula_finds_the_regular_maximum_beside_a_wild_row():
+    random = np.random.default_rng(0)
+    x = random.uniform(1, 5, 1000)
+    y = x + random.normal(size=1000)
+    x[0] = 1000
+    fit = nf.fit("y ~ x", {"x": x, "y": y}, scale="~ x")
+
+    def loss(theta):
+        return -stats.norm(theta[0] + theta[1] * x, np.exp(theta[2] + theta[3] * x / 1000)).logpdf(y).sum()
+
+    assert fit.loglik == pytest.approx(-optimize.minimize(loss, [0, 1, 0, 7]).fun)
+
+
 def test_a_runaway_slant_ends_at_the_half_normal():
     y = 5 + np.random.default_rng(0).exponential(size=60)
     fit = nf.fit("y ~ 1", {"y": y}, noise="skew_normal")

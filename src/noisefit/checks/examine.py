@@ -26,11 +26,12 @@ from noisefit.checks.residuals import share_below_fit
 from noisefit.checks.scores import histogram
 from noisefit.checks.setting import Setting
 from noisefit.checks.verdict import FEWEST, Judgement, Reason, Skipped
-from noisefit.design.blocks import Block, mix_bits
+from noisefit.design.blocks import Block
 from noisefit.design.dataset import Dataset, Prepared
 from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.inference.fitted import Fitted
 from noisefit.numerics import Floats, Ints
+from noisefit.numerics.hashing import mix_bits
 from noisefit.numerics.symmetric import VERY_WIDE
 from noisefit.numerics.threads import add, serial_blas
 from noisefit.sources.base import Role

@@ -13,9 +13,9 @@ from noisefit.checks.groups import LARGEST_SIZE
 from noisefit.checks.residuals import Rows
 from noisefit.checks.setting import SAMPLE_ROWS, Setting
 from noisefit.checks.verdict import Judgement, Skipped, verdict_of
-from noisefit.design.blocks import mix_bits, uniform_hash
 from noisefit.formula.evaluate import Learnt, Values
 from noisefit.numerics import Floats
+from noisefit.numerics.hashing import mix_bits, uniform_hash
 from noisefit.solvers.clusters import number_clusters
 
 MATERIAL = 0.1  # at this correlation the error of a mean or a trend is understated by a tenth

@@ -10,9 +10,10 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
 from noisefit.checks.scores import NormalScores
-from noisefit.design.blocks import Block, mix_bits, uniform_hash
+from noisefit.design.blocks import Block
 from noisefit.noise import Noise
 from noisefit.numerics import Flags, Floats
+from noisefit.numerics.hashing import mix_bits, uniform_hash
 from noisefit.solvers.estimate import Estimate
 
 _ON_FIT = 1e-7  # in units of the scale

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from noisefit.design.blocks import Block, uniform_hash
+from noisefit.design.blocks import Block
 from noisefit.design.dataset import Prepared
 from noisefit.design.encode import Encoder
 from noisefit.design.model import Model, variables_of
@@ -23,6 +23,7 @@ from noisefit.inference.fitted import Fitted
 from noisefit.inference.prediction import Predictor
 from noisefit.inference.tails import LEVEL
 from noisefit.numerics import Flags, Floats, Ints
+from noisefit.numerics.hashing import uniform_hash
 from noisefit.sources.base import Chunk, Factor
 
 SHOWN_ROWS = 2000

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from noisefit.design.blocks import Block, Design, uniform_hash
+from noisefit.design.blocks import Block, Design
 from noisefit.numerics import Array, Floats
 from noisefit.numerics.bordered import compact_gram
+from noisefit.numerics.hashing import uniform_hash
 from noisefit.numerics.symmetric import Gram, invert
 from noisefit.numerics.threads import add
 from noisefit.solvers.estimate import Estimate

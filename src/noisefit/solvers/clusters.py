@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from noisefit.design.blocks import mix_bits
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.bordered import MANY_LEVELS
+from noisefit.numerics.hashing import mix_bits
 from noisefit.numerics.matrix import Matrix
 from noisefit.sources.base import Column, Factor
 

@@ -11,12 +11,13 @@ from itertools import islice
 import numpy as np
 
 from noisefit.design.basis import Basis
-from noisefit.design.blocks import Design, OneBlock, uniform_hash
+from noisefit.design.blocks import Design, OneBlock
 from noisefit.likelihood import Likelihood
 from noisefit.noise import Noise
 from noisefit.noise.free_shapes import starting_shapes
 from noisefit.noise.shape import Shape, Slant
 from noisefit.numerics import Floats
+from noisefit.numerics.hashing import uniform_hash
 from noisefit.solvers.newton import Point, Problem, Status, climb, race, summits
 from noisefit.solvers.slant import BOTH_SIGNS, WEAK, Centring, SlantSearch
 from noisefit.solvers.starts import outline, quartiles, residuals, trimmed_location, typical_size
@@ -191,7 +192,8 @@ class Landscape:
         likelihood, block = self.likelihood, self.sample.block
         noises = map(likelihood.noise.with_shape, starting_shapes(likelihood.noise))
         outlines = [(noise, *found) for noise in noises if (found := outline(noise))]
-        forgiving = [each for each in outlines if each[2]]
+        # A scale formula can forgive a far row too, by widening there.
+        forgiving = [each for each in outlines if each[2] or self.scale_basis is not None]
         trimmed = trimmed_location(block, location) if forgiving else None
         starts = []
         for centre, shapes in (location, outlines), (trimmed, forgiving):

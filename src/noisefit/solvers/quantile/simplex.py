@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisefit.design.blocks import uniform_hash
 from noisefit.numerics import EPSILON, Flags, Floats, Ints
+from noisefit.numerics.hashing import uniform_hash
 from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import VERY_WIDE
 from noisefit.solvers.quantile.programme import SPARSE_FROM_WIDTH, Programme, rows_of, smallest, stored

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisefit.design.blocks import Block, Design, uniform_hash
+from noisefit.design.blocks import Block, Design
 from noisefit.numerics import Floats, Ints
+from noisefit.numerics.hashing import uniform_hash
 from noisefit.solvers.quantile.programme import Programme, smallest
 
 _TINY = 1e-300
