@@ -1,5 +1,6 @@
 """One contract for every noise, and the ways to spell one."""
 
+import importlib
 import math
 import pickle
 from dataclasses import FrozenInstanceError, dataclass
@@ -236,3 +237,14 @@ class Scalar(Noise):
 def test_bad_noises_are_refused(value, message):
     with pytest.raises(NoisefitError, match=message):
         parse_noise(value)
+
+
+@pytest.mark.parametrize("df", [0.7, 4.0, 900.0])
+def test_the_compiled_t_derivatives_have_the_same_bits(df):
+    importlib.import_module("noisefit.numerics.compiled")
+    z = np.random.default_rng(0).standard_t(2, 4000)
+    fused, plain = (StudentT(df).derivatives(values, ["df"]) for values in (z, z.reshape(2, -1)))
+    for ours, theirs in zip(
+        *([d.value, *d.first.values(), *d.second.values()] for d in (fused, plain)), strict=True
+    ):
+        np.testing.assert_array_equal(ours, theirs.ravel())

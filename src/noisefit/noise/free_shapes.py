@@ -11,9 +11,13 @@ from noisefit.noise.base import Noise
 _PROBES = np.array([-2.0, -0.3, 0.5, 3.0])
 
 
-def starting_shapes(noise: Noise) -> list[dict[str, float]]:
+def starting_shapes(noise: Noise, few_rows: bool = True) -> list[dict[str, float]]:
     """Every combination of starting values for the shape parameters that are to be estimated."""
-    free = {each.name: each.starts for each in noise.parameters if noise.shape[each.name] is None}
+    free = {
+        each.name: each.starts[: None if few_rows else each.starts_on_many_rows]
+        for each in noise.parameters
+        if noise.shape[each.name] is None
+    }
     return [dict(zip(free, values, strict=True)) for values in product(*free.values())]
 
 

@@ -21,6 +21,7 @@ class Shape:
     floor: ClassVar[float] = -math.inf  # a coordinate at which the noise is still regular
     reach: ClassVar[float] = 9.0  # beyond this coordinate the parameter has run away
     stride: ClassVar[float] = 1.0  # the longest step of the coordinate
+    starts_on_many_rows: ClassVar[int | None] = None  # how many of the first are enough then
     neutral: ClassVar[float | None] = None  # the value at which the noise is a simpler one
 
     def accepts(self, value: float) -> bool:
@@ -77,6 +78,7 @@ class DegreesOfFreedom(Shape):
     floor = 0.0
     reach = 10.0
     stride = 0.5
+    starts_on_many_rows = 2  # there, light tails are no summit of their own
     neutral = math.inf
 
     def accepts(self, value: float) -> bool:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.polynomial.polynomial import polyder, polyval
@@ -19,12 +21,13 @@ from noisefit.noise.interpolation import interpolated
 from noisefit.noise.shape import DegreesOfFreedom
 from noisefit.numerics import Floats
 
-DF = DegreesOfFreedom("df", (4.0, 30.0, 1.0))
+DF = DegreesOfFreedom("df", (4.0, 1.0, 30.0))
 FAR_TAIL = 37.0  # where the distribution function can underflow, and its asymptotic series is exact
 NEARLY_GAUSSIAN = 1e-3  # below this eta, derivatives by eta cancel and need a series
 # Stirling's series for the log of the density at 0, by power of eta.
 STIRLING = {1: -1 / 4, 3: 1 / 24, 5: -1 / 20, 7: 17 / 112, 9: -31 / 36, 11: 691 / 88}
 STIRLING_FROM = 30.0
+_FUSED_FROM, _KERNELS = 1500, "noisefit.numerics.compiled"  # only large data has loaded those
 
 
 @lru_cache(maxsize=16)
@@ -141,26 +144,24 @@ class StudentT(Symmetric):
 
     def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
         eta = self.eta
-        peak, peak_slope, peak_bend = log_peak(eta)
-        half = (1 + eta) / 2
-        # This is most of a fit's time, so arrays are reused. The log density is peak - half * loss.
-        square = z * z
-        damping = eta * square
-        loss = np.log1p(damping) * (1 / eta) if eta else square
-        damping += 1
-        np.reciprocal(damping, out=damping)
-        damped = z * damping
-        first = {Z: -2 * half * damped}
-        second = {(Z, Z): _line(damping, -4 * half, 2 * half, damping)}
-        if "df" in free:
-            bounded = z * damped
-            slope, bend = loss_by_eta(eta, square, loss, bounded)
-            first["df"] = _line(slope, -half, peak_slope)
-            first["df"] -= 0.5 * loss
-            second[Z, "df"] = _line(bounded, 2 * half, -1.0, damped)
-            second["df", "df"] = _line(bend, -half, peak_bend)
-            second["df", "df"] -= slope
-        return Derivatives(_line(loss, -half, peak), first, second)
+        peaks, square = log_peak(eta), z * z
+        loss = np.log1p(eta * square) * (1 / eta) if eta else square
+        if "df" not in free:
+            value, slope, bend, _, _ = by_z(z, loss, eta, peaks[0])
+            return Derivatives(value, {Z: slope}, {(Z, Z): bend})
+        if eta >= NEARLY_GAUSSIAN and z.ndim == 1 and z.size >= _FUSED_FROM and _KERNELS in sys.modules:
+            from noisefit.noise.student_t_kernel import fused
+
+            rows = np.empty((6, len(z)))
+            fused(np.ascontiguousarray(z), loss, eta, *peaks, rows)
+            value, slope, bend, by_df, cross, df_bend = rows
+        else:
+            value, slope, bend, damped, bounded = by_z(z, loss, eta, peaks[0])
+            slopes = loss_by_eta(eta, square, loss, bounded)
+            by_df, cross, df_bend = by_eta(damped, bounded, loss, *slopes, eta, *peaks[1:])
+        return Derivatives(
+            value, {Z: slope, "df": by_df}, {(Z, Z): bend, (Z, "df"): cross, ("df", "df"): df_bend}
+        )
 
     def _tail_by_shape(self, z: Floats, side: int, free: Sequence[str]) -> Derivatives:
         if "df" not in free:
@@ -175,13 +176,42 @@ class StudentT(Symmetric):
         return Derivatives(value, {"df": slope}, {("df", "df"): bend})
 
 
-def _line(values: Floats, slope: float, level: float, factor: Floats | None = None) -> Floats:
-    """`(values * slope + level) * factor` in one new array."""
-    result = values * slope
-    result += level
-    if factor is not None:
-        result *= factor
-    return result
+# The next three are elementwise, so they serve arrays and the compiled loop alike, with the same bits.
+def by_z(z: Any, loss: Any, eta: float, peak: float) -> tuple[Any, Any, Any, Any, Any]:
+    """The log density, given loss = log1p(eta z^2) / eta; two derivatives; and z and z^2 over 1 + eta z^2."""
+    damping = 1 / (1 + eta * z * z)
+    damped, weight = z * damping, 1 + eta
+    return (
+        peak - weight / 2 * loss,
+        -weight * damped,
+        damping * (weight - 2 * weight * damping),
+        damped,
+        z * damped,
+    )
+
+
+def by_eta(
+    damped: Any,
+    bounded: Any,
+    loss: Any,
+    slope: Any,
+    bend: Any,
+    eta: float,
+    peak_slope: float,
+    peak_bend: float,
+) -> tuple[Any, Any, Any]:
+    """The log density's derivatives by eta, by eta and z, and by eta twice, from those of the loss."""
+    half = (1 + eta) / 2
+    return (
+        peak_slope - 0.5 * loss - half * slope,
+        damped * (2 * half * bounded - 1),
+        peak_bend - slope - half * bend,
+    )
+
+
+def plain_loss_by_eta(eta: float, loss: Any, bounded: Any) -> tuple[Any, Any]:
+    slope = (bounded - loss) * (1 / eta)
+    return slope, (bounded * bounded + 2 * slope) * (-1 / eta)
 
 
 def loss_by_eta(eta: float, square: Floats, loss: Floats, bounded: Floats) -> tuple[Floats, Floats]:
@@ -189,10 +219,7 @@ def loss_by_eta(eta: float, square: Floats, loss: Floats, bounded: Floats) -> tu
     if not eta:
         fourth = square * square
         return -0.5 * fourth, 2 / 3 * fourth * square
-    slope, bend = bounded - loss, bounded * bounded
-    slope *= 1 / eta
-    bend += 2 * slope
-    bend *= -1 / eta
+    slope, bend = plain_loss_by_eta(eta, loss, bounded)
     if eta < NEARLY_GAUSSIAN:
         small = square < NEARLY_GAUSSIAN / eta
         near = square[small]

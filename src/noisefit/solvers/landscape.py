@@ -190,7 +190,8 @@ class Landscape:
     def _starts(self, location: Floats) -> list[Floats]:
         """For each starting shape, the location and scale that match the quartiles of the residuals."""
         likelihood, block = self.likelihood, self.sample.block
-        noises = map(likelihood.noise.with_shape, starting_shapes(likelihood.noise))
+        shapes_tried = starting_shapes(likelihood.noise, few_rows=self.design is self.sample)
+        noises = map(likelihood.noise.with_shape, shapes_tried)
         outlines = [(noise, *found) for noise in noises if (found := outline(noise))]
         # A scale formula can forgive a far row too, by widening there.
         forgiving = [each for each in outlines if each[2] or self.scale_basis is not None]

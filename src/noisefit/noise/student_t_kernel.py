@@ -1,0 +1,23 @@
+"""Student-t's derivatives in one compiled loop. Thirty NumPy calls would each queue for the GIL."""
+
+from __future__ import annotations
+
+from noisefit.noise.student_t import by_eta, by_z, plain_loss_by_eta
+from noisefit.numerics import Floats
+from noisefit.numerics.compiled.cache import callee, kernel
+
+for _shared in by_z, by_eta, plain_loss_by_eta:
+    callee(_shared)
+
+
+@kernel
+def fused(
+    z: Floats, loss: Floats, eta: float, peak: float, peak_slope: float, peak_bend: float, out: Floats
+) -> None:
+    value, by_z_once, by_z_twice, by_df, cross, by_df_twice = out[0], out[1], out[2], out[3], out[4], out[5]
+    for row in range(len(z)):
+        value[row], by_z_once[row], by_z_twice[row], damped, bounded = by_z(z[row], loss[row], eta, peak)
+        slope, bend = plain_loss_by_eta(eta, loss[row], bounded)
+        by_df[row], cross[row], by_df_twice[row] = by_eta(
+            damped, bounded, loss[row], slope, bend, eta, peak_slope, peak_bend
+        )
