@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -50,6 +51,6 @@ def command(data: str, formula: str, **options: Any) -> None:
 
             common.deliver(options, None, fit_groups(formula, rows, by=list(options["by"]), **arguments))
         else:
-            fitted = fit(formula, rows, **arguments)
+            fitted = fit(formula, replace(rows, read_again=not options["no_check"]), **arguments)
             checks = {} if options["no_check"] else {"check": fitted.check(order=options["order"])}
             common.deliver(options, fitted, fitted, checks)

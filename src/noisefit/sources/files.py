@@ -47,6 +47,7 @@ class Files:
     inputs: tuple[str | IO[Any], ...]
     options: Options
     on_cluster: bool = False
+    read_again: bool = False  # a check will follow the fit
 
 
 def is_file(data: object) -> bool:
@@ -177,7 +178,7 @@ class FileSource(StreamSource):
                     f"{other.sep!r}, so their numbers may be written differently. Save them alike."
                 )
         self.spelling = (texts or self.formats)[0].spelling
-        self.costly = bool(texts)
+        self.costly, self.read_again = bool(texts), files.read_again
         self.small = len(inputs) == 1 and first.small
         counts = [file.expected_rows for file in self.formats]
         self.expected_rows = None if None in counts else sum(filter(None, counts))

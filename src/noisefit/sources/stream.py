@@ -66,6 +66,7 @@ class StreamSource(Source):
     spelling = Spelling()
     costly = True  # reading again costs more than reading a spool
     small = False  # known to fit in memory many times over
+    read_again = False  # more than one pass is sure to come
     owns_blocks = True  # nobody else writes to a block, and keeping one keeps nothing larger alive
     expected_rows: int | None = None  # a guess will do: it sizes the progress bar
 
@@ -102,7 +103,7 @@ class _StreamRows(Rows):
         self._readings = readings
         self._spool: Spool[Chunk] | None = None
         self._first: Chunk | None = None
-        self._more_passes = False
+        self._more_passes = source.read_again
 
     def expect_passes(self) -> None:
         self._more_passes = True
