@@ -9,7 +9,7 @@ import numpy as np
 
 from noisefit.classify.examples import Batch, Examples, Features, batch_rows
 from noisefit.errors import DataError, quoted, row_label
-from noisefit.numerics import Array, Floats, Ints
+from noisefit.numerics import FLOAT32_EPSILON, Array, Floats, Ints
 from noisefit.numerics.matrix import COMPILED_FROM_CELLS, Matrix
 from noisefit.numerics.threads import Summary
 from noisefit.sources.base import Chunk, Level
@@ -45,7 +45,7 @@ class ArrayExamples(Examples):
         self.X, self.labels, self.counts, self.gaps = X, labels, counts, gaps
         self.size, width = X.shape
         self.features = Features(_Numbered(width) if names is None else names, {}, classes)
-        self.rounding = np.full(width, 2.0**-23) if X.dtype == np.float32 else None
+        self.rounding = np.full(width, FLOAT32_EPSILON) if X.dtype == np.float32 else None
 
     def fold(
         self,

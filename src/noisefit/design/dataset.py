@@ -20,7 +20,7 @@ from noisefit.errors import DataError, unknown
 from noisefit.formula.evaluate import Learnt
 from noisefit.formula.functions import is_call, is_condition
 from noisefit.formula.syntax import Node
-from noisefit.numerics import Floats
+from noisefit.numerics import FLOAT32_EPSILON, Floats
 from noisefit.numerics.matrix import COMPILED_FROM_CELLS
 from noisefit.sources import MemoryRows, open_source
 from noisefit.sources.base import Column, Factor, Role, Source
@@ -29,7 +29,6 @@ from noisefit.sources.totals import refuse_totals
 # A command that has just parsed a file has not loaded the compiled kernels, and may not gain by it.
 _COMPILED_FROM_PARSED_CELLS = 4_000_000
 _COPIED_CELLS = 4_000_000
-_FLOAT32_ROUNDING = 2.0**-23
 
 
 class Prepared(NamedTuple):
@@ -202,5 +201,5 @@ def rounding_of(model: Model, columns: Mapping[str, Column]) -> Floats | None:
     for term, span in model.mean.spans.items():
         names = (name for variable in term if variable not in model.factors for name in variable.columns())
         if MATRIX in single or not single.isdisjoint(names):
-            rounding[span.start : span.stop] = _FLOAT32_ROUNDING
+            rounding[span.start : span.stop] = FLOAT32_EPSILON
     return rounding

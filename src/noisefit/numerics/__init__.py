@@ -11,3 +11,4 @@ Flags: TypeAlias = NDArray[np.bool_]
 Array: TypeAlias = NDArray[Any]
 
 EPSILON = 2.0**-52
+FLOAT32_EPSILON = 2.0**-23
