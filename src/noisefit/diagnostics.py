@@ -22,7 +22,7 @@ from noisefit.numerics.symmetric import about_means, whitening
 from noisefit.numerics.threads import add
 from noisefit.results.fit import Fit
 from noisefit.results.named import Named
-from noisefit.solvers.estimate import Estimate
+from noisefit.solvers.solution import Solution
 
 __all__ = ["breusch_pagan", "durbin_watson", "reset", "shapiro_wilk", "vif"]
 
@@ -32,10 +32,10 @@ _ALIASED = 1e-10
 
 def breusch_pagan(fit: Fit, *, data: Any = None) -> TestResult:
     """Koenker's studentized test that the variance does not change with the model's terms."""
-    design, estimate = _residual_rows(fit, data)
+    design, solution = _residual_rows(fit, data)
 
     def columns(block: Block) -> tuple[Matrix, Floats | None]:
-        return block.x.with_column(None).with_column(standardised(estimate, block)[2] ** 2), block.counts
+        return block.x.with_column(None).with_column(standardised(solution, block)[2] ** 2), block.counts
 
     gram = _gram(design, columns)
     centred = about_means(gram, -2)
@@ -51,17 +51,17 @@ def breusch_pagan(fit: Fit, *, data: Any = None) -> TestResult:
 
 def reset(fit: Fit, *, data: Any = None) -> TestResult:
     """Ramsey's F test that the squares and cubes of the fitted values add nothing."""
-    design, estimate = _residual_rows(fit, data)
-    reach = design.fold(lambda block: np.abs(block.x.times(estimate.location)).max(initial=0.0), max) or 1.0
+    design, solution = _residual_rows(fit, data)
+    reach = design.fold(lambda block: np.abs(block.x.times(solution.location)).max(initial=0.0), max) or 1.0
 
     def columns(block: Block) -> tuple[Matrix, Floats | None]:
-        location = block.x.times(estimate.location)
+        location = block.x.times(solution.location)
         x, fitted = block.x, location / reach
-        for column in fitted**2, fitted**3, (block.y - location) / estimate.spread:
+        for column in fitted**2, fitted**3, (block.y - location) / solution.spread:
             x = x.with_column(column)
-        return x, precisions(estimate, block)
+        return x, precisions(solution, block)
 
-    gram, rank = _gram(design, columns), len(estimate.location)
+    gram, rank = _gram(design, columns), len(solution.location)
     left = gram[rank:, rank:] - gram[rank:, :rank] @ np.linalg.solve(gram[:rank, :rank], gram[:rank, rank:])
     df, explained = _explained(
         left, np.flatnonzero(left.diagonal()[:2] > _ALIASED * gram.diagonal()[rank:-1])
@@ -79,11 +79,11 @@ def shapiro_wilk(fit: Fit, *, data: Any = None) -> TestResult:
     """The test that the residuals are Gaussian. Beyond 5,000 rows it takes a repeatable sample of so many."""
     from scipy.stats import shapiro
 
-    design, estimate = _residual_rows(fit, data)
+    design, solution = _residual_rows(fit, data)
     if fit.nobs < 3:
         raise NoisefitError(f"The Shapiro-Wilk test needs at least 3 rows, and the fit has {fit.nobs}.")
     block = design.sample(_SHAPIRO_ROWS).block
-    z = standardised(estimate, block)[2]
+    z = standardised(solution, block)[2]
     ends = np.cumsum(np.ones(block.size) if block.counts is None else block.counts)
     size = int(min(ends[-1], _SHAPIRO_ROWS))
     statistic, p_value = shapiro(z[np.searchsorted(ends, (np.arange(size) + 0.5) * (ends[-1] / size))])
@@ -92,10 +92,10 @@ def shapiro_wilk(fit: Fit, *, data: Any = None) -> TestResult:
 
 def durbin_watson(fit: Fit, *, data: Any = None) -> float:
     """In the order of the rows: near 2 for independent noise, and near 0 where neighbours are alike."""
-    design, estimate = _residual_rows(fit, data)
+    design, solution = _residual_rows(fit, data)
 
     def summarise(block: Block) -> tuple[float, float, list[float]]:
-        z = standardised(estimate, block)[2]
+        z = standardised(solution, block)[2]
         squares = z @ (z if block.counts is None else z * block.counts)
         return float(np.square(np.diff(z)).sum()), float(squares), [*z[:1], *z[-1:]]
 
@@ -109,27 +109,27 @@ def durbin_watson(fit: Fit, *, data: Any = None) -> float:
 
 def vif(fit: Fit, *, data: Any = None) -> Named:
     """The variance inflation factor of each column but the intercept; uncentred if there is none."""
-    design, estimate = _working_rows(fit, data)
-    gram = _gram(design, lambda block: (block.x, precisions(estimate, block)))
-    centred, inverse = centred_moments(gram, np.linalg.inv(gram).astype(float), estimate.basis)
+    design, solution = _working_rows(fit, data)
+    gram = _gram(design, lambda block: (block.x, precisions(solution, block)))
+    centred, inverse = centred_moments(gram, np.linalg.inv(gram).astype(float), solution.basis)
     first = int(design.layout.has_intercept)
     return Named(fit._fitted.terms[first:], (centred.diagonal() * inverse.diagonal())[first:])
 
 
-def _working_rows(fit: Fit, data: Any) -> tuple[Design, Estimate]:
+def _working_rows(fit: Fit, data: Any) -> tuple[Design, Solution]:
     if not isinstance(fit, Fit):
         raise NoisefitError(f"The diagnostics take what nf.fit returns, not a {type(fit).__name__}.")
-    estimate = fit._fitted.estimate
-    return fit._training(data).design.in_basis(estimate.basis, estimate.scale_basis), estimate
+    solution = fit._fitted.solution
+    return fit._training(data).design.in_basis(solution.basis, solution.scale_basis), solution
 
 
-def _residual_rows(fit: Fit, data: Any) -> tuple[Design, Estimate]:
-    design, estimate = _working_rows(fit, data)
-    if estimate.scale == 0:
+def _residual_rows(fit: Fit, data: Any) -> tuple[Design, Solution]:
+    design, solution = _working_rows(fit, data)
+    if solution.scale == 0:
         raise NoisefitError("The fit passes through every row, so there are no residuals to test.")
     if design.layout.censored:
         raise NoisefitError("A censored row has no residual, so this test does not apply. Use fit.check().")
-    return design, estimate
+    return design, solution
 
 
 def _gram(design: Design, columns: Callable[[Block], tuple[Matrix, Floats | None]]) -> Floats:

@@ -11,9 +11,9 @@ import numpy as np
 
 from noisefit.api.options import names_its_options
 from noisefit.api.search import AUTO, Scale, Search
+from noisefit.checks.context import CheckContext
 from noisefit.checks.examine import coverage_cells, examine, quietly
 from noisefit.checks.ranking import ANY_NOISE, Entry, Ranking
-from noisefit.checks.setting import Setting
 from noisefit.design.blocks import Block
 from noisefit.design.dataset import Dataset, Prepared
 from noisefit.design.spec import Spec, make_spec
@@ -26,7 +26,7 @@ from noisefit.render.comparison import noise_text
 from noisefit.results.check import Check
 from noisefit.results.comparison import Comparison
 from noisefit.results.fit import Fit
-from noisefit.solvers.covariance import Covariance, parse_covariance
+from noisefit.solvers.covariance.kinds import Covariance, parse_covariance
 
 DEFAULT_NOISES = ("gaussian", "laplace", "logistic", "student_t", "skew_normal", "skew_t")
 CONSTANT = "constant"
@@ -138,7 +138,7 @@ def _rank(
         if len(set(map(str, errors))) == 1:
             raise errors[0]
         raise type(errors[0])(f"No candidate could be fitted. The first gave this reason: {errors[0]}")
-    ranked.sort(key=lambda each: (each[1].score(criterion), each[1].fitted.estimate.parameter_count))
+    ranked.sort(key=lambda each: (each[1].score(criterion), each[1].fitted.solution.parameter_count))
     regular = next((entry.score(criterion) for _, entry, _ in ranked if not entry.luck), None)
     while regular is not None and (reason := _unfounded(*ranked[0][:2], regular, criterion)):
         _, entry, search = ranked.pop(0)
@@ -154,7 +154,7 @@ def _unfounded(fit: Fit, entry: Entry, regular: float, criterion: str) -> str | 
     cause = "The slant ran to its limit, so the fit rests on the extreme rows and has no standard errors."
     if regular - entry.score(criterion) < entry.luck:
         return f"{cause} Its lead is no more than chance gives such a fit."
-    if Setting.of(fit._fitted, _rows(fit), training=True).tied:
+    if CheckContext.of(fit._fitted, _rows(fit), training=True).tied:
         return f"{cause} It owes its lead to the many rows that tie there."
     return None
 
@@ -180,7 +180,7 @@ def _log_jacobian(prepared: Prepared) -> float:
     if response is not None:
 
         def summarise(block: Block) -> float:
-            column = Values(block.extras, block.size, int, model.learnt).column(response.column)
+            column = Values(block.columns, block.size, int, model.learnt).column(response.column)
             logs = response.log_slopes(np.asarray(column, dtype=float))
             return float(logs.sum() if block.counts is None else logs @ block.counts)
 

@@ -15,9 +15,9 @@ from noisefit.inference.tails import TestResult
 from noisefit.noise import Gaussian, Noise, parse_noise
 from noisefit.results.fit import Fit
 from noisefit.solvers import is_least_squares, maximise, starting_point
-from noisefit.solvers.covariance import Covariance, parse_covariance, settle_covariance
-from noisefit.solvers.estimate import Estimate
-from noisefit.solvers.normal_equations import LeastSquares
+from noisefit.solvers.covariance.kinds import Covariance, parse_covariance, settle_covariance
+from noisefit.solvers.least_squares.normal_equations import LeastSquares
+from noisefit.solvers.solution import Solution
 
 _GAUSSIAN = Gaussian()
 
@@ -102,7 +102,7 @@ def fit_prepared(
     noise: Noise,
     asked: Covariance | None,
     start: LeastSquares | None = None,
-    warm: Sequence[Estimate] = (),
+    warm: Sequence[Solution] = (),
 ) -> Fit:
     """Several fits to the same rows and terms can share `start`, and use each other as `warm` starts."""
     design = prepared.design
@@ -111,8 +111,8 @@ def fit_prepared(
     if not one_pass or covariance.kind != "model":
         design.expect_passes()
     start = start or starting_point(design, prepared.rounding)
-    estimate = maximise(design, noise, covariance, start, warm)
-    return Fit(Fitted(prepared.model, estimate, covariance, design.tally, Fingerprint.of(start)), prepared)
+    solution = maximise(design, noise, covariance, start, warm)
+    return Fit(Fitted(prepared.model, solution, covariance, design.tally, Fingerprint.of(start)), prepared)
 
 
 def anova(small: Fit, big: Fit, *, test: str | None = None, data: Any = None) -> TestResult:
@@ -127,7 +127,7 @@ def anova(small: Fit, big: Fit, *, test: str | None = None, data: Any = None) ->
         raise NoisefitError("anova takes two fits: anova(small, big).")
     if test not in (None, *TESTS):
         raise NoisefitError(unknown("test", test, TESTS))
-    small, big = sorted((small, big), key=lambda each: each._fitted.estimate.parameter_count)
+    small, big = sorted((small, big), key=lambda each: each._fitted.solution.parameter_count)
     prepared = big._prepared if data is None else big._training(data)
     return test_nested(
         small._fitted, big._fitted, None if prepared is None else prepared.dataset.source, test

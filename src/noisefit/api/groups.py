@@ -19,8 +19,8 @@ from noisefit.errors import DataError, FitError, FormulaError, NoisefitError, qu
 from noisefit.noise import parse_noise
 from noisefit.numerics import Ints
 from noisefit.results.groups import GroupFits, Outcome
-from noisefit.solvers.covariance import MODEL, parse_covariance
-from noisefit.solvers.groups import MAX_CELLS, solve_groups
+from noisefit.solvers.covariance.kinds import MODEL, parse_covariance
+from noisefit.solvers.least_squares.groups import MAX_CELLS, solve_groups
 from noisefit.sources.base import Role
 
 
@@ -93,4 +93,4 @@ def _together(dataset: Dataset, spec: Spec, groups: Groups) -> list[Outcome]:
 
 
 def _numbers(block: Block) -> Ints:
-    return group_numbers(block.extras)
+    return group_numbers(block.columns)

@@ -16,7 +16,7 @@ from noisefit.noise import Noise, Quantile
 from noisefit.results.fit import Fit
 from noisefit.results.quantiles import QuantileFits
 from noisefit.solvers import starting_point
-from noisefit.solvers.covariance import parse_covariance, settle_covariance
+from noisefit.solvers.covariance.kinds import parse_covariance, settle_covariance
 from noisefit.solvers.quantile import fit_each
 
 
@@ -41,6 +41,6 @@ def fit_quantiles(
     design.expect_passes()
     start = starting_point(design, prepared.rounding)
     return QuantileFits(
-        Fit(Fitted(prepared.model, estimate, covariance, design.tally, Fingerprint.of(start)), prepared)
-        for estimate in fit_each(design, noises, covariance, start)
+        Fit(Fitted(prepared.model, solution, covariance, design.tally, Fingerprint.of(start)), prepared)
+        for solution in fit_each(design, noises, covariance, start)
     )

@@ -12,13 +12,13 @@ from noisefit.design.dataset import Dataset, Prepared
 from noisefit.design.spec import Spec
 from noisefit.errors import NoisefitError
 from noisefit.inference.criteria import penalty
-from noisefit.inference.scale_terms import Form, ScaleTerms, doubtful, scale_formula
 from noisefit.noise import Gaussian, Noise
 from noisefit.results.fit import Fit
+from noisefit.selection.scale_terms import Form, ScaleTerms, doubtful, scale_formula
 from noisefit.solvers import is_least_squares, starting_point
-from noisefit.solvers.covariance import Covariance, settle_covariance
-from noisefit.solvers.estimate import Estimate
-from noisefit.solvers.normal_equations import LeastSquares
+from noisefit.solvers.covariance.kinds import Covariance, settle_covariance
+from noisefit.solvers.least_squares.normal_equations import LeastSquares
+from noisefit.solvers.solution import Solution
 
 Scale: TypeAlias = str | float | None
 AUTO = "auto"
@@ -38,7 +38,7 @@ class Search:
         self._prepared: dict[Spec, Prepared] = {}
         self._starts: dict[float, LeastSquares] = {}
         self._tried: dict[tuple[int, Scale], Fit | NoisefitError] = {}
-        self._warm: dict[Scale, list[Estimate]] = {}
+        self._warm: dict[Scale, list[Solution]] = {}
 
     def run(self, noises: Sequence[Noise], scales: Sequence[Scale]) -> None:
         for scale in scales:
@@ -95,7 +95,7 @@ class Search:
         warm = [*self._warm.get(None, ()), *(self._warm.get(scale, ()) if scale else ())]
         covariance = _nearest(self.asked, noise, is_least_squares(noise, prepared.design.layout))
         fit = fit_prepared(prepared, noise, covariance, self.start(exponent), warm)
-        self._warm.setdefault(scale, []).append(fit._fitted.estimate)
+        self._warm.setdefault(scale, []).append(fit._fitted.solution)
         return fit
 
     @cached_property

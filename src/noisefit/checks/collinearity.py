@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisefit.checks.setting import Setting
+from noisefit.checks.context import CheckContext
 from noisefit.checks.verdict import Judgement, Skipped
 from noisefit.design.basis import Basis
 from noisefit.formula.terms import term_label
@@ -34,19 +34,19 @@ def centred_moments(gram: Floats, inverse: Floats, basis: Basis) -> tuple[Floats
     return (gram if basis.origin is None else about_means(gram)), inverse
 
 
-def judge(setting: Setting) -> Judgement:
+def judge(context: CheckContext) -> Judgement:
     """A term of several columns gets Fox and Monette's (1992) factor, per column, which no coding changes."""
-    if not setting.training:
+    if not context.training:
         return Skipped.because("other rows")
-    basis, aliased = setting.estimate.basis, setting.fitted.aliased
-    gram, inverse = centred_moments(setting.gram, setting.inverse, basis)
+    basis, aliased = context.solution.basis, context.fitted.aliased
+    gram, inverse = centred_moments(context.gram, context.inverse, basis)
     factors = {}
-    for term, span in setting.fitted.model.mean.spans.items():
+    for term, span in context.fitted.model.mean.spans.items():
         first, end = np.searchsorted(basis.keep, [span.start, span.stop])
         if 0 < end - first <= _WIDEST:
             logs = sum(np.linalg.slogdet(matrix[first:end, first:end])[1] for matrix in (gram, inverse))
             factors[term_label(term)] = max(math.exp(logs / (end - first)), 1.0)
-    if not aliased and (len(setting.fitted.model.mean.spans) < 2 or not factors):
+    if not aliased and (len(context.fitted.model.mean.spans) < 2 or not factors):
         return Skipped.because("one term")
     worst = max(factors, key=lambda name: round(math.log(factors[name]), 6), default="")
     effect = factors.get(worst, 1.0)

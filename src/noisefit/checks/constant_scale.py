@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import fdtrc
 
 from noisefit.checks.algebra import additions
+from noisefit.checks.context import CheckContext
 from noisefit.checks.groups import LARGEST_SIZE, GroupSums
-from noisefit.checks.setting import Setting
 from noisefit.checks.verdict import CLEAR, PREFERENCE, Judgement, Skipped, among, verdict_of
 from noisefit.formula.syntax import Node
 from noisefit.numerics import Floats
@@ -40,9 +40,11 @@ class ConstantScale(Judgement):
     answered: bool  # the standard errors allow for it
 
 
-def judge(setting: Setting, groups: Sequence[GroupSums], inflation: float, in_sample: float) -> Judgement:
-    trends = [*_along_variables(setting, in_sample)]
-    trends += [trend for sums in groups if (trend := _between_levels(setting, sums, inflation))]
+def judge(
+    context: CheckContext, groups: Sequence[GroupSums], inflation: float, in_sample: float
+) -> Judgement:
+    trends = [*_along_variables(context, in_sample)]
+    trends += [trend for sums in groups if (trend := _between_levels(context, sums, inflation))]
     if not trends:
         return Skipped.because("no variable")
     p_value = among(min(trend.p_value for trend in trends), len(trends))
@@ -52,16 +54,16 @@ def judge(setting: Setting, groups: Sequence[GroupSums], inflation: float, in_sa
         material or clear or trends, key=lambda t: t.strength / (PREFERENCE if t.variable is None else 1)
     )
     # Laplace has robust errors by default, so there they are not the user's answer to anything.
-    answered = setting.fitted.covariance.kind != "model" and setting.estimate.noise.pinball is None
+    answered = context.fitted.covariance.kind != "model" and context.solution.noise.pinball is None
     verdict = verdict_of(p_value, bool(material) and not answered)
     return ConstantScale(verdict, p_value, worst.ratio, worst, answered)
 
 
-def _along_variables(setting: Setting, inflation: float) -> Iterator[Trend]:
+def _along_variables(context: CheckContext, inflation: float) -> Iterator[Trend]:
     """A parabola in the ranks, which neither a variable's units nor its outliers can move."""
-    rows = setting.rows
+    rows = context.rows
     counts, total = rows.usable, rows.usable.sum()
-    ranks = {node: _ranks(column, counts) for node, column in setting.variables_and(rows.fitted()).items()}
+    ranks = {node: _ranks(column, counts) for node, column in context.variables_and(rows.fitted()).items()}
     sizes = np.minimum(np.abs(rows.score), LARGEST_SIZE)
     mean = sizes @ counts / total
     x = rows.block.scale_x or Matrix.ones(rows.block.size, rows.block.x.compiled)
@@ -75,7 +77,7 @@ def _along_variables(setting: Setting, inflation: float) -> Iterator[Trend]:
             inner = np.flatnonzero(counts)
         curve, ends = added.curve[inner], added.curve[inner[[rank[inner].argmin(), rank[inner].argmax()]]]
         widest, narrowest = (_place(value, ends, np.ptp(curve)) for value in (curve.max(), curve.min()))
-        ratio = _ratio(setting, 1 + curve.max() / mean, 1 + curve.min() / mean)
+        ratio = _ratio(context, 1 + curve.max() / mean, 1 + curve.min() / mean)
         strength = (added.explained / added.variance - added.df) / total
         yield Trend(node, added.p_value, strength, ratio, widest, narrowest)
 
@@ -92,7 +94,7 @@ def _ranks(column: Floats, counts: Floats) -> Floats:
     return np.asarray((2 * np.cumsum(shares) - shares - 1)[places])
 
 
-def _between_levels(setting: Setting, sums: GroupSums, inflation: float) -> Trend | None:
+def _between_levels(context: CheckContext, sums: GroupSums, inflation: float) -> Trend | None:
     """Levene's test."""
     judged = np.flatnonzero(sums.counts >= _SMALLEST)
     if sums.grouping.factor is None or len(judged) < 2:
@@ -109,11 +111,11 @@ def _between_levels(setting: Setting, sums: GroupSums, inflation: float) -> Tren
     shrunk = 1 + (means / mean - 1) * (between / (between + errors) if df > 1 else 1.0)
     widest, narrowest = (sums.grouping.labels[judged[at]] for at in (shrunk.argmax(), shrunk.argmin()))
     p_value = float(fdtrc(df, total - len(judged), statistic / df))
-    ratio = _ratio(setting, shrunk.max(), shrunk.min())
-    strength = (statistic * inflation - df) / setting.nobs
+    ratio = _ratio(context, shrunk.max(), shrunk.min())
+    strength = (statistic * inflation - df) / context.nobs
     return Trend(sums.grouping.factor, p_value, strength, ratio, widest, narrowest, True)
 
 
-def _ratio(setting: Setting, wide: float, narrow: float) -> float:
+def _ratio(context: CheckContext, wide: float, narrow: float) -> float:
     """From spreads of quantile residuals to scales. A parabola may dip below zero, which no scale does."""
-    return setting.scores.width(wide) / setting.scores.width(max(narrow, wide / 20))
+    return context.scores.width(wide) / context.scores.width(max(narrow, wide / 20))

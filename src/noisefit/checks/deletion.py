@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
+from noisefit.checks.context import CheckContext
 from noisefit.checks.outliers import FEW, FULL, Outliers, is_material
 from noisefit.checks.residuals import Rows, standardised
-from noisefit.checks.setting import Setting
 from noisefit.checks.verdict import CLEAR, FEWEST, Judgement, among, verdict_of
 from noisefit.design.blocks import Block, Design, OneBlock
 from noisefit.errors import NoisefitError
 from noisefit.inference.fitted import Fitted
 from noisefit.numerics import Floats
 from noisefit.solvers import is_least_squares, maximise, starting_point
-from noisefit.solvers.covariance import settle_covariance
-from noisefit.solvers.estimate import Estimate
+from noisefit.solvers.covariance.kinds import settle_covariance
+from noisefit.solvers.solution import Solution
 
 GROSS = 12.0  # standard deviations of the other rows' noise
 _APART = 4.0  # times as far as the next row; a curve or a changing scale leaves no such gap
@@ -30,38 +30,38 @@ _DISTORTED = ("linearity", "constant_scale", "shape", "coverage")
 
 
 class Deletion(NamedTuple):
-    rest: Setting  # of the fit to the other rows
+    rest: CheckContext  # of the fit to the other rows
     rows: Rows  # those left out, as new rows of that fit
 
     @classmethod
-    def of(cls, setting: Setting, positions: Collection[int]) -> Deletion | None:
+    def of(cls, context: CheckContext, positions: Collection[int]) -> Deletion | None:
         """None where the other rows cannot be fitted with the same terms."""
-        fitted, wanted = setting.fitted, np.array(list(positions))
-        pieces = setting.source.fold(
+        fitted, wanted = context.fitted, np.array(list(positions))
+        pieces = context.source.fold(
             lambda block: [block.take(np.flatnonzero(np.isin(block.positions(), wanted)))], list.__iadd__
         )
         block = Block.stack(pieces)
-        design = setting.source.without(block)
-        left_out = setting.nobs - design.tally.nobs
-        if left_out > min(_SHARE * setting.nobs, fitted.df_resid - FEWEST):
+        design = context.source.without(block)
+        left_out = context.nobs - design.tally.nobs
+        if left_out > min(_SHARE * context.nobs, fitted.df_resid - FEWEST):
             return None
-        noise = fitted.estimate.stated_noise
+        noise = fitted.solution.stated_noise
         covariance = settle_covariance(None, noise, is_least_squares(noise, design.layout))
         try:
-            estimate = maximise(design, noise, covariance, starting_point(design))
+            solution = maximise(design, noise, covariance, starting_point(design))
         except NoisefitError:
             return None
-        if estimate.scale == 0 or estimate.parameter_count != fitted.estimate.parameter_count:
+        if solution.scale == 0 or solution.parameter_count != fitted.solution.parameter_count:
             return None
-        rest = Setting.over(
-            Fitted(fitted.model, estimate, fitted.covariance, design.tally, fitted.fingerprint), design, True
+        rest = CheckContext.over(
+            Fitted(fitted.model, solution, fitted.covariance, design.tally, fitted.fingerprint), design, True
         )
         residuals = replace(replace(rest, training=False).residuals, copies=1)
-        return cls(rest, residuals(_working(block, design, estimate)))
+        return cls(rest, residuals(_working(block, design, solution)))
 
-    def redone(self, setting: Setting, positions: Collection[int]) -> Deletion | None:
+    def redone(self, context: CheckContext, positions: Collection[int]) -> Deletion | None:
         same = set(positions) == set(self.rows.block.positions().tolist())
-        return self if same else Deletion.of(setting, positions)
+        return self if same else Deletion.of(context, positions)
 
     def far(self, nobs: int) -> dict[int, float]:
         """The p-values of the rows that are too far out among so many, by position, the farthest first."""
@@ -75,17 +75,19 @@ class Deletion(NamedTuple):
 
 
 def reconsider(
-    setting: Setting, found: Mapping[str, Judgement], judge: Callable[[Setting], Mapping[str, Judgement]]
+    context: CheckContext,
+    found: Mapping[str, Judgement],
+    judge: Callable[[CheckContext], Mapping[str, Judgement]],
 ) -> Outliers:
     """The outliers among training rows, with what only a fit without them can show."""
     outliers = found["outliers"]
     assert isinstance(outliers, Outliers)
-    outliers, deletion = _unmasked(setting, outliers)
+    outliers, deletion = _unmasked(context, outliers)
     failed = [name for name in _DISTORTED if found[name].verdict == "fail"]
     suspect = outliers.verdict == "fail" or (outliers.verdict == "minor" and outliers.distance >= GROSS)
     if not (failed and suspect) or outliers.count > FEW:
         return outliers
-    deletion = deletion or Deletion.of(setting, outliers.positions)
+    deletion = deletion or Deletion.of(context, outliers.positions)
     if deletion is None:
         return outliers
     without = judge(deletion.rest)
@@ -101,24 +103,24 @@ def reconsider(
     return replace(outliers, verdict=verdict, gross=gross, caused=tuple(caused))
 
 
-def _unmasked(setting: Setting, outliers: Outliers) -> tuple[Outliers, Deletion | None]:
+def _unmasked(context: CheckContext, outliers: Outliers) -> tuple[Outliers, Deletion | None]:
     """Rows of high leverage are left out together, since each can vouch for another."""
     levers = [at for _, at in outliers.levers]
-    deletion = Deletion.of(setting, levers) if levers else None
+    deletion = Deletion.of(context, levers) if levers else None
     partial = [at for leverage, at in outliers.levers if -leverage < FULL]
     if deletion is None and 0 < len(partial) < len(levers):
-        deletion = Deletion.of(setting, partial)
+        deletion = Deletion.of(context, partial)
     if deletion is None:
         return outliers, None
-    hidden = deletion.far(setting.nobs)
+    hidden = deletion.far(context.nobs)
     if set(hidden) <= set(outliers.positions) and (outliers.verdict == "fail" or not hidden):
         return outliers, None
     # A fit that was pulled away makes sound rows look far, so the known outliers are judged again.
     far = hidden
-    if wider := deletion.redone(setting, {*hidden, *outliers.positions}):
-        far = wider.far(setting.nobs) or hidden
-        deletion = wider.redone(setting, far) or wider
-    shift, widening = _moves(setting, deletion.rest)
+    if wider := deletion.redone(context, {*hidden, *outliers.positions}):
+        far = wider.far(context.nobs) or hidden
+        deletion = wider.redone(context, far) or wider
+    shift, widening = _moves(context, deletion.rest)
     p_value = min(outliers.p_value, *far.values())
     count = int(deletion.rows.counts[np.isin(deletion.rows.block.positions(), list(far))].sum())
     unseen = max(outliers.count - FEW, 0) if len(outliers.positions) == FEW else 0
@@ -134,20 +136,20 @@ def _unmasked(setting: Setting, outliers: Outliers) -> tuple[Outliers, Deletion 
     ), deletion
 
 
-def _moves(setting: Setting, rest: Setting) -> tuple[float, float]:
+def _moves(context: CheckContext, rest: CheckContext) -> tuple[float, float]:
     """Against the fit to the other rows: the coefficients' move in standard errors, and the widening."""
     sample = rest.source.sample(rest.sample.size).block
-    block, other = (_working(sample, rest.source, each.estimate) for each in (setting, rest))
+    block, other = (_working(sample, rest.source, each.solution) for each in (context, rest))
     counts: Floats = np.ones(block.size) if block.counts is None else block.counts
     (_, scale, z), (_, rest_scale, rest_z) = (
-        standardised(setting.estimate, block),
-        standardised(rest.estimate, other),
+        standardised(context.solution, block),
+        standardised(rest.solution, other),
     )
-    widths = scale * setting.scores.width(), rest_scale * rest.scores.width()
-    gaps = ((z - setting.scores.median) * scale - (rest_z - rest.scores.median) * rest_scale) / widths[1]
+    widths = scale * context.scores.width(), rest_scale * rest.scores.width()
+    gaps = ((z - context.scores.median) * scale - (rest_z - rest.scores.median) * rest_scale) / widths[1]
     shift = math.sqrt(np.square(gaps) @ counts * rest.nobs / counts.sum())
     return shift, math.expm1(np.mean(np.log(widths[0] / widths[1])))
 
 
-def _working(block: Block, design: Design, estimate: Estimate) -> Block:
-    return OneBlock(block, design.layout).in_basis(estimate.basis, estimate.scale_basis).first(block.size)
+def _working(block: Block, design: Design, solution: Solution) -> Block:
+    return OneBlock(block, design.layout).in_basis(solution.basis, solution.scale_basis).first(block.size)

@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtr
 
+from noisefit.checks.context import CheckContext
 from noisefit.checks.coverage import Coverage
 from noisefit.checks.groups import LARGEST_SIZE
 from noisefit.checks.inflation import Inflation
 from noisefit.checks.scores import MASSES
-from noisefit.checks.setting import Setting
 from noisefit.checks.verdict import CLEAR, PREFERENCE, Judgement, among, verdict_of
 from noisefit.formula.syntax import Node
 from noisefit.numerics import Floats
@@ -45,9 +45,9 @@ class Drift(Coverage):
     departure: Departure
 
 
-def judge(setting: Setting, coverage: Judgement, inflation: Inflation) -> Judgement:
+def judge(context: CheckContext, coverage: Judgement, inflation: Inflation) -> Judgement:
     """`coverage` itself, unless a departure is clear and at least as grave."""
-    departures = _departures(setting, inflation)
+    departures = _departures(context, inflation)
     clear = [each for each in departures if among(each.p_value, len(departures)) < CLEAR]
     material = [each for each in clear if each.material]
     if not (isinstance(coverage, Coverage) and clear) or (coverage.verdict != "ok" and not material):
@@ -67,64 +67,64 @@ def _gravity(departure: Departure) -> float:
     )
 
 
-def _departures(setting: Setting, inflation: Inflation) -> list[Departure]:
-    rows, scores = setting.rows, setting.scores
+def _departures(context: CheckContext, inflation: Inflation) -> list[Departure]:
+    rows, scores = context.rows, context.scores
     shares, ones = rows.counts / rows.counts.sum(), np.ones(rows.block.size)
     middle = np.median(rows.raw)
     raw = np.clip(rows.raw, middle - _REACH, middle + _REACH)
     mean = raw @ shares
     shift = float(scores.z_at(np.array([mean]))[0] - scores.median) / scores.width()
     spread = math.sqrt(np.square(raw - mean) @ shares)
-    of_level = _test(setting, lambda score: np.clip(score, -LARGEST_SIZE, LARGEST_SIZE), inflation.level)
-    of_size = _test(setting, lambda score: np.minimum(np.abs(score), LARGEST_SIZE), inflation.size)
+    of_level = _test(context, lambda score: np.clip(score, -LARGEST_SIZE, LARGEST_SIZE), inflation.level)
+    of_size = _test(context, lambda score: np.minimum(np.abs(score), LARGEST_SIZE), inflation.size)
     return [
         Departure("shift", None, of_level(ones), shift),
         Departure("width", None, of_size(ones), scores.width(spread) / scores.width()),
         *(
             Departure("tilt", node, of_level(column), float(raw * column @ shares))
-            for node, column in setting.variables_and(rows.location).items()
+            for node, column in context.variables_and(rows.location).items()
             if column.any()
         ),
     ]
 
 
 def _test(
-    setting: Setting, measure: Callable[[Floats], Floats], inflation: float
+    context: CheckContext, measure: Callable[[Floats], Floats], inflation: float
 ) -> Callable[[Floats], float]:
     """The p-value for the sum of a measure of the residuals times a column.
 
     Its variance is the rows' own, and that which the estimates pass on to them all (the delta method).
     """
-    estimate, rows = setting.estimate, setting.rows
-    noise, block, expected = estimate.noise, rows.block, measure(_CENTRES) @ MASSES
+    solution, rows = context.solution, context.rows
+    noise, block, expected = solution.noise, rows.block, measure(_CENTRES) @ MASSES
     values = measure(rows.score) - expected
     own = np.square(measure(_CENTRES) - expected) @ MASSES
     shapes = [
-        s for s in noise.parameters if s.name in estimate.free_shape and np.isfinite(noise.stated(s.name))
+        s for s in noise.parameters if s.name in solution.free_shape and np.isfinite(noise.stated(s.name))
     ]
-    slopes = setting.scores.cell_scores(estimate.free_shape) @ (measure(_CENTRES) * MASSES)
+    slopes = context.scores.cell_scores(solution.free_shape) @ (measure(_CENTRES) * MASSES)
     by_shape = {
         s.name: slope / s.slope(noise.stated(s.name)) for s, slope in zip(shapes, slopes[2:], strict=True)
     }
-    covariance = np.nan_to_num(estimate.covariance)
+    covariance = np.nan_to_num(solution.covariance)
 
     def p_value(column: Floats) -> float:
         weights = column * rows.counts
         total = weights.sum()
         of_scale = (
-            np.full(len(estimate.log_scale), total)
+            np.full(len(solution.log_scale), total)
             if block.scale_x is None
             else block.scale_x.t_times(weights)
         )
         gradient = np.concatenate(
             [
-                slopes[0] * block.x.t_times(weights * (estimate.spread / rows.scale)),
+                slopes[0] * block.x.t_times(weights * (solution.spread / rows.scale)),
                 slopes[1] * of_scale,
-                [by_shape.get(name, 0.0) * total for name in estimate.free_shape],
+                [by_shape.get(name, 0.0) * total for name in solution.free_shape],
             ]
         )
         variance = own * inflation * (weights @ column) + max(gradient @ covariance @ gradient, 0.0)
-        freedom = min(setting.fitted.df_resid, estimate.df)
+        freedom = min(context.fitted.df_resid, solution.df)
         return 2 * float(stdtr(freedom, -abs(weights @ values) / math.sqrt(variance)))
 
     return p_value

@@ -20,11 +20,11 @@ from noisefit.checks import (
     outliers,
     shape,
 )
+from noisefit.checks.context import CheckContext
 from noisefit.checks.groups import Groups
 from noisefit.checks.inflation import dependence, inflation
 from noisefit.checks.residuals import share_below_fit
 from noisefit.checks.scores import histogram
-from noisefit.checks.setting import Setting
 from noisefit.checks.verdict import FEWEST, Judgement, Reason, Skipped
 from noisefit.design.blocks import Block
 from noisefit.design.dataset import Dataset, Prepared
@@ -87,73 +87,73 @@ def quietly(prepared: Prepared) -> Iterator[None]:
 def examine(fitted: Fitted, prepared: Prepared, training: bool, order: str | None = None) -> Examination:
     """`training` says whether these are the rows that were fitted."""
     with quietly(prepared):
-        setting = Setting.of(fitted, _with_order(prepared, order), training, order)
-        exact = fitted.estimate.scale == 0
-        found: dict[str, Judgement] = {"collinearity": collinearity.judge(setting)}
+        context = CheckContext.of(fitted, _with_order(prepared, order), training, order)
+        exact = fitted.solution.scale == 0
+        found: dict[str, Judgement] = {"collinearity": collinearity.judge(context)}
         reason: Reason = "exact" if exact else "few rows"
         counted = None
-        free = fitted.df_resid if training else setting.nobs
-        if not exact and min(free, setting.rows.usable.sum()) >= FEWEST:
-            judged, counted = _judge_residuals(setting, order)
+        free = fitted.df_resid if training else context.nobs
+        if not exact and min(free, context.rows.usable.sum()) >= FEWEST:
+            judged, counted = _judge_residuals(context, order)
             found.update(judged)
             if training and "outliers" in found:
                 found["outliers"] = deletion.reconsider(
-                    setting, found, lambda rest: _judge_residuals(rest, None)[0]
+                    context, found, lambda rest: _judge_residuals(rest, None)[0]
                 )
             reason = "working"
         if order is None:
             found["independence"] = Skipped.because("no order")
         judgements = {name: found.get(name) or Skipped.because(reason) for name in NAMES}
-        sample = None if exact else _shown(setting)
-    return Examination(fitted, setting.nobs, training, judgements, sample, counted)
+        sample = None if exact else _shown(context)
+    return Examination(fitted, context.nobs, training, judgements, sample, counted)
 
 
 def coverage_cells(fitted: Fitted, prepared: Prepared) -> list[coverage.Cell]:
     """The coverage figures of the training rows alone."""
-    if fitted.estimate.scale == 0 or fitted.df_resid < FEWEST:
+    if fitted.solution.scale == 0 or fitted.df_resid < FEWEST:
         return []
     with quietly(prepared):
-        setting = Setting.of(fitted, prepared, True, rows=SHOWN_ROWS)
-        groups, residuals = Groups.of(setting), setting.residuals
-        tables = setting.design.fold(
+        context = CheckContext.of(fitted, prepared, True, rows=SHOWN_ROWS)
+        groups, residuals = Groups.of(context), context.residuals
+        tables = context.design.fold(
             lambda block: groups.summarise(residuals(block)), add, block_rows=_BLOCK_ROWS
         )
         return [cell for sums in groups.sums(tables) for cell in coverage.cells_of(sums, None, 1.0)]
 
 
-def _judge_residuals(setting: Setting, order: str | None) -> tuple[dict[str, Judgement], Floats | None]:
-    noise, residuals = setting.estimate.noise, setting.residuals
-    groups, watch = Groups.of(setting), outliers.Watch.of(setting)
+def _judge_residuals(context: CheckContext, order: str | None) -> tuple[dict[str, Judgement], Floats | None]:
+    noise, residuals = context.solution.noise, context.residuals
+    groups, watch = Groups.of(context), outliers.OutlierScan.of(context)
     orders: list[str | None] = [order] if order else []
-    orders += [None] * (setting.fitted.covariance.kind == "hac")
-    series = [independence.Neighbours.of(setting, each) for each in orders]
+    orders += [None] * (context.fitted.covariance.kind == "hac")
+    series = [independence.Neighbours.of(context, each) for each in orders]
 
     def summarise(block: Block) -> list[Any]:
         rows = residuals(block)
         parts = [histogram(rows.score, rows.usable), watch.summarise(rows)]
         return [*parts, *(each.summarise(rows) for each in series), *groups.summarise(rows)]
 
-    counted, extremes, *rest = setting.design.fold(
+    counted, extremes, *rest = context.design.fold(
         summarise, lambda a, b: [x + y for x, y in zip(a, b, strict=True)], block_rows=_BLOCK_ROWS
     )
     serials = {each.order: each.serial(pieces) for each, pieces in zip(series, rest, strict=False)}
     sums = groups.sums(rest[len(series) :])
-    whole = inflation(setting, serials.get(None), 1.0)
-    share = setting.rows.counts.sum() / setting.nobs
-    sampled = inflation(setting, serials.get(None), share)
-    found = {"linearity": linearity.judge(setting, sampled.level)}
+    whole = inflation(context, serials.get(None), 1.0)
+    share = context.rows.counts.sum() / context.nobs
+    sampled = inflation(context, serials.get(None), share)
+    found = {"linearity": linearity.judge(context, sampled.level)}
     if order:
-        found["independence"] = independence.judge(setting, order, serials[order])
+        found["independence"] = independence.judge(context, order, serials[order])
     if noise.working:
         return {**found, "coverage": coverage.judge(sums, share_below_fit(noise), whole.level)}, None
     found["coverage"] = coverage.judge(sums, None, whole.size)
-    if not setting.training:
+    if not context.training:
         found["coverage"] = drift.judge(
-            setting, found["coverage"], dependence(setting, serials.get(None), share)
+            context, found["coverage"], dependence(context, serials.get(None), share)
         )
-    found["shape"] = shape.judge(setting, counted, sums[0], whole.size)
-    found["constant_scale"] = constant_scale.judge(setting, sums, whole.size, sampled.size)
-    found["outliers"] = watch.judge(setting, extremes)
+    found["shape"] = shape.judge(context, counted, sums[0], whole.size)
+    found["constant_scale"] = constant_scale.judge(context, sums, whole.size, sampled.size)
+    found["outliers"] = watch.judge(context, extremes)
     return found, counted
 
 
@@ -171,12 +171,12 @@ def _with_order(prepared: Prepared, order: str | None) -> Prepared:
     return prepared._replace(dataset=Dataset(dataset.source, roles, screen, dataset.needs))
 
 
-def _shown(setting: Setting) -> Sample:
-    block, estimate = setting.sample, setting.estimate
+def _shown(context: CheckContext) -> Sample:
+    block, solution = context.sample, context.solution
     if block.size > SHOWN_ROWS:
         block = block.take(np.sort(np.argpartition(mix_bits(~block.positions()), SHOWN_ROWS)[:SHOWN_ROWS]))
-    rows = replace(setting.residuals, copies=1)(block)
-    fitted, scale = rows.fitted() + estimate.basis.y_shift, np.broadcast_to(rows.scale, block.size)
+    rows = replace(context.residuals, copies=1)(block)
+    fitted, scale = rows.fitted() + solution.basis.y_shift, np.broadcast_to(rows.scale, block.size)
     residuals = block.y - rows.location
     return Sample(
         block.positions(),
@@ -185,7 +185,7 @@ def _shown(setting: Setting) -> Sample:
         fitted + residuals,
         scale,
         residuals / scale,
-        np.where((rows.usable > 0) & (not estimate.noise.working), rows.score, np.nan),
+        np.where((rows.usable > 0) & (not solution.noise.working), rows.score, np.nan),
         rows.leverage,
         np.zeros(block.size, np.int8) if block.censored is None else block.censored,
     )

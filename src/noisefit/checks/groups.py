@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from noisefit.checks.context import CheckContext
 from noisefit.checks.residuals import Rows
-from noisefit.checks.setting import Setting
 from noisefit.formula.evaluate import Numbering
 from noisefit.formula.syntax import Node
 from noisefit.numerics import Floats, Ints
@@ -56,17 +56,17 @@ class Groups:
     y_shift: float
 
     @classmethod
-    def of(cls, setting: Setting) -> Groups:
-        model, rows = setting.fitted.model, setting.rows
+    def of(cls, context: CheckContext) -> Groups:
+        model, rows = context.fitted.model, context.rows
         fitted = rows.fitted()
-        _, first, places = np.unique(setting.standard(fitted), return_index=True, return_inverse=True)
-        bins = int(min(max(setting.nobs // (1.5 * SMALLEST), 1), _BINS))
+        _, first, places = np.unique(context.standard(fitted), return_index=True, return_inverse=True)
+        bins = int(min(max(context.nobs // (1.5 * SMALLEST), 1), _BINS))
         shares = np.cumsum(np.bincount(places, rows.counts))[:-1] / rows.counts.sum()
         # An edge lies midway between two values, where rounding cannot move a row across it.
         cuts = sorted({int(np.abs(shares - k / bins - 1e-9).argmin()) for k in range(1, bins) if len(shares)})
         edges = np.array([fitted[first[cut]] / 2 + fitted[first[cut + 1]] / 2 for cut in cuts])
         factors = [(node, model.numberings[node.key]) for node in model.factors]
-        return cls(edges, factors, setting.estimate.basis.y_shift)
+        return cls(edges, factors, context.solution.basis.y_shift)
 
     def summarise(self, rows: Rows) -> tuple[Floats, ...]:
         sizes = np.abs(rows.score)
@@ -107,6 +107,6 @@ class Groups:
             bins += fitted > edge
         yield bins.astype(np.intp), len(self.edges) + 1
         for node, numbering in self.factors:
-            factor = rows.block.extras[node.label]
+            factor = rows.block.columns[node.label]
             assert isinstance(factor, Factor)
             yield numbering.places(factor.levels).astype(np.intp).take(factor.codes), len(numbering.labels)

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
+from noisefit.checks.context import SAMPLE_ROWS, CheckContext
 from noisefit.checks.groups import LARGEST_SIZE
 from noisefit.checks.residuals import Rows
-from noisefit.checks.setting import SAMPLE_ROWS, Setting
 from noisefit.checks.verdict import Judgement, Skipped, verdict_of
 from noisefit.formula.evaluate import Learnt, Values
 from noisefit.numerics import Floats
 from noisefit.numerics.hashing import mix_bits, uniform_hash
-from noisefit.solvers.clusters import number_clusters
+from noisefit.solvers.covariance.clusters import number_clusters
 
 MATERIAL = 0.1  # at this correlation the error of a mean or a trend is understated by a tenth
 _RUNS = 16
@@ -49,11 +49,11 @@ class Neighbours:
     clusters: tuple[str, ...]
 
     @classmethod
-    def of(cls, setting: Setting, order: str | None) -> Neighbours:
-        everything = cls(order, np.empty(0, complex), setting.fitted.covariance.clusters)
-        keys = np.sort(everything._keys(setting.rows))
+    def of(cls, context: CheckContext, order: str | None) -> Neighbours:
+        everything = cls(order, np.empty(0, complex), context.fitted.covariance.clusters)
+        keys = np.sort(everything._keys(context.rows))
         keys = keys[~np.isnan(keys)]
-        used = setting.design.tally.used
+        used = context.design.tally.used
         if used <= 2 * SAMPLE_ROWS or len(keys) < 4 * _RUNS:
             return everything
         begins = np.arange(_RUNS) * (len(keys) // _RUNS)
@@ -65,7 +65,7 @@ class Neighbours:
         positions = block.positions()
         if self.order is None:
             return positions.astype(complex)
-        column = Values(block.extras, block.size, positions.__getitem__, Learnt()).column(self.order)
+        column = Values(block.columns, block.size, positions.__getitem__, Learnt()).column(self.order)
         return np.asarray(column + 1j * uniform_hash(mix_bits(mix_bits(positions))))
 
     def summarise(self, rows: Rows) -> list[np.ndarray]:
@@ -73,7 +73,7 @@ class Neighbours:
         chosen = ~np.isnan(keys) & (rows.usable > 0)
         if len(self.bounds):
             chosen &= np.searchsorted(self.bounds, keys, "right") % 2 == 1
-        ways = (number_clusters(rows.block.extras[name][chosen]) for name in self.clusters)
+        ways = (number_clusters(rows.block.columns[name][chosen]) for name in self.clusters)
         clusters = (labels[codes] for codes, labels in ways)
         return [np.stack([keys[chosen], rows.score[chosen], rows.leverage[chosen], *clusters])]
 
@@ -97,18 +97,18 @@ class Neighbours:
         return Serial(float(np.clip(products.mean() / variance, -0.99, 0.99)), expected, pairs, clustered)
 
 
-def judge(setting: Setting, order: str, serial: Serial) -> Judgement:
+def judge(context: CheckContext, order: str, serial: Serial) -> Judgement:
     if not serial.pairs:
         return Skipped.because("few rows")
     correlation = serial.correlation
     # In new rows the error of the estimates makes neighbours alike, by about their leverage.
-    low, high = (serial.expected, 0.0) if setting.training else (0.0, -_ERRORS * serial.expected)
+    low, high = (serial.expected, 0.0) if context.training else (0.0, -_ERRORS * serial.expected)
     excess = max(correlation - high, low - correlation, 0.0)
     p_value = float(2 * ndtr(-excess * math.sqrt(serial.pairs)))
     # Andrews' (1991) bandwidth for a first-order autoregression.
-    lags = 1.1447 * (4 * correlation**2 / (1 - correlation**2) ** 2 * setting.nobs) ** (1 / 3)
-    answered = setting.fitted.covariance.kind == "hac" or serial.clustered
+    lags = 1.1447 * (4 * correlation**2 / (1 - correlation**2) ** 2 * context.nobs) ** (1 / 3)
+    answered = context.fitted.covariance.kind == "hac" or serial.clustered
     verdict = verdict_of(p_value, abs(correlation) >= MATERIAL and not answered)
     return Independence(
-        verdict, p_value, correlation, order, min(math.ceil(lags), setting.nobs // 4, 1000), answered
+        verdict, p_value, correlation, order, min(math.ceil(lags), context.nobs // 4, 1000), answered
     )

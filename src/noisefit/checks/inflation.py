@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from noisefit.checks.context import CheckContext, is_cut_off
 from noisefit.checks.groups import LARGEST_SIZE
 from noisefit.checks.independence import Serial
-from noisefit.checks.setting import Setting, is_cut_off
-from noisefit.solvers.clusters import number_clusters
+from noisefit.solvers.covariance.clusters import number_clusters
 
 # A large slant often runs to its limit on a few hundred rows. That fit is irregular, and further from the
 # truth than theory allows for; in simulation this factor brings its false alarms down to the usual rate.
@@ -23,25 +23,25 @@ class Inflation(NamedTuple):
     size: float = 1.0
 
 
-def inflation(setting: Setting, serial: Serial | None, share: float) -> Inflation:
+def inflation(context: CheckContext, serial: Serial | None, share: float) -> Inflation:
     """New rows also all share the error of the estimates."""
-    level, size = dependence(setting, serial, share)
-    shared = 1.0 if setting.training else 1 + share * setting.nobs / setting.fitted.df_resid
-    return Inflation(level * shared, size * shared * (_CUT_OFF if is_cut_off(setting.estimate) else 1.0))
+    level, size = dependence(context, serial, share)
+    shared = 1.0 if context.training else 1 + share * context.nobs / context.fitted.df_resid
+    return Inflation(level * shared, size * shared * (_CUT_OFF if is_cut_off(context.solution) else 1.0))
 
 
-def dependence(setting: Setting, serial: Serial | None, share: float) -> Inflation:
+def dependence(context: CheckContext, serial: Serial | None, share: float) -> Inflation:
     """For a sum over this share of the rows. Only dependence that `cov` declares is allowed for.
 
     Normal scores that correlate by r have higher powers that correlate by at most r squared.
     """
     level = size = 1.0
-    rows, drawn = setting.rows, setting.rows.counts.sum() / setting.nobs
-    for name in setting.fitted.covariance.clusters:
+    rows, drawn = context.rows, context.rows.counts.sum() / context.nobs
+    for name in context.fitted.covariance.clusters:
         scores = np.clip(rows.score, -LARGEST_SIZE, LARGEST_SIZE)
         scores -= scores @ rows.counts / rows.counts.sum()
         squares = scores * scores @ rows.counts
-        codes = number_clusters(rows.block.extras[name])[0]
+        codes = number_clusters(rows.block.columns[name])[0]
         pairs = np.square(np.bincount(codes, rows.counts)).sum() / rows.counts.sum() - 1
         if pairs > 0 and squares:
             products = np.square(np.bincount(codes, scores * rows.counts)).sum() / squares - 1

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from noisefit.checks.algebra import additions
-from noisefit.checks.setting import Setting
+from noisefit.checks.context import CheckContext
 from noisefit.checks.verdict import CLEAR, PREFERENCE, Judgement, Skipped, among, verdict_of
 from noisefit.formula.syntax import Node
 
@@ -23,14 +23,14 @@ class Linearity(Judgement):
     variable: Node | None  # None for the fitted value
 
 
-def judge(setting: Setting, inflation: float) -> Judgement:
-    rows = setting.rows
-    if setting.estimate.noise.working and setting.tied:
+def judge(context: CheckContext, inflation: float) -> Judgement:
+    rows = context.rows
+    if context.solution.noise.working and context.tied:
         return Skipped.because("tied")
-    columns = setting.variables_and(rows.location)
+    columns = context.variables_and(rows.location)
     pairs = (np.stack([square := column * column, square * column]) for column in columns.values())
-    pull = setting.estimate.spread / rows.scale
-    target = rows.raw if setting.estimate.noise.working else np.clip(rows.raw, -_LARGEST, _LARGEST)
+    pull = context.solution.spread / rows.scale
+    target = rows.raw if context.solution.noise.working else np.clip(rows.raw, -_LARGEST, _LARGEST)
     found = additions(rows.block.x, target, pairs, rows.counts, pull, inflation)
     tests = [
         (node, added.p_value, max(added.explained / added.variance - added.df, 0.0))

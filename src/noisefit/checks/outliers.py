@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
+from noisefit.checks.context import CheckContext
 from noisefit.checks.residuals import Rows
 from noisefit.checks.scores import MASSES
-from noisefit.checks.setting import Setting
 from noisefit.checks.verdict import CLEAR, Judgement, among, verdict_of
 from noisefit.design.model import numeric_variables
 from noisefit.formula.evaluate import Learnt, Values
@@ -73,7 +73,7 @@ def _largest(values: Floats, positions: Ints) -> list[tuple[float, int]]:
 
 
 @dataclass(frozen=True)
-class Watch:
+class OutlierScan:
     noise: Noise
     unit: float  # of the scale, as in the Gram matrix
     limit: float  # beyond which a residual is an outlier
@@ -84,22 +84,22 @@ class Watch:
     learnt: Learnt
 
     @classmethod
-    def of(cls, setting: Setting) -> Watch:
-        estimate, tail = setting.estimate, -math.log1p(-CLEAR) / setting.nobs / 2
-        exact = estimate.variation is not None and setting.training and len(estimate.log_scale)
-        df = setting.fitted.df_resid - 1.0 if exact else math.inf
+    def of(cls, context: CheckContext) -> OutlierScan:
+        solution, tail = context.solution, -math.log1p(-CLEAR) / context.nobs / 2
+        exact = solution.variation is not None and context.training and len(solution.log_scale)
+        df = context.fitted.df_resid - 1.0 if exact else math.inf
         limit = -float(stdtrit(df, tail) if exact else ndtri(tail))
         limit *= math.sqrt((df + 1) / (df + limit**2)) if exact else 1.0
-        adjusted = estimate.variation is not None or not setting.training
-        mean = len(estimate.location) / setting.nobs
-        lever = min(max(_LEVER, _TIMES_MEAN * mean), (3 + mean) / 4) if setting.training else math.inf
-        model, sample, fences = setting.fitted.model, setting.sample, {}
-        values = Values(sample.extras, sample.size, int, model.learnt)
+        adjusted = solution.variation is not None or not context.training
+        mean = len(solution.location) / context.nobs
+        lever = min(max(_LEVER, _TIMES_MEAN * mean), (3 + mean) / 4) if context.training else math.inf
+        model, sample, fences = context.fitted.model, context.sample, {}
+        values = Values(sample.columns, sample.size, int, model.learnt)
         for node in numeric_variables(model):
             low, high = np.quantile(values.floats(node), [0.1, 0.9]).tolist()
             fences[node] = low - _FENCE * (high - low), high + _FENCE * (high - low)
-        unit = estimate.scale or estimate.spread
-        return cls(estimate.noise, unit, limit, df, adjusted, lever, fences, model.learnt)
+        unit = solution.scale or solution.spread
+        return cls(solution.noise, unit, limit, df, adjusted, lever, fences, model.learnt)
 
     def _levers(self, rows: Rows) -> list[tuple[float, int]]:
         """Full leverage counts only where a wild value, not a level of its own, gives it to a row."""
@@ -107,7 +107,7 @@ class Watch:
         if not len(high):
             return []
         block, leverage = rows.block.take(high), rows.leverage[high]
-        values, kept = Values(block.extras, block.size, int, self.learnt), leverage < FULL
+        values, kept = Values(block.columns, block.size, int, self.learnt), leverage < FULL
         for node, (low, top) in self.fences.items():
             column = values.floats(node)
             kept |= (column < low) | (column > top)
@@ -132,23 +132,23 @@ class Watch:
             float(counts @ (slopes * z / room - 1)),
         )
 
-    def judge(self, setting: Setting, extremes: Extremes) -> Outliers:
+    def judge(self, context: CheckContext, extremes: Extremes) -> Outliers:
         size, df = -extremes.farthest[0][0], self.df
         if math.isfinite(df):
             tail = stdtr(df, -size * math.sqrt(df / max(df + 1 - size * size, 1e-300)))
         else:
             tail = ndtr(-size)
-        p_value = among(2 * float(tail), setting.nobs)
-        on_location, on_scale = np.square(setting.scores.cell_scores()) @ MASSES
+        p_value = among(2 * float(tail), context.nobs)
+        on_location, on_scale = np.square(context.scores.cell_scores()) @ MASSES
         pull = extremes.location_pull
-        shift = math.sqrt(max(pull @ setting.inverse @ pull, 0.0) / on_location)
+        shift = math.sqrt(max(pull @ context.inverse @ pull, 0.0) / on_location)
         # For least squares this is the ratio of the scales with and without them.
-        share = 2 * extremes.scale_pull / (on_scale * setting.nobs)
+        share = 2 * extremes.scale_pull / (on_scale * context.nobs)
         widening = 1 / math.sqrt(max(1 - share, 1e-6)) - 1
-        material = is_material(shift if setting.training else 0.0, widening)
-        count, distance = math.ceil(extremes.count - 1e-9), extremes.distance / setting.scores.width()
-        flexible = setting.estimate.free_shape or setting.estimate.scale is None
-        if flexible and not setting.training and setting.fitted.tally.nobs < _KNOWN_TAILS:
+        material = is_material(shift if context.training else 0.0, widening)
+        count, distance = math.ceil(extremes.count - 1e-9), extremes.distance / context.scores.width()
+        flexible = context.solution.free_shape or context.solution.scale is None
+        if flexible and not context.training and context.fitted.tally.nobs < _KNOWN_TAILS:
             material = material and distance >= _WILD
         positions = tuple(dict.fromkeys(at for size, at in extremes.farthest if -size > self.limit))
         verdict = verdict_of(p_value, material) if positions else "ok"

@@ -41,8 +41,8 @@ class Evidence(NamedTuple):
     def of(cls, examination: Examination, prepared: Prepared) -> Evidence:
         """Three more passes."""
         fitted, influence = examination.fitted, None
-        if examination.training and fitted.estimate.scale != 0 and fitted.terms and fitted.df_resid > 1:
-            influence = bounded_influence(prepared.design, fitted.estimate, SHOWN_ROWS, _STRONGEST)
+        if examination.training and fitted.solution.scale != 0 and fitted.terms and fitted.df_resid > 1:
+            influence = bounded_influence(prepared.design, fitted.solution, SHOWN_ROWS, _STRONGEST)
         return cls(examination, scene(fitted, prepared), influence)
 
 
@@ -80,7 +80,7 @@ def residual_bars(examination: Examination, low: float, high: float) -> Bars:
     """All rows' quantile residuals, carried back to the scale of z."""
     counts = _counts(examination)
     edges = np.linspace(low, high, int(np.clip(4.5 * counts.sum() ** (1 / 3), 10, 70)) + 1)
-    scores = NormalScores(examination.fitted.estimate.noise)(edges)
+    scores = NormalScores(examination.fitted.solution.noise)(edges)
     shares = np.diff(np.interp(scores, EDGES, np.cumsum(counts)[:-1])) / counts.sum()
     return Bars(edges, shares / np.diff(edges), max(1 - float(shares.sum()), 0.0))
 
@@ -153,7 +153,7 @@ class Trend(NamedTuple):
 
 def residual_trend(examination: Examination) -> Trend:
     """Mean quantile residuals; for a working noise, the fitted quantile of the standardised ones."""
-    noise, sample = examination.fitted.estimate.noise, examination.sample
+    noise, sample = examination.fitted.solution.noise, examination.sample
     assert sample is not None
     if not noise.working:
         sample = _known(examination)
@@ -197,7 +197,7 @@ def telling_level(examination: Examination) -> float:
     """The interval that the check objects to, or else the 95% one. A working noise has only its quantile."""
     found = examination.judgements["coverage"]
     assert isinstance(found, Coverage)
-    return found.worst.level if found.verdict != "ok" or examination.fitted.estimate.noise.working else 0.95
+    return found.worst.level if found.verdict != "ok" or examination.fitted.solution.noise.working else 0.95
 
 
 def chance_range(cell: Cell) -> tuple[float, float]:
@@ -224,7 +224,7 @@ def shifts(ranking: Ranking, profiled: Intervals) -> list[Shift]:
         return []
     with np.errstate(all="ignore"):
         before, after = (
-            (np.array([table.lower, table.estimate, table.upper]) - baseline.estimate.coef) / baseline.se
+            (np.array([table.lower, table.estimate, table.upper]) - baseline.solution.coef) / baseline.se
             for table in (baseline.coefficients(LEVEL, {}), best.coefficients(LEVEL, profiled))
         )
     order = np.argsort(-np.abs(after[1]), kind="stable")

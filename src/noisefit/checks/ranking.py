@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from noisefit.checks.context import is_cut_off
 from noisefit.checks.coverage import Cell
-from noisefit.checks.setting import is_cut_off
 from noisefit.inference.criteria import criterion_value
 from noisefit.inference.fitted import Fitted
 from noisefit.numerics import Floats
@@ -26,11 +26,11 @@ class Entry(NamedTuple):
 
     @property
     def loglik(self) -> float:
-        return float(self.fitted.estimate.loglik + self.log_jacobian)
+        return float(self.fitted.solution.loglik + self.log_jacobian)
 
     def score(self, criterion: str) -> float:
         fitted = self.fitted
-        return criterion_value(criterion, self.loglik, fitted.estimate.parameter_count, fitted.tally.nobs)
+        return criterion_value(criterion, self.loglik, fitted.solution.parameter_count, fitted.tally.nobs)
 
     @property
     def luck(self) -> float:
@@ -40,9 +40,9 @@ class Entry(NamedTuple):
         rows of Gaussian noise it comes first about half the time. Each coefficient gains twice the usual.
         """
         fitted = self.fitted
-        if not is_cut_off(fitted.estimate):
+        if not is_cut_off(fitted.solution):
             return 0.0
-        return _VERY_STRONG + 2 * len(fitted.estimate.location) * fitted.tally.nobs / fitted.df_resid
+        return _VERY_STRONG + 2 * len(fitted.solution.location) * fitted.tally.nobs / fitted.df_resid
 
     def coverage(self, level: float) -> float:
         return next(

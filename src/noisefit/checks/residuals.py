@@ -14,7 +14,7 @@ from noisefit.design.blocks import Block
 from noisefit.noise import Noise
 from noisefit.numerics import Flags, Floats
 from noisefit.numerics.hashing import mix_bits, uniform_hash
-from noisefit.solvers.estimate import Estimate
+from noisefit.solvers.solution import Solution
 
 _ON_FIT = 1e-7  # in units of the scale
 _PINNED = 0.99  # the leverage from which a residual says nothing of the noise
@@ -35,9 +35,9 @@ class Rows(NamedTuple):
         return self.location if self.block.offset is None else self.location + self.block.offset
 
 
-def standardised(estimate: Estimate, block: Block) -> tuple[Floats, Floats | float, Floats]:
+def standardised(solution: Solution, block: Block) -> tuple[Floats, Floats | float, Floats]:
     """Each row's location, scale and z."""
-    location, scale = block.x.times(estimate.location), estimate.row_scales(block)
+    location, scale = block.x.times(solution.location), solution.row_scales(block)
     return location, scale, (block.y - location) / scale
 
 
@@ -49,12 +49,12 @@ def share_below_fit(noise: Noise) -> float:
     return noise.pinball or float(noise.cdf(np.zeros(1))[0])
 
 
-def precisions(estimate: Estimate, block: Block) -> Floats | None:
+def precisions(solution: Solution, block: Block) -> Floats | None:
     """Counts over squared scales, in units of the spread; None for all ones."""
-    if estimate.scale is not None and block.weights is None:
+    if solution.scale is not None and block.weights is None:
         return block.counts
-    scales = estimate.row_scales(block) if estimate.scale != 0 else np.ones(block.size)
-    squares = np.asarray(((estimate.scale or estimate.spread or 1.0) / scales) ** 2)
+    scales = solution.row_scales(block) if solution.scale != 0 else np.ones(block.size)
+    squares = np.asarray(((solution.scale or solution.spread or 1.0) / scales) ** 2)
     return squares if block.counts is None else squares * block.counts
 
 
@@ -62,7 +62,7 @@ def precisions(estimate: Estimate, block: Block) -> Floats | None:
 class Residuals:
     """Turns a block into rows. It holds no data, so it can travel."""
 
-    estimate: Estimate
+    solution: Solution
     scores: NormalScores
     inverse: Floats  # x' inverse x, times the row's precision, is its leverage
     nobs: int  # of the fit
@@ -73,18 +73,18 @@ class Residuals:
     doubt: NormalScores | None  # for new rows: Student's t, which allows for the error of the scale
 
     def __call__(self, block: Block) -> Rows:
-        estimate = self.estimate
+        solution = self.solution
         block, draws = self._with_draws(block)
         counts = np.ones(block.size) if block.counts is None else block.counts
-        location, scale, z = standardised(estimate, block)
+        location, scale, z = standardised(solution, block)
         leverage = block.x.quadratic(self.inverse)
         if isinstance(scale, np.ndarray):
-            leverage *= ((estimate.scale or estimate.spread) / scale) ** 2
+            leverage *= ((solution.scale or solution.spread) / scale) ** 2
         pinned = on_fit(z) if self.interpolating else (leverage > _PINNED) & self.training
         if self.step:
             assert draws is not None
             z = self._unrounded(block, z, self.step / scale, draws)
-        if estimate.noise.working:
+        if solution.noise.working:
             raw = score = self._sides(z)
             pinned = on_fit(z)
         else:
@@ -105,7 +105,7 @@ class Residuals:
     @property
     def _freedom(self) -> float:
         """A maximum-likelihood scale is too small by the freedom that the coefficients took."""
-        return 1 - len(self.estimate.location) / self.nobs if len(self.estimate.log_scale) else 1.0
+        return 1 - len(self.solution.location) / self.nobs if len(self.solution.log_scale) else 1.0
 
     def _restored(self, z: Floats, raw: Floats, leverage: Floats) -> Floats:
         if self.interpolating:
@@ -119,7 +119,7 @@ class Residuals:
         return score if self.doubt is None else self.doubt(score)
 
     def _sides(self, z: Floats) -> Floats:
-        tau = share_below_fit(self.estimate.noise)
+        tau = share_below_fit(self.solution.noise)
         return np.asarray((tau - (z < 0)) / math.sqrt(tau * (1 - tau)))
 
     def _unrounded(self, block: Block, z: Floats, step: Floats | float, draws: Floats) -> Floats:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc, eval_legendre
 
+from noisefit.checks.context import CheckContext, Ties
 from noisefit.checks.coverage import severity
 from noisefit.checks.groups import LEVELS, GroupSums
 from noisefit.checks.scores import MASSES
-from noisefit.checks.setting import Setting, Ties
 from noisefit.checks.verdict import Judgement, verdict_of
 from noisefit.numerics import Floats
 
@@ -31,10 +31,10 @@ class Shape(Judgement):
     ties: Ties
 
 
-def judge(setting: Setting, histogram: Floats, overall: GroupSums, inflation: float) -> Shape:
+def judge(context: CheckContext, histogram: Floats, overall: GroupSums, inflation: float) -> Shape:
     count, roots = histogram.sum(), np.sqrt(MASSES)
     contrasts = np.sqrt(2 * _DEGREES + 1) * eval_legendre(_DEGREES, 2 * _MASS_BELOW - 1) * roots
-    absorbed = np.vstack([roots, setting.scores.cell_scores(setting.estimate.free_shape) * roots])
+    absorbed = np.vstack([roots, context.scores.cell_scores(context.solution.free_shape) * roots])
     absorbed /= np.linalg.norm(absorbed, axis=1, keepdims=True) + np.finfo(float).tiny
     contrasts -= contrasts @ np.linalg.pinv(absorbed, 1e-4) @ absorbed
     _, lengths, directions = np.linalg.svd(contrasts, full_matrices=False)
@@ -54,5 +54,5 @@ def judge(setting: Setting, histogram: Floats, overall: GroupSums, inflation: fl
         tuple(above.tolist()),
         int(np.sign(lean)) if abs(lean) >= min(largest / 2, 1) else 0,
         int(np.sign(weight)) if abs(weight) >= min(largest / 2, 1) else 0,
-        setting.ties,
+        context.ties,
     )

@@ -13,7 +13,7 @@ from noisefit.classify.examples import Examples
 from noisefit.classify.moments import Moments, Scatter
 from noisefit.errors import FitError, listed, quoted
 from noisefit.numerics import EPSILON, Flags, Floats, Ints
-from noisefit.solvers.normal_equations import column_rounding
+from noisefit.solvers.least_squares.normal_equations import column_rounding
 
 Shrinkage: TypeAlias = float | Literal["auto"] | None
 

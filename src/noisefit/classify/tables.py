@@ -61,7 +61,7 @@ class Reading:
         width, first = sum(map(len, self.features.factors.values())), 0
         places = np.empty((len(self.factors), block.size), np.int16)  # MAX_COLUMNS bounds the levels
         for variable, own in zip(self.factors, places, strict=True):
-            factor, numbering = block.extras[variable.label], self.model.numberings[variable.key]
+            factor, numbering = block.columns[variable.label], self.model.numberings[variable.key]
             assert isinstance(factor, Factor)
             known = numbering.places(factor.levels)
             table = np.full(len(known) + 1, width, np.int16)

@@ -14,7 +14,7 @@ import click
 from noisefit.errors import DataError, NoisefitError, quoted
 from noisefit.results.storage import strict
 from noisefit.sources import read
-from noisefit.sources.files import expand
+from noisefit.sources.files.source import expand
 
 Command: TypeAlias = Callable[..., None]
 Options: TypeAlias = Mapping[str, Any]
@@ -75,7 +75,7 @@ def opened(path: str, options: Options) -> Iterator[Any]:
     refuse_overwrite([path], [options.get("save"), options.get("report")])
     files = read(path, **{name: options[name] for name in _READ_OPTIONS})
     if options.get("scheduler"):
-        from noisefit.sources.cluster import on_cluster
+        from noisefit.sources.dask import on_cluster
 
         with on_cluster(files, options["scheduler"]) as distributed:
             yield distributed

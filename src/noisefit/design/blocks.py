@@ -38,7 +38,7 @@ class Block:
     counts: Floats | None = None  # positive whole numbers
     scale_x: Matrix | None = None  # the columns of the model for log(scale)
     censored: Array | None = None  # int8: -1 at or below the lower bound, 1 at or above the upper, else 0
-    extras: Mapping[str, Column] = field(default_factory=dict)  # clusters, classes, groups, order
+    columns: Mapping[str, Column] = field(default_factory=dict)  # clusters, classes, groups, order
 
     @property
     def size(self) -> int:
@@ -60,7 +60,7 @@ class Block:
             x=self.x.take(rows),
             kept=rows if self.kept is None else self.kept[rows],
             scale_x=None if self.scale_x is None else self.scale_x.take(rows),
-            extras={name: column[rows] for name, column in self.extras.items()},
+            columns={name: column[rows] for name, column in self.columns.items()},
             **{name: values[rows] for name in _VECTORS if (values := getattr(self, name)) is not None},
         )
 
@@ -81,7 +81,7 @@ class Block:
             span=blocks[-1].start + blocks[-1].span,
             kept=np.concatenate([block.positions() for block in blocks]),
             scale_x=Matrix.stack(scale_xs) if scale_xs else None,
-            extras={name: stack_column([block.extras[name] for block in blocks]) for name in first.extras},
+            columns={name: stack_column([block.columns[name] for block in blocks]) for name in first.columns},
             **vectors,
         )
 

@@ -114,10 +114,10 @@ class Dataset:
         )
         return Model(spec, _later_roles(spec, columns, self.rows.dates), learnt, headers)
 
-    def design(self, model: Model, extras: Sequence[str] = (), factors: bool = False) -> Design:
-        """`extras` names columns for `Block.extras`; with `factors`, the model's factors go there too."""
+    def design(self, model: Model, columns: Sequence[str] = (), factors: bool = False) -> Design:
+        """`columns` names columns for `Block.columns`; with `factors`, the model's factors go there too."""
         rows, compiled = self.rows, self.compiles(model)
-        encoder = Encoder(model, self.screen, self.needs, compiled, tuple(extras), factors)
+        encoder = Encoder(model, self.screen, self.needs, compiled, tuple(columns), factors)
         if compiled or not isinstance(rows, MemoryRows):
             return Encoded(rows, encoder)
         block, tally = encoder.encode(rows.chunk)

@@ -19,7 +19,7 @@ from noisefit.numerics.matrix import Dense, Matrix
 from noisefit.numerics.threads import Summary
 from noisefit.sources.base import Chunk, Column, Rows
 
-LOWER, UPPER = "\0lower", "\0upper"  # in `Block.extras`, where bounds are read without the response
+LOWER, UPPER = "\0lower", "\0upper"  # in `Block.columns`, where bounds are read without the response
 
 _BLOCK_ROWS = 1 << 16
 _BLOCK_CELLS = 1 << 21  # a block with missing rows is copied
@@ -32,7 +32,7 @@ class Encoder(NamedTuple):
     screen: Screen
     needs: Needs
     compiled: bool
-    extras: tuple[str, ...] = ()  # columns for `Block.extras`, beside the spec's labels
+    columns: tuple[str, ...] = ()  # columns for `Block.columns`, beside the spec's labels
     factors: bool = False  # the model's factors go there too, each under its label
 
     def encode(self, chunk: Chunk, trusted: Collection[str] = ()) -> tuple[Block, Tally]:
@@ -47,23 +47,23 @@ class Encoder(NamedTuple):
             )
             if needs.scale and model.log_scale is not None:
                 block.scale_x = self._matrix(model.log_scale, values)
-            extras: dict[str, Column] = {}
-            for name in self.extras + model.spec.labels * needs.labels:
-                extras[name] = values.columns[name]
+            columns: dict[str, Column] = {}
+            for name in self.columns + model.spec.labels * needs.labels:
+                columns[name] = values.columns[name]
             if self.factors:
-                extras.update((factor.label, values.factor(factor)) for factor in model.factors)
+                columns.update((factor.label, values.factor(factor)) for factor in model.factors)
             if needs.bounds and model.spec.censor:
                 lower, upper = self._bounds(values)
                 if needs.response:
                     block.censored = (y >= upper).view(np.int8) - (y <= lower).view(np.int8)
                     block.y = np.clip(y, lower, upper)
                 else:
-                    extras.update({LOWER: lower, UPPER: upper})
+                    columns.update({LOWER: lower, UPPER: upper})
             for node in model.offsets:
                 offset = values.floats(node) if offset is None else offset + values.floats(node)
             if offset is not None:
                 block.y, block.offset = block.y - offset, offset
-            block.extras = extras
+            block.columns = columns
             nobs = values.size if counts is None or model.spec.relative_counts else int(counts.sum())
             return block, Tally(chunk.size, values.size, nobs, dropped)
 

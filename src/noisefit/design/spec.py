@@ -40,7 +40,7 @@ class Spec(NamedTuple):
     weights: str | None = None
     counts: str | None = None
     censor: tuple[Bound, Bound] | None = None
-    labels: tuple[str, ...] = ()  # clusters and groups; they reach `Block.extras`
+    labels: tuple[str, ...] = ()  # clusters and groups; they reach `Block.columns`
     label_response: bool = False  # the response is a class
     dot: tuple[str, ...] = ()  # the columns that `.` stands for
     packed: bool = False  # those columns came as one matrix

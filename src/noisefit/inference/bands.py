@@ -82,7 +82,7 @@ def scene(fitted: Fitted, prepared: Prepared) -> Scene:
             own.centre,
             y,
             np.zeros(block.size, np.intp),
-            outside & (fitted.estimate.scale != 0),
+            outside & (fitted.solution.scale != 0),
             censored,
             [_typical(own)],
             block.size < design.tally.used,
@@ -118,16 +118,16 @@ def equal_bins(x: Floats, most: int) -> list[Ints]:
 
 
 def _centre_name(fitted: Fitted) -> str:
-    noise = fitted.estimate.noise
+    noise = fitted.solution.noise
     if noise.working:
         return f"{noise.pinball:g} quantile" if noise.pinball else "location"
     return "median" if noise.mean() is None else "mean"
 
 
 def _band(fitted: Fitted, block: Block, x: Floats, name: str = "") -> Band:
-    predictor = Predictor(fitted.estimate, fitted.tally.nobs)
+    predictor = Predictor(fitted.solution, fitted.tally.nobs)
     confidence = prediction = np.full((2, block.size), np.nan)
-    if not fitted.estimate.noise.working:
+    if not fitted.solution.noise.working:
         # Where the parameters have no standard errors, the fitted quantiles are what is left.
         plain = predictor.quantiles(np.array([0.5 - LEVEL / 2, 0.5 + LEVEL / 2]))(block)
         prediction = np.array(predictor.prediction(LEVEL)(block)[2:])
@@ -170,7 +170,7 @@ def _along_terms(
             bands.append(_band(fitted, _at_median_weight(rows, block), ends, name))
         return general._replace(kind=kind, x_name=x_name, x=x, band_of=band_of, bands=bands)
 
-    raw, axis = np.asarray(block.extras[column], dtype=float), _straightening(model)
+    raw, axis = np.asarray(block.columns[column], dtype=float), _straightening(model)
 
     def placed(values: Floats) -> Floats:
         return (
@@ -183,7 +183,7 @@ def _along_terms(
         own = raw[members]
         grid = np.union1d(np.quantile(own, _GRID), np.linspace(own.min(), own.max(), len(_GRID)))
         like_first = np.full(len(grid), members[0])
-        columns = {key: values[like_first] for key, values in block.extras.items()} | {column: grid}
+        columns = {key: values[like_first] for key, values in block.columns.items()} | {column: grid}
         rows = encoder.encode(Chunk(0, len(grid), columns))[0]
         bands.append(_band(fitted, _at_median_weight(rows, block), placed(grid), name))
     x_name = column if axis is None else axis.label
@@ -209,7 +209,7 @@ def _groups(model: Model, block: Block, factors: list[Node]) -> tuple[Ints, list
         return np.zeros(block.size, np.intp), [""]
     numberings, places = [model.numberings[node.key] for node in factors], []
     for node, numbering in zip(factors, numberings, strict=True):
-        factor = block.extras[node.label]
+        factor = block.columns[node.label]
         assert isinstance(factor, Factor)
         places.append(numbering.places(factor.levels)[factor.codes])
     present, group_of = np.unique(np.column_stack(places), axis=0, return_inverse=True)

@@ -14,14 +14,14 @@ import numpy as np
 from noisefit.design.blocks import Tally
 from noisefit.design.model import Model
 from noisefit.errors import listed
-from noisefit.inference import errors
+from noisefit.inference import standard_errors
 from noisefit.inference.criteria import criterion_value
 from noisefit.inference.tails import TestResult, critical_value, two_sided_p
 from noisefit.inference.wald import test_all_slopes
 from noisefit.numerics import Floats
-from noisefit.solvers.covariance import Covariance
-from noisefit.solvers.estimate import Estimate
-from noisefit.solvers.normal_equations import LeastSquares
+from noisefit.solvers.covariance.kinds import Covariance
+from noisefit.solvers.least_squares.normal_equations import LeastSquares
+from noisefit.solvers.solution import Solution
 
 _FEW_CLUSTERS = 6
 
@@ -63,19 +63,19 @@ class Parameters(NamedTuple):
 @dataclass(frozen=True)
 class Fitted:
     model: Model
-    estimate: Estimate
+    solution: Solution
     covariance: Covariance
     tally: Tally
     fingerprint: Fingerprint
 
     @cached_property
     def terms(self) -> Sequence[str]:
-        names, keep = self.model.layout.names, self.estimate.basis.keep
+        names, keep = self.model.layout.names, self.solution.basis.keep
         return names if len(keep) == len(names) else [names[at] for at in keep]
 
     @cached_property
     def scale_terms(self) -> Sequence[str]:
-        names, basis = self.model.layout.scale_names, self.estimate.scale_basis
+        names, basis = self.model.layout.scale_names, self.solution.scale_basis
         return [] if names is None or basis is None else [names[at] for at in basis.keep]
 
     @cached_property
@@ -86,33 +86,33 @@ class Fitted:
 
     @cached_property
     def se(self) -> Floats:
-        return errors.coef_errors(self.estimate)
+        return standard_errors.coef_errors(self.solution)
 
     @property
     def scale_coef(self) -> Floats:
-        basis = self.estimate.scale_basis
-        return np.empty(0) if basis is None else basis.to_terms(self.estimate.log_scale)
+        basis = self.solution.scale_basis
+        return np.empty(0) if basis is None else basis.to_terms(self.solution.log_scale)
 
     @property
     def df_resid(self) -> int:
-        return self.tally.nobs - len(self.estimate.location)
+        return self.tally.nobs - len(self.solution.location)
 
     @property
     def aic(self) -> float:
-        return criterion_value("aic", self.estimate.loglik, self.estimate.parameter_count, self.tally.nobs)
+        return criterion_value("aic", self.solution.loglik, self.solution.parameter_count, self.tally.nobs)
 
     @property
     def bic(self) -> float:
-        return criterion_value("bic", self.estimate.loglik, self.estimate.parameter_count, self.tally.nobs)
+        return criterion_value("bic", self.solution.loglik, self.solution.parameter_count, self.tally.nobs)
 
     @property
     def sigma(self) -> float | None:
-        variation = self.estimate.variation
+        variation = self.solution.variation
         return None if variation is None else variation.residual / math.sqrt(self.df_resid)
 
     @property
     def r2(self) -> float | None:
-        variation = self.estimate.variation
+        variation = self.solution.variation
         if variation is None:
             return None
         total = math.hypot(variation.explained, variation.residual)
@@ -126,15 +126,15 @@ class Fitted:
     @cached_property
     def f_test(self) -> TestResult | None:
         return test_all_slopes(
-            self.estimate, self.model.layout.has_intercept, self.covariance.kind == "model"
+            self.solution, self.model.layout.has_intercept, self.covariance.kind == "model"
         )
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
-        return (*self.model.notes, *self.estimate.notes, *self._own_notes())
+        return (*self.model.notes, *self.solution.notes, *self._own_notes())
 
     def _own_notes(self) -> Iterator[str]:
-        if (negative := errors.negative_variances(self.estimate)).any():
+        if (negative := standard_errors.negative_variances(self.solution)).any():
             causes = [
                 "a single row decides them",
                 "they compare single clusters",
@@ -144,36 +144,38 @@ class Fitted:
                 f"The standard errors of {listed(compress(self.terms, negative))} are undefined (NaN) under "
                 f"{self.covariance}: {causes[len(self.covariance.clusters)]}."
             )
-        if self.covariance.clusters and self.estimate.df + 1 < _FEW_CLUSTERS:
-            yield f"With only {self.estimate.df + 1:.0f} clusters, clustered errors can be far too small."
-        if self.model.layout.censored and not any(self.estimate.censored):
+        if self.covariance.clusters and self.solution.df + 1 < _FEW_CLUSTERS:
+            yield f"With only {self.solution.df + 1:.0f} clusters, clustered errors can be far too small."
+        if self.model.layout.censored and not any(self.solution.censored):
             yield (
                 "No row is censored. The bounds apply to the response as written, "
                 f"{self.model.response.text}."
             )
-        if self.f_test is not None and math.isnan(self.f_test.statistic) and self.estimate.scale:
+        if self.f_test is not None and math.isnan(self.f_test.statistic) and self.solution.scale:
             yield "The overall F test is undefined (NaN): the covariance of the slopes is singular."
 
     def coefficients(self, level: float, profiled: Intervals) -> Parameters:
-        return self._wald(self.terms, self.estimate.coef, self.se, level, profiled)
+        return self._wald(self.terms, self.solution.coef, self.se, level, profiled)
 
     def noise_parameters(self, level: float, profiled: Intervals) -> Parameters:
         """The scale or its coefficients, then the free shapes. Only the coefficients are tested against 0."""
-        estimate, reach = self.estimate, critical_value(level, self.estimate.df)
+        solution, reach = self.solution, critical_value(level, self.solution.df)
         rows = []
-        if estimate.scale is not None and (error := errors.scale_error(estimate)) is not None:
-            factor = math.exp(min(reach * error / estimate.scale, 700)) if error else 1.0
-            rows.append(("scale", estimate.scale, error, estimate.scale / factor, estimate.scale * factor))
-        shapes = {shape.name: shape for shape in estimate.noise.parameters}
-        for name, error in zip(estimate.free_shape, errors.shape_errors(estimate).tolist(), strict=True):
-            shape, value = shapes[name], estimate.noise.stated(name)
+        if solution.scale is not None and (error := standard_errors.scale_error(solution)) is not None:
+            factor = math.exp(min(reach * error / solution.scale, 700)) if error else 1.0
+            rows.append(("scale", solution.scale, error, solution.scale / factor, solution.scale * factor))
+        shapes = {shape.name: shape for shape in solution.noise.parameters}
+        for name, error in zip(
+            solution.free_shape, standard_errors.shape_errors(solution).tolist(), strict=True
+        ):
+            shape, value = shapes[name], solution.noise.stated(name)
             ends = [math.nan, math.nan]
             if math.isfinite(error):
                 centre, step = shape.coordinate(value), min(reach * error / abs(shape.slope(value)), 600)
                 ends = sorted(shape.value(max(centre + side * step, shape.floor)) for side in (-1, 1))
             rows.append((name, value, error, ends[0], ends[1]))
         terms = [f"scale:{name}" for name in self.scale_terms]
-        scale_se = errors.scale_coef_errors(estimate) if terms else np.empty(0)
+        scale_se = standard_errors.scale_coef_errors(solution) if terms else np.empty(0)
         tested = self._wald(terms, self.scale_coef, scale_se, level, {})
         value, se, lower, upper = np.array([row[1:] for row in rows]).reshape(-1, 4).T
         blank = np.full(len(rows), np.nan)
@@ -186,10 +188,10 @@ class Fitted:
     def _wald(
         self, names: Sequence[str], values: Floats, se: Floats, level: float, profiled: Intervals
     ) -> Parameters:
-        reach = critical_value(level, self.estimate.df) * se
+        reach = critical_value(level, self.solution.df) * se
         with np.errstate(all="ignore"):
             statistic = values / se
-        p_value = two_sided_p(statistic, self.estimate.df)
+        p_value = two_sided_p(statistic, self.solution.df)
         table = Parameters(
             names, values.copy(), se.copy(), statistic, p_value, values - reach, values + reach
         )

@@ -12,22 +12,22 @@ from noisefit.numerics.bordered import compact_gram
 from noisefit.numerics.hashing import uniform_hash
 from noisefit.numerics.symmetric import Gram, invert
 from noisefit.numerics.threads import add
-from noisefit.solvers.estimate import Estimate
-from noisefit.solvers.gaussian import FULL_LEVERAGE, leverage
+from noisefit.solvers.least_squares.fit import FULL_LEVERAGE, leverage
+from noisefit.solvers.solution import Solution
 
 COLUMNS = ("row", "fitted", "residual", "leverage", "cooks_distance", "studentized")
 
 
-def influence(design: Design, estimate: Estimate) -> dict[str, Array]:
+def influence(design: Design, solution: Solution) -> dict[str, Array]:
     """Least squares' measures. Another fit gets the same formulas, with its own residuals and row scales."""
-    working, measures = _measuring(design, estimate)
+    working, measures = _measuring(design, solution)
     pieces = working.fold(lambda block: [measures(block)], list.__iadd__)
     return dict(zip(COLUMNS, map(np.concatenate, zip(*pieces, strict=True)), strict=True))
 
 
-def bounded_influence(design: Design, estimate: Estimate, rows: int, strongest: int) -> dict[str, Array]:
+def bounded_influence(design: Design, solution: Solution, rows: int, strongest: int) -> dict[str, Array]:
     """Of the `strongest` rows by Cook's distance, in that order, and then about `rows` others at random."""
-    working, measures = _measuring(design, estimate)
+    working, measures = _measuring(design, solution)
     share = rows / design.tally.used
 
     def thinned(table: Floats) -> Floats:
@@ -43,39 +43,39 @@ def bounded_influence(design: Design, estimate: Estimate, rows: int, strongest: 
     return dict(zip(COLUMNS, table[:, np.argsort(-table[4], kind="stable")], strict=True))
 
 
-def _measuring(design: Design, estimate: Estimate) -> tuple[Design, Callable[[Block], tuple[Array, ...]]]:
+def _measuring(design: Design, solution: Solution) -> tuple[Design, Callable[[Block], tuple[Array, ...]]]:
     """After one pass: the design in working coordinates, and what gives the `COLUMNS` of its blocks."""
-    working = design.in_basis(estimate.basis, estimate.scale_basis)
-    nobs, rank, y_shift = design.tally.nobs, len(estimate.location), estimate.basis.y_shift
-    spread = estimate.spread or 1.0
+    working = design.in_basis(solution.basis, solution.scale_basis)
+    nobs, rank, y_shift = design.tally.nobs, len(solution.location), solution.basis.y_shift
+    spread = solution.spread or 1.0
 
     def weighted(block: Block) -> Block:
         """The block with each row's precision as its weight."""
         precisions = block.weights
-        if estimate.scale:
-            power = 2 * estimate.noise.weight_power
+        if solution.scale:
+            power = 2 * solution.noise.weight_power
             precisions = None if precisions is None else precisions**power
-        elif estimate.scale is None:
-            precisions = np.asarray((spread / estimate.row_scales(block)) ** 2)
+        elif solution.scale is None:
+            precisions = np.asarray((spread / solution.row_scales(block)) ** 2)
         return Block(block.x, block.y, weights=precisions, counts=block.counts)
 
     def sums(block: Block) -> tuple[Gram, float]:
         multipliers = weighted(block).multipliers()
-        squares = ((block.y - block.x.times(estimate.location)) / spread) ** 2
+        squares = ((block.y - block.x.times(solution.location)) / spread) ** 2
         return compact_gram(block.x, multipliers), float(
             squares.sum() if multipliers is None else squares @ multipliers
         )
 
     gram, squares = working.fold(sums, add)
     inverse, df = np.asarray(invert(gram)), nobs - rank
-    known = design.layout.known_scale is not None and estimate.variation is not None
+    known = design.layout.known_scale is not None and solution.variation is not None
 
     def measures(block: Block) -> tuple[Array, ...]:
-        fitted = block.x.times(estimate.location)
+        fitted = block.x.times(solution.location)
         residuals = block.y - fitted
         rows = weighted(block)
         leverages = np.minimum(leverage(rows, inverse), 1.0)
-        room = np.where((leverages > FULL_LEVERAGE) | (estimate.scale == 0), np.nan, 1 - leverages)
+        room = np.where((leverages > FULL_LEVERAGE) | (solution.scale == 0), np.nan, 1 - leverages)
         standard = residuals / spread * np.sqrt((1.0 if rows.weights is None else rows.weights) / room)
         if known:
             studentized = standard

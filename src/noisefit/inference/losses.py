@@ -33,11 +33,11 @@ class Parts(NamedTuple):
 
 def parts(fitted: Fitted) -> Parts | None:
     """Where every row has a density, and the same scale."""
-    estimate, layout, nobs = fitted.estimate, fitted.model.layout, fitted.tally.nobs
-    if not estimate.scale or layout.weighted or layout.censored:
+    solution, layout, nobs = fitted.solution, fitted.model.layout, fitted.tally.nobs
+    if not solution.scale or layout.weighted or layout.censored:
         return None
-    scales, constants = nobs * math.log(estimate.scale), nobs * constant(estimate.noise)
-    return Parts(-estimate.loglik - scales - constants, scales, constants)
+    scales, constants = nobs * math.log(solution.scale), nobs * constant(solution.noise)
+    return Parts(-solution.loglik - scales - constants, scales, constants)
 
 
 class Line(NamedTuple):
@@ -51,13 +51,13 @@ class Line(NamedTuple):
 
 def residual_squares(fitted: Fitted) -> float | None:
     """Of a least-squares fit, unless that is too large or too small for a float."""
-    variation = fitted.estimate.variation
+    variation = fitted.solution.variation
     squares = variation.residual * variation.residual if variation else 0.0
     return squares if 1e-300 < squares < 1e300 else None
 
 
 def at_variance(fitted: Fitted, squares: float, scale: float, variance: float) -> Line:
     """From the least-squares fit's own residual `squares` and `scale`."""
-    own_offset = -fitted.estimate.loglik - squares / scale / scale / 2
+    own_offset = -fitted.solution.loglik - squares / scale / scale / 2
     offset = own_offset + fitted.tally.nobs * (math.log(variance) / 2 - math.log(scale))
     return Line(variance, 0.5 / variance, offset, 0.5 * squares / variance + offset)

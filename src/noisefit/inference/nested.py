@@ -28,7 +28,7 @@ _NOT_NESTED = (
 def test_nested(small: Fitted, big: Fitted, source: Source | None, test: str | None) -> TestResult:
     """`source`, the bigger fit's data, is needed only where the terms' names do not show the nesting."""
     _require_same_rows(small, big)
-    restrictions = big.estimate.parameter_count - small.estimate.parameter_count
+    restrictions = big.solution.parameter_count - small.solution.parameter_count
     if not restrictions:
         raise NoisefitError(_NOT_NESTED.format("they have the same number of parameters"))
     boundaries = _require_nested_noise(small, big)
@@ -36,7 +36,7 @@ def test_nested(small: Fitted, big: Fitted, source: Source | None, test: str | N
     by_name = same_offsets and set(small.terms) <= set(big.terms)
     span = None if by_name else _embedding(small, big, source)
     terms_only = restrictions == len(big.terms) - len(small.terms)
-    noise, kind = big.estimate.noise, big.covariance.kind
+    noise, kind = big.solution.noise, big.covariance.kind
     trusts_noise = kind == "model" or (kind == "HC0" and noise.pinball is not None and not noise.working)
 
     if test == "wald" or (test is None and not trusts_noise):
@@ -48,18 +48,18 @@ def test_nested(small: Fitted, big: Fitted, source: Source | None, test: str | N
         if span is None:
             kept = set(small.terms)
             extra = [at for at, term in enumerate(big.terms) if term not in kept]
-            return test_equations(big.estimate, np.eye(len(big.terms) + 1)[extra])
+            return test_equations(big.solution, np.eye(len(big.terms) + 1)[extra])
         directions = np.linalg.qr(span[:, :-1], mode="complete").Q[:, len(small.terms) :].T
-        return test_directions(big.estimate, directions, directions @ (big.estimate.location - span[:, -1]))
+        return test_directions(big.solution, directions, directions @ (big.solution.location - span[:, -1]))
 
-    if test is None and terms_only and small.estimate.variation and big.estimate.variation:
-        more, less = small.estimate.variation.residual, big.estimate.variation.residual
+    if test is None and terms_only and small.solution.variation and big.solution.variation:
+        more, less = small.solution.variation.residual, big.solution.variation.residual
         with np.errstate(all="ignore"):
-            spread = np.float64(big.estimate.spread)
+            spread = np.float64(big.solution.spread)
             return wald_test(
-                max((more - less) / spread * ((more + less) / spread), 0.0), restrictions, big.estimate.df
+                max((more - less) / spread * ((more + less) / spread), 0.0), restrictions, big.solution.df
             )
-    gain = big.estimate.loglik - small.estimate.loglik
+    gain = big.solution.loglik - small.solution.loglik
     if gain < -1e-6 * big.tally.nobs:
         raise FitError("The bigger fit has the lower likelihood, so they cannot be fits to the same rows.")
     result = chi_squared_test(2 * max(gain, 0.0), restrictions, "likelihood ratio")
@@ -91,7 +91,7 @@ def _require_same_rows(small: Fitted, big: Fitted) -> None:
 
 def _require_nested_noise(small: Fitted, big: Fitted) -> int:
     """How many of the restrictions hold a shape parameter at the edge of its range."""
-    inner, outer = small.estimate, big.estimate
+    inner, outer = small.solution, big.solution
     known = big.model.layout.known_scale
     scale_terms = set(small.scale_terms or ["Intercept"]) <= set(big.scale_terms or ["Intercept"])
     if not scale_terms or known not in (None, small.model.layout.known_scale):
@@ -118,7 +118,7 @@ def _embedding(small: Fitted, big: Fitted, source: Source | None) -> Floats:
     encoders = [
         Encoder(fit.model, dataset.screen, dataset.needs, dataset.compiles(big.model)) for fit in (small, big)
     ]
-    inner, outer = small.estimate.basis, big.estimate.basis
+    inner, outer = small.solution.basis, big.solution.basis
     spread = big.fingerprint.total or 1.0
 
     def summarise(chunk: Chunk) -> tuple[Any, ...]:

@@ -16,14 +16,14 @@ from noisefit.design.encode import LOWER, UPPER, Encoded
 from noisefit.errors import DataError, NoisefitError, row_label
 from noisefit.formula.evaluate import all_finite
 from noisefit.formula.response import Response
-from noisefit.inference.errors import is_blind, root
 from noisefit.inference.means import Bounds, mean_of
+from noisefit.inference.standard_errors import is_blind, root
 from noisefit.inference.tails import critical_value
-from noisefit.likelihood import row_log_likelihoods
+from noisefit.model.likelihood import row_log_likelihoods
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
 from noisefit.numerics.matrix import Matrix
-from noisefit.solvers.estimate import Estimate
+from noisefit.solvers.solution import Solution
 
 _STEP = 1e-4
 
@@ -78,7 +78,7 @@ class _Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Predictor:
-    estimate: Estimate
+    solution: Solution
     nobs: int
     response: Response | None = None  # to be undone
     observed: bool = False  # clip at the censoring bounds
@@ -90,18 +90,18 @@ class Predictor:
 
     @cached_property
     def _of_location(self) -> Floats:
-        rank = len(self.estimate.location)
-        return self.estimate.covariance[:rank, :rank].copy()
+        rank = len(self.solution.location)
+        return self.solution.covariance[:rank, :rank].copy()
 
     @property
     def plain(self) -> bool:
         """Whether predictions are linear in the location."""
-        return self.estimate.noise.working or not (self.response or self.observed)
+        return self.solution.noise.working or not (self.response or self.observed)
 
     @property
     def shows_gaps(self) -> bool:
         """Whether the mean is NaN or infinite wherever a term is."""
-        return not (self.response or self.observed) and self.estimate.basis.aliases is None
+        return not (self.response or self.observed) and self.solution.basis.aliases is None
 
     @property
     def mean_needs_scale(self) -> bool:
@@ -112,7 +112,7 @@ class Predictor:
         return self._existing_mean(rows)
 
     def confidence(self, level: float) -> Callable[[Block], list[Floats]]:
-        reach = critical_value(level, self.estimate.df)
+        reach = critical_value(level, self.solution.df)
 
         def compute(block: Block) -> list[Floats]:
             rows = self._rows(block, self.mean_needs_scale)
@@ -124,12 +124,12 @@ class Predictor:
 
     def prediction(self, level: float) -> Callable[[Block], list[Floats]]:
         """Exact for least squares. Otherwise each quantile moves outward by its own estimation error."""
-        estimate = self.estimate
-        reach, exact = critical_value(level, estimate.df), estimate.variation is not None
+        solution = self.solution
+        reach, exact = critical_value(level, solution.df), solution.variation is not None
         points = [] if exact else [self._quantile(p) for p in (0.5 - level / 2, 0.5, 0.5 + level / 2)]
         # A maximum-likelihood scale is too small by the freedom that the coefficients took.
         inflation = (
-            math.sqrt(self.nobs / (self.nobs - len(estimate.location))) if len(estimate.log_scale) else 1.0
+            math.sqrt(self.nobs / (self.nobs - len(solution.location))) if len(solution.log_scale) else 1.0
         )
 
         def compute(block: Block) -> list[Floats]:
@@ -137,14 +137,14 @@ class Predictor:
             error, slope = self._mean_error(rows)
             if exact:
                 own = error if self.plain else self._error(rows, 0.0, [], True)
-                half = reach * _hypot(rows.scale * inflation, own, estimate.spread)
+                half = reach * _hypot(rows.scale * inflation, own, solution.spread)
                 ends = [rows.location - half, rows.location + half]
             else:
                 median, ends = rows.location + rows.scale * points[1].value, []
                 for side, point in (-1, points[0]), (1, points[2]):
                     distance = rows.scale * inflation * (point.value - points[1].value)
                     doubt = reach * self._point_error(rows, point, False)
-                    ends.append(median + side * _hypot(distance, doubt, estimate.spread))
+                    ends.append(median + side * _hypot(distance, doubt, solution.spread))
             ends = [self._shown(end, rows.bounds) for end in ends[:: self._sides[1]]]
             mean = self._mean(rows, rows.location)
             return [
@@ -156,7 +156,7 @@ class Predictor:
         return compute
 
     def quantiles(self, probs: Floats) -> Callable[[Block], Floats]:
-        z = self.estimate.noise.quantile(probs if self._sides[1] > 0 else 1 - probs)[:, None]
+        z = self.solution.noise.quantile(probs if self._sides[1] > 0 else 1 - probs)[:, None]
 
         def compute(block: Block) -> Floats:
             rows = self._rows(block)
@@ -166,13 +166,13 @@ class Predictor:
 
     def log_density(self, block: Block) -> Floats:
         """Each row's share of the log-likelihood, so a probability for a censored row."""
-        estimate = self.estimate
+        solution = self.solution
         rows = self._rows(block)
-        working = replace(block, x=rows.x, scale_x=rows.scale_x, y=block.y - estimate.basis.y_shift)
-        log_scale = estimate.log_scale if estimate.scale is None else float(np.log(estimate.scale))
-        logs = row_log_likelihoods(working, estimate.noise, estimate.location, log_scale)
+        working = replace(block, x=rows.x, scale_x=rows.scale_x, y=block.y - solution.basis.y_shift)
+        log_scale = solution.log_scale if solution.scale is None else float(np.log(solution.scale))
+        logs = row_log_likelihoods(working, solution.noise, solution.location, log_scale)
         if self.response is not None:
-            slopes = self.response.log_slopes(np.asarray(block.extras[self.response.column], dtype=float))
+            slopes = self.response.log_slopes(np.asarray(block.columns[self.response.column], dtype=float))
             logs += slopes if block.censored is None else np.where(block.censored, 0.0, slopes)
         return logs
 
@@ -185,7 +185,7 @@ class Predictor:
 
         location, scale, *bounds = per_row(design, parts)
         with np.errstate(all="ignore"):
-            draws = location + scale * self.estimate.noise.draw(rng, len(location))
+            draws = location + scale * self.solution.noise.draw(rng, len(location))
             return self._shown(draws, (bounds[0], bounds[1]) if bounds else None)
 
     @property
@@ -193,14 +193,14 @@ class Predictor:
         return (-1, 1) if self.response is None or self.response.rising else (1, -1)
 
     def _rows(self, block: Block, scaled: bool = True) -> _Rows:
-        estimate = self.estimate
-        x, scale_x = _working(block, block.x, estimate.basis), None
-        if estimate.scale_basis is not None and block.scale_x is not None:
-            scale_x = _working(block, block.scale_x, estimate.scale_basis)
-        location = x.times(estimate.location)
-        location += estimate.basis.y_shift if block.offset is None else block.offset + estimate.basis.y_shift
-        scale = estimate.row_scales(replace(block, scale_x=scale_x)) if scaled else 0.0
-        bounds: Any = (block.extras[LOWER], block.extras[UPPER]) if self.observed else None
+        solution = self.solution
+        x, scale_x = _working(block, block.x, solution.basis), None
+        if solution.scale_basis is not None and block.scale_x is not None:
+            scale_x = _working(block, block.scale_x, solution.scale_basis)
+        location = x.times(solution.location)
+        location += solution.basis.y_shift if block.offset is None else block.offset + solution.basis.y_shift
+        scale = solution.row_scales(replace(block, scale_x=scale_x)) if scaled else 0.0
+        bounds: Any = (block.columns[LOWER], block.columns[UPPER]) if self.observed else None
         return _Rows(x, scale_x, location, scale, bounds)
 
     def _shown(self, values: Floats, bounds: Bounds | None) -> Floats:
@@ -214,7 +214,7 @@ class Predictor:
             shift = self.centre.value
             return self._shown(location + rows.scale * shift if shift else location, rows.bounds)
         scale = np.broadcast_to(rows.scale * stretch, len(location))
-        means = mean_of(noise or self.estimate.noise, location, scale, rows.bounds, self.response)
+        means = mean_of(noise or self.solution.noise, location, scale, rows.bounds, self.response)
         return np.where(np.isfinite(means), means, np.nan)
 
     def _existing_mean(self, rows: _Rows) -> Floats:
@@ -222,7 +222,7 @@ class Predictor:
         if self.mean_needs_scale and (np.isnan(means) & np.isfinite(rows.location)).any():
             where, option = (" on the original scale", ", original_scale=True") if self.response else ("", "")
             raise NoisefitError(
-                f"The mean does not exist{where}: the tails of {self.estimate.noise} noise are too heavy. "
+                f"The mean does not exist{where}: the tails of {self.solution.noise} noise are too heavy. "
                 f"For the median, use predict_quantiles(data, [0.5]{option})."
             )
         return means
@@ -231,7 +231,7 @@ class Predictor:
         """The error of the mean as a move of the location, and the mean's slope by the location."""
         if not (self.response or self.observed):
             return self._point_error(rows, self.centre, True), 1.0
-        at, step = rows.location, _STEP * self.estimate.spread
+        at, step = rows.location, _STEP * self.solution.spread
         slope = np.nan_to_num((self._mean(rows, at + step) - self._mean(rows, at - step)) / (2 * step))
         by_scale = (self._mean(rows, at, math.exp(_STEP)) - self._mean(rows, at, math.exp(-_STEP))) / (
             2 * _STEP
@@ -249,20 +249,20 @@ class Predictor:
 
     def _error(self, rows: _Rows, by_scale: Floats | float, by_shapes: list[Any], strict: bool) -> Floats:
         """The delta method for the location plus something with these slopes by log(scale) and the shapes."""
-        estimate, x = self.estimate, rows.x
+        solution, x = self.solution, rows.x
         rank, variances = x.width, x.quadratic(self._of_location)
-        others = np.nan_to_num(estimate.covariance[rank:])
-        if estimate.spread and len(others) and (by_shapes or np.any(by_scale)):
-            slopes, width = np.zeros((len(others), x.size)), len(estimate.log_scale)
+        others = np.nan_to_num(solution.covariance[rank:])
+        if solution.spread and len(others) and (by_shapes or np.any(by_scale)):
+            slopes, width = np.zeros((len(others), x.size)), len(solution.log_scale)
             slopes[:width] = by_scale if rows.scale_x is None else rows.scale_x.table() * by_scale
             for at, slope in enumerate(by_shapes, width):
                 slopes[at] = slope
-            slopes /= estimate.spread
+            slopes /= solution.spread
             moved = 2 * x.times(others[:, :rank].copy()) + others[:, rank:] @ slopes
             variances += np.einsum("ji,ji->i", slopes, moved)
-        if strict and estimate.blind is not None:
-            variances[is_blind(estimate, x)] = np.nan
-        return estimate.spread * root(variances)
+        if strict and solution.unidentified_directions is not None:
+            variances[is_blind(solution, x)] = np.nan
+        return solution.spread * root(variances)
 
     def _quantile(self, p: float) -> _Point:
         return self._point(lambda noise: noise.quantile(np.array([p]))[0])
@@ -271,11 +271,11 @@ class Predictor:
         def value(noise: Noise) -> float:
             return math.nan if (found := of(noise)) is None else float(found)
 
-        return _Point(value(self.estimate.noise), np.nan_to_num(self._shape_slopes(value)))
+        return _Point(value(self.solution.noise), np.nan_to_num(self._shape_slopes(value)))
 
     def _shape_slopes(self, of: Callable[[Noise], Any]) -> list[Any]:
-        noise, slopes = self.estimate.noise, []
-        for shape in (shape for shape in noise.parameters if shape.name in self.estimate.free_shape):
+        noise, slopes = self.solution.noise, []
+        for shape in (shape for shape in noise.parameters if shape.name in self.solution.free_shape):
             value = noise.stated(shape.name)
             if math.isinf(value):
                 slopes.append(0.0)

@@ -13,15 +13,15 @@ import numpy as np
 from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design, Layout
 from noisefit.errors import FitError, NoisefitError, quoted, unknown
-from noisefit.inference.errors import coef_errors, scale_error
+from noisefit.inference.standard_errors import coef_errors, scale_error
 from noisefit.inference.tails import critical_value
 from noisefit.noise.shape import Shape
 from noisefit.numerics import Floats
 from noisefit.solvers import starting_point
-from noisefit.solvers.covariance import MODEL
-from noisefit.solvers.estimate import Estimate
-from noisefit.solvers.landscape import Landscape
-from noisefit.solvers.profile_curve import ProfileCurve
+from noisefit.solvers.covariance.kinds import MODEL
+from noisefit.solvers.newton.problem import LikelihoodProblem
+from noisefit.solvers.newton.profile_curve import ProfileCurve
+from noisefit.solvers.solution import Solution
 
 
 class _Parameter(NamedTuple):
@@ -31,17 +31,17 @@ class _Parameter(NamedTuple):
     value: Callable[[float], float]
 
 
-def profile_interval(design: Design, estimate: Estimate, name: str, level: float) -> tuple[float, float]:
+def profile_interval(design: Design, solution: Solution, name: str, level: float) -> tuple[float, float]:
     """Of a term, "scale", "scale:" and a term of the scale formula, or an estimated shape parameter."""
-    parameters = named_parameters(design.layout, estimate)
+    parameters = named_parameters(design.layout, solution)
     if name not in parameters:
         raise NoisefitError(unknown("estimated parameter", name, parameters))
-    if estimate.scale == 0:
+    if solution.scale == 0:
         raise FitError("The fit passes through every row, so the likelihood has no profile.")
     root_drop = critical_value(level, math.inf)
-    if estimate.noise.pinball is not None:
-        return _pinball_interval(design, estimate, name, root_drop)
-    ends = profile_intervals(design, estimate, {name: parameters[name]}, root_drop)[name]
+    if solution.noise.pinball is not None:
+        return _pinball_interval(design, solution, name, root_drop)
+    ends = profile_intervals(design, solution, {name: parameters[name]}, root_drop)[name]
     if np.isnan(ends).any():
         raise FitError(
             f"The likelihood has no regular maximum for some values of {quoted(name)} inside its interval. "
@@ -50,14 +50,14 @@ def profile_interval(design: Design, estimate: Estimate, name: str, level: float
     return ends
 
 
-def free_shapes(estimate: Estimate) -> list[Shape]:
-    return [each for each in estimate.noise.parameters if each.name in estimate.free_shape]
+def free_shapes(solution: Solution) -> list[Shape]:
+    return [each for each in solution.noise.parameters if each.name in solution.free_shape]
 
 
-def named_parameters(layout: Layout, estimate: Estimate) -> dict[str, _Parameter]:
+def named_parameters(layout: Layout, solution: Solution) -> dict[str, _Parameter]:
     """A term keeps its name; a parameter of the noise that has the same one gets "noise:" in front."""
-    identity, width = np.eye(estimate.parameter_count), len(estimate.location)
-    shape_at = width + len(estimate.log_scale)
+    identity, width = np.eye(solution.parameter_count), len(solution.location)
+    shape_at = width + len(solution.log_scale)
 
     def terms(names: tuple[str, ...], basis: Basis, rows: Floats, spread: float) -> dict[str, _Parameter]:
         def linear(factor: float, shift: float) -> Callable[[float], float]:
@@ -71,30 +71,30 @@ def named_parameters(layout: Layout, estimate: Estimate) -> dict[str, _Parameter
         return lambda coordinate: shape.value(max(coordinate, shape.floor))
 
     others = {}
-    if estimate.scale_basis is not None:
+    if solution.scale_basis is not None:
         names = tuple(f"scale:{name}" for name in layout.scale_names or ())
-        others = terms(names, estimate.scale_basis, identity[width:shape_at], 1.0)
+        others = terms(names, solution.scale_basis, identity[width:shape_at], 1.0)
     elif shape_at > width:
         others["scale"] = _Parameter(identity[width], math.exp)
-    for at, shape in enumerate(free_shapes(estimate), shape_at):
+    for at, shape in enumerate(free_shapes(solution), shape_at):
         others[shape.name] = _Parameter(identity[at], of_shape(shape))
-    own = terms(layout.names, estimate.basis, identity[:width], estimate.spread)
+    own = terms(layout.names, solution.basis, identity[:width], solution.spread)
     return own | {f"noise:{name}" if name in own else name: each for name, each in others.items()}
 
 
 def profile_intervals(
     design: Design,
-    estimate: Estimate,
+    solution: Solution,
     parameters: dict[str, _Parameter],
     root_drop: float,
     rough: bool = False,
     along: int | None = None,
 ) -> dict[str, tuple[float, float]]:
     """With `along`, all follow from the profile of that one coordinate, which suits many rows."""
-    noise = estimate.stated_noise
-    landscape = Landscape.of(design, noise, estimate.basis, estimate.scale_basis, estimate.spread)
-    theta = landscape.likelihood.pack(estimate.location, estimate.log_scale, estimate.noise)
-    curve = partial(ProfileCurve, landscape, theta, estimate.loglik, rough=rough)
+    noise = solution.stated_noise
+    problem = LikelihoodProblem.of(design, noise, solution.basis, solution.scale_basis, solution.spread)
+    theta = problem.likelihood.pack(solution.location, solution.log_scale, solution.noise)
+    curve = partial(ProfileCurve, problem, theta, solution.loglik, rough=rough)
     rows = np.array([each.weights for each in parameters.values()])
     if along is None:
         found = np.array([curve(weights).interval(root_drop) for weights in rows])
@@ -107,19 +107,19 @@ def profile_intervals(
     return intervals
 
 
-def _pinball_interval(design: Design, estimate: Estimate, name: str, root_drop: float) -> tuple[float, float]:
+def _pinball_interval(design: Design, solution: Solution, name: str, root_drop: float) -> tuple[float, float]:
     """The likelihood has corners, so each point of the profile is an exact fit without the term."""
     from scipy.optimize import brentq
 
     from noisefit.solvers.quantile import fit_each
 
-    if estimate.noise.working:
-        root_drop *= _inflation(design, estimate, name)
-    layout, keep, nobs = design.layout, estimate.basis.keep, design.tally.nobs
-    parameter = named_parameters(layout, estimate)[name]
+    if solution.noise.working:
+        root_drop *= _inflation(design, solution, name)
+    layout, keep, nobs = design.layout, solution.basis.keep, design.tally.nobs
+    parameter = named_parameters(layout, solution)[name]
     width = len(keep)
     if not parameter.weights[:width].any():
-        centre, step = float(estimate.log_scale[0]), 1 / math.sqrt(nobs)
+        centre, step = float(solution.log_scale[0]), 1 / math.sqrt(nobs)
         value: Callable[[float], float] = math.exp
 
         def fall(move: float) -> float:
@@ -127,9 +127,9 @@ def _pinball_interval(design: Design, estimate: Estimate, name: str, root_drop: 
     else:
         column = layout.names.index(name)
         others = keep[keep != column]
-        centre, value = float(estimate.coef[keep == column][0]), float
-        unit = estimate.basis.unit[keep == column][0]
-        step = float(np.linalg.norm(parameter.weights) * unit * estimate.spread / math.sqrt(nobs))
+        centre, value = float(solution.coef[keep == column][0]), float
+        unit = solution.basis.unit[keep == column][0]
+        step = float(np.linalg.norm(parameter.weights) * unit * solution.spread / math.sqrt(nobs))
 
         def fall(move: float) -> float:
             coef = np.eye(1, len(layout.names), column)[0] * (centre + move)
@@ -138,7 +138,7 @@ def _pinball_interval(design: Design, estimate: Estimate, name: str, root_drop: 
                 return replace(block, y=block.y - block.x.times(coef))
 
             held = design.mapped(without, layout).with_columns(others)
-            return estimate.loglik - fit_each(held, [estimate.noise], None, starting_point(held))[0].loglik
+            return solution.loglik - fit_each(held, [solution.noise], None, starting_point(held))[0].loglik
 
     def excess(steps: float) -> float:
         return math.sqrt(2 * max(fall(steps * step), 0.0)) - root_drop if steps else -root_drop
@@ -151,22 +151,22 @@ def _pinball_interval(design: Design, estimate: Estimate, name: str, root_drop: 
     return ends[0], ends[1]
 
 
-def _inflation(design: Design, estimate: Estimate, name: str) -> float:
+def _inflation(design: Design, solution: Solution, name: str) -> float:
     """The root of the factor by which a working likelihood's ratios exceed chi-squared (Kent, 1982).
 
     It is the fit's standard error over the one that the curvature of the likelihood would give.
     """
     from noisefit.solvers.quantile import fit_quantile
 
-    trusting = fit_quantile(design, estimate.noise, MODEL, starting_point(design))
-    terms = [design.layout.names[at] for at in estimate.basis.keep]
+    trusting = fit_quantile(design, solution.noise, MODEL, starting_point(design))
+    terms = [design.layout.names[at] for at in solution.basis.keep]
     own, nominal = (
         coef_errors(each)[terms.index(name)] if name in terms else scale_error(each) or math.nan
-        for each in (estimate, trusting)
+        for each in (solution, trusting)
     )
     if not (own > 0 and nominal > 0):
         raise FitError(
             f"The standard error of {quoted(name)} is undefined, and the likelihood ratios of "
-            f"{estimate.noise} noise cannot be calibrated without it. The fit's notes say why."
+            f"{solution.noise} noise cannot be calibrated without it. The fit's notes say why."
         )
     return float(own / nominal)

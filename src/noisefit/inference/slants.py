@@ -11,12 +11,12 @@ from __future__ import annotations
 import math
 
 from noisefit.design.blocks import Design
-from noisefit.inference.errors import coef_errors
 from noisefit.inference.profile import free_shapes, named_parameters, profile_intervals
+from noisefit.inference.standard_errors import coef_errors
 from noisefit.inference.tails import critical_value
 from noisefit.noise.shape import Shape, Slant
 from noisefit.numerics import Floats
-from noisefit.solvers.estimate import Estimate
+from noisefit.solvers.solution import Solution
 
 STRONG = 7.0  # standard errors from zero, on the asinh scale
 EDGE_ROWS_PER_TERM = 8  # with fewer, the slant is steep
@@ -26,24 +26,24 @@ CONFOUNDED = 0.5  # a correlation with the slant at which a coefficient shares i
 LIMIT_ROWS, LIMIT_TERMS = 5000, 6
 
 
-def has_doubtful_slant(estimate: Estimate, nobs: int) -> bool:
-    for slant, at in _slants(estimate):
-        alpha = estimate.noise.stated(slant.name)
+def has_doubtful_slant(solution: Solution, nobs: int) -> bool:
+    for slant, at in _slants(solution):
+        alpha = solution.noise.stated(slant.name)
         if math.isinf(alpha):
             return nobs <= LIMIT_ROWS
-        error = math.sqrt(estimate.covariance[at, at]) / slant.slope(alpha)
+        error = math.sqrt(solution.covariance[at, at]) / slant.slope(alpha)
         # Heavy tails make the likelihood regular at zero slant, and then the error falls as the root of nobs.
         clear = abs(slant.coordinate(alpha)) > STRONG * error or error < min(0.05, 15 / math.sqrt(nobs))
-        return not clear or _is_steep(estimate, alpha, nobs)
+        return not clear or _is_steep(solution, alpha, nobs)
     return False
 
 
-def slant_intervals(design: Design, estimate: Estimate, level: float) -> dict[str, tuple[float, float]]:
+def slant_intervals(design: Design, solution: Solution, level: float) -> dict[str, tuple[float, float]]:
     """The intervals that replace Wald's, by the name of the parameter."""
     from scipy.special import chdtri
 
-    slant, at = _slants(estimate)[0]
-    alpha, width, covariance = estimate.noise.stated(slant.name), len(estimate.location), estimate.covariance
+    slant, at = _slants(solution)[0]
+    alpha, width, covariance = solution.noise.stated(slant.name), len(solution.location), solution.covariance
 
     def affected(weights: Floats) -> bool:
         if weights[at] or (math.isinf(alpha) and width <= LIMIT_TERMS and weights[:width].any()):
@@ -56,23 +56,23 @@ def slant_intervals(design: Design, estimate: Estimate, level: float) -> dict[st
         return bool(own.any()) and not shared < limit
 
     reach, widened = critical_value(level, math.inf), {}
-    if steep := _is_steep(estimate, alpha, design.tally.nobs):
+    if steep := _is_steep(solution, alpha, design.tally.nobs):
         reach = math.sqrt(chdtri(STEEP_FREEDOM, 1 - level))
         terms = zip(
-            estimate.basis.keep, estimate.coef.tolist(), (reach * coef_errors(estimate)).tolist(), strict=True
+            solution.basis.keep, solution.coef.tolist(), (reach * coef_errors(solution)).tolist(), strict=True
         )
         widened = {design.layout.names[k]: (coef - half, coef + half) for k, coef, half in terms if half > 0}
-    every = named_parameters(design.layout, estimate)
+    every = named_parameters(design.layout, solution)
     chosen = {name: each for name, each in every.items() if affected(each.weights)}
     many = design.tally.used > LIMIT_ROWS and not steep
-    return widened | profile_intervals(design, estimate, chosen, reach, steep or many, at if many else None)
+    return widened | profile_intervals(design, solution, chosen, reach, steep or many, at if many else None)
 
 
-def _is_steep(estimate: Estimate, alpha: float, nobs: int) -> bool:
-    return nobs < EDGE_ROWS_PER_TERM * max(len(estimate.location), 1) * abs(alpha)
+def _is_steep(solution: Solution, alpha: float, nobs: int) -> bool:
+    return nobs < EDGE_ROWS_PER_TERM * max(len(solution.location), 1) * abs(alpha)
 
 
-def _slants(estimate: Estimate) -> list[tuple[Shape, int]]:
+def _slants(solution: Solution) -> list[tuple[Shape, int]]:
     """Each with its place among the parameters."""
-    shapes = enumerate(free_shapes(estimate), estimate.parameter_count - len(estimate.free_shape))
+    shapes = enumerate(free_shapes(solution), solution.parameter_count - len(solution.free_shape))
     return [(shape, at) for at, shape in shapes if isinstance(shape, Slant)]

@@ -7,39 +7,39 @@ import math
 import numpy as np
 
 from noisefit.errors import FormulaError
-from noisefit.inference.errors import beyond_rounding, is_blind
+from noisefit.inference.standard_errors import beyond_rounding, is_blind
 from noisefit.inference.tails import TestResult, wald_test
 from noisefit.numerics import Floats
 from noisefit.numerics.bordered import MANY_LEVELS
 from noisefit.numerics.matrix import Matrix
-from noisefit.solvers.estimate import Estimate
+from noisefit.solvers.solution import Solution
 
 _DEPENDENT = 1e-12
 
 
-def test_equations(estimate: Estimate, equations: Floats) -> TestResult:
+def test_equations(solution: Solution, equations: Floats) -> TestResult:
     """`equations` has a row (c, d) for each c'coef + d = 0. Those that follow from others count once."""
-    basis = estimate.basis
+    basis = solution.basis
     scaled = equations[:, :-1] * basis.unit
     sizes = np.abs(scaled).max(axis=1)
     scaled /= sizes[:, None]
-    gaps = (equations[:, :-1] @ estimate.coef + equations[:, -1]) / sizes
+    gaps = (equations[:, :-1] @ solution.coef + equations[:, -1]) / sizes
     # Dependence is judged on the equations as typed: collinear data must not make two of them look alike.
     independent = _independent_rows(equations[:, :-1])
     if len(_independent_rows(equations)) > len(independent):
         raise FormulaError("The hypotheses contradict each other: no coefficients satisfy them all.")
     rows = scaled[independent] @ basis.mix(np.eye(len(basis.unit)))
     directions, triangle = np.linalg.qr(rows.T)
-    return test_directions(estimate, directions.T, np.linalg.solve(triangle.T, gaps[independent]))
+    return test_directions(solution, directions.T, np.linalg.solve(triangle.T, gaps[independent]))
 
 
-def test_directions(estimate: Estimate, directions: Floats, gaps: Floats) -> TestResult:
+def test_directions(solution: Solution, directions: Floats, gaps: Floats) -> TestResult:
     """The test that orthonormal combinations of the working coefficients are `gaps` away by chance."""
-    rank = len(estimate.location)
-    covariance = directions @ estimate.covariance[:rank, :rank] @ directions.T
-    blind = is_blind(estimate, Matrix.of(directions)).any()
+    rank = len(solution.location)
+    covariance = directions @ solution.covariance[:rank, :rank] @ directions.T
+    blind = is_blind(solution, Matrix.of(directions)).any()
     return wald_test(
-        math.nan if blind else _distance(covariance, gaps, estimate.spread), len(gaps), estimate.df
+        math.nan if blind else _distance(covariance, gaps, solution.spread), len(gaps), solution.df
     )
 
 
@@ -63,22 +63,25 @@ def _distance(covariance: Floats, gaps: Floats, spread: float) -> float:
     return math.nan
 
 
-def test_all_slopes(estimate: Estimate, has_intercept: bool, classical: bool) -> TestResult | None:
+def test_all_slopes(solution: Solution, has_intercept: bool, classical: bool) -> TestResult | None:
     """The overall test of a least-squares fit; None where there is no slope."""
-    rank = len(estimate.location)
-    if estimate.variation is None or rank == has_intercept:
+    rank = len(solution.location)
+    if solution.variation is None or rank == has_intercept:
         return None
     if not classical:
         # A basis is triangular, so the slopes vanish in working coordinates when they do as terms.
         slopes, statistic = slice(int(has_intercept), rank), math.nan
-        if estimate.blind is None or (beyond_rounding(estimate.blind).diagonal()[slopes] <= 0).all():
+        if (
+            solution.unidentified_directions is None
+            or (beyond_rounding(solution.unidentified_directions).diagonal()[slopes] <= 0).all()
+        ):
             statistic = _distance(
-                estimate.covariance[slopes, slopes], estimate.location[slopes], estimate.spread
+                solution.covariance[slopes, slopes], solution.location[slopes], solution.spread
             )
-        return wald_test(statistic, rank - has_intercept, estimate.df)
+        return wald_test(statistic, rank - has_intercept, solution.df)
     with np.errstate(all="ignore"):
-        ratio = np.float64(estimate.variation.explained) / estimate.spread
-        return wald_test(float(ratio**2), rank - has_intercept, estimate.df)
+        ratio = np.float64(solution.variation.explained) / solution.spread
+        return wald_test(float(ratio**2), rank - has_intercept, solution.df)
 
 
 def _independent_rows(rows: Floats) -> list[int]:

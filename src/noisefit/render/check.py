@@ -24,7 +24,7 @@ def check_page(examination: Examination, found: Mapping[str, Finding]) -> Page:
     ]
     which = "" if examination.training else "new "
     page: list[Heading | Grid | str] = [
-        Heading(f"Check of {examination.fitted.estimate.noise} noise on {examination.nobs:,} {which}rows"),
+        Heading(f"Check of {examination.fitted.solution.noise} noise on {examination.nobs:,} {which}rows"),
         Grid(["", "verdict", "p"], rows, left=(0, 1)),
     ]
     outliers = examination.judgements["outliers"]

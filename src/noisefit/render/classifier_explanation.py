@@ -65,7 +65,7 @@ def _estimates(trained: Trained) -> Iterator[Item]:
     if estimate.stated_priors:
         yield "The priors pi_k were stated, so they are not estimated."
     else:
-        yield "Setting the derivatives to zero makes each prior the share of the class's n_k rows."
+        yield "CheckContext the derivatives to zero makes each prior the share of the class's n_k rows."
         yield Math("pi_k = n_k / n")
     if rule.gaussians is not None:
         times = "m_i * " * (trained.model.spec.counts is not None)

@@ -22,7 +22,7 @@ _CLOSE = 2.0  # a difference in the criterion that is no evidence
 
 def noise_text(fitted: Fitted) -> str:
     """As the option is spelt: without the shapes that were estimated."""
-    return str(fitted.estimate.stated_noise)
+    return str(fitted.solution.stated_noise)
 
 
 def scale_text(scale: str | float | None) -> str:
@@ -64,7 +64,7 @@ def winner_text(ranking: Ranking) -> str:
     best, several = ranking.entries[0].fitted, ranking.several_formulas
     scale = best.model.spec.scale
     how = f"log(scale) {scale_text(scale)}" if isinstance(scale, str) else f"{scale_text(scale)} scale"
-    return f"{formula_text(best) + ', ' if several else ''}{best.estimate.noise} noise, {how}"
+    return f"{formula_text(best) + ', ' if several else ''}{best.solution.noise} noise, {how}"
 
 
 def ranking_grid(ranking: Ranking) -> Grid:
@@ -122,7 +122,7 @@ def movement(ranking: Ranking) -> list[Grid | str]:
         return []
     rows = []
     for term, *values in zip(
-        best.terms, baseline.estimate.coef, baseline.se, best.estimate.coef, best.se, strict=True
+        best.terms, baseline.solution.coef, baseline.se, best.solution.coef, best.se, strict=True
     ):
         moved = float(values[2] - values[0]) / float(values[1]) if values[1] else math.nan
         rows.append((moved, [term, *map(number, values), "" if math.isnan(moved) else f"{moved:+.1f} se"]))
@@ -130,6 +130,6 @@ def movement(ranking: Ranking) -> list[Grid | str]:
     if len(rows) > _TERMS_SHOWN:
         lines.append(f"These {_TERMS_SHOWN} of {len(rows):,} coefficients moved most.")
         rows = sorted(rows, key=lambda row: -abs(row[0]) if row[0] == row[0] else 0)[:_TERMS_SHOWN]
-    if best.estimate.noise.mean():
+    if best.solution.noise.mean():
         lines.append("Under a skew noise the coefficients give the location, which is not the mean.")
     return [Grid(["", "gaussian", "se", "best", "se", "moved"], [row for _, row in rows]), *lines]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from noisefit.inference import errors, losses
+from noisefit.inference import losses, standard_errors
 from noisefit.inference.fitted import Fitted
 from noisefit.numerics import Floats
 from noisefit.render.explain import VARIANCES, Derivation
@@ -17,27 +17,27 @@ _DIGITS = 6
 
 
 def explain_fit(fitted: Fitted) -> Explanation:
-    estimate, model = fitted.estimate, fitted.model
-    derivation = Derivation(estimate.noise, estimate.free_shape, model.layout, bool(model.offsets))
+    solution, model = fitted.solution, fitted.model
+    derivation = Derivation(solution.noise, solution.free_shape, model.layout, bool(model.offsets))
     own = Step("This fit", [*_equations(fitted, derivation), *_minimum(fitted)])
     return Explanation(derivation.title(), [*derivation.steps(), own])
 
 
 def _equations(fitted: Fitted, derivation: Derivation) -> Iterator[Item]:
-    estimate, spec, layout = fitted.estimate, fitted.model.spec, fitted.model.layout
+    solution, spec, layout = fitted.solution, fitted.model.spec, fitted.model.layout
     yield Verbatim(f"y_i = {fitted.model.response.label}")
-    location = _linear(fitted.terms, estimate.coef, fitted.se, layout.has_intercept)
+    location = _linear(fitted.terms, solution.coef, fitted.se, layout.has_intercept)
     yield Verbatim(" + ".join([f"mu_i = {location}", *(offset.text for offset in fitted.model.offsets)]))
     if spec.weights:
         yield Verbatim(f"w_i = {spec.weights}" + f"^{spec.weight_exponent:g}" * (spec.weight_exponent != 1))
     if spec.counts:
         yield Verbatim(f"m_i = {spec.counts}")
-    if estimate.scale is None:
-        se = errors.scale_coef_errors(estimate)
+    if solution.scale is None:
+        se = standard_errors.scale_coef_errors(solution)
         log_scale = _linear(fitted.scale_terms, fitted.scale_coef, se, layout.scale_has_intercept)
         yield Verbatim("s_i = " + derivation.over_weight(f"exp({log_scale})"))
     else:
-        yield Verbatim(f"s = {estimate.scale:.{_DIGITS}g}")
+        yield Verbatim(f"s = {solution.scale:.{_DIGITS}g}")
     if spec.censor:
         for name, bound, default in zip(("lower_i", "upper_i"), spec.censor, ("-inf", "inf"), strict=True):
             yield Verbatim(f"{name} = {default if bound is None else bound}")
@@ -60,8 +60,8 @@ def _linear(terms: Sequence[str], values: Floats, se: Floats, intercept: bool) -
 
 
 def _minimum(fitted: Fitted) -> Iterator[Item]:
-    estimate = fitted.estimate
-    if estimate.scale == 0:
+    solution = fitted.solution
+    if solution.scale == 0:
         yield (
             "The fit passes through every row. The loss is 0, and the likelihood grows without limit as s "
             "shrinks."
@@ -69,21 +69,21 @@ def _minimum(fitted: Fitted) -> Iterator[Item]:
         return
     if fitted.model.layout.known_scale:
         yield "The scale was stated, and not estimated."
-    least = f"{-estimate.loglik:.2f}"
+    least = f"{-solution.loglik:.2f}"
     if parts := losses.parts(fitted):
         yield "At these values the losses, the log scales and the constants add up to the minimum."
         yield Math(f"-log(L) = {' + '.join(f'{part:.2f}' for part in parts)} = {least}".replace("+ -", "- "))
     else:
         yield "At these values, the minimum is"
         yield Math(f"-log(L) = {least}")
-    if estimate.scale and (squares := losses.residual_squares(fitted)):
+    if solution.scale and (squares := losses.residual_squares(fitted)):
         yield Math(f"RSS = {squares:.{_DIGITS}g}")
         yield (
             "The variance moves the height of the minimum, and not its place. The last row has the best one."
         )
         rows = []
         for variance in (*VARIANCES, squares / fitted.tally.nobs):
-            line = losses.at_variance(fitted, squares, estimate.scale, variance)
+            line = losses.at_variance(fitted, squares, solution.scale, variance)
             formula = f"{line.slope:.{_DIGITS}g} * RSS + {line.offset:.2f}".replace("+ -", "- ")
             rows.append([f"{variance:.{_DIGITS}g}", formula, number(line.least, _DIGITS), "the same"])
         yield Grid(["variance", "-log(L)", "its minimum", "coefficients"], rows, left=(1, 3))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from noisefit.checks.collinearity import Collinearity
 from noisefit.checks.constant_scale import ConstantScale
+from noisefit.checks.context import FEW_VALUES, Ties
 from noisefit.checks.coverage import Cell, Coverage
 from noisefit.checks.drift import Drift
 from noisefit.checks.examine import Examination
@@ -15,7 +16,6 @@ from noisefit.checks.groups import LEVELS
 from noisefit.checks.independence import Independence
 from noisefit.checks.linearity import Linearity
 from noisefit.checks.outliers import MATERIAL_WIDENING, Outliers
-from noisefit.checks.setting import FEW_VALUES, Ties
 from noisefit.checks.shape import Shape
 from noisefit.checks.verdict import Skipped, Verdict
 from noisefit.errors import listed, row_label
@@ -85,7 +85,7 @@ def _name(variable: Node | None) -> str:
 
 
 def _shape(found: Shape, examination: Examination) -> tuple[str, str]:
-    noise = examination.fitted.estimate.noise
+    noise = examination.fitted.solution.noise
     if found.verdict == "ok":
         return f"The residuals are consistent with {noise} noise.", ""
     faults, effects = [], []
@@ -116,7 +116,7 @@ def ties_advice(ties: Ties, examination: Examination) -> tuple[str, str] | None:
     fitted = examination.fitted
     censored = fitted.model.spec.censor is not None
     if ties.side and ties.share >= _PILE and ties.distinct > 3 and not censored:
-        value = f"{0.0 if abs(ties.value) < 1e-9 * fitted.estimate.spread else ties.value:.10g}"
+        value = f"{0.0 if abs(ties.value) < 1e-9 * fitted.solution.spread else ties.value:.10g}"
         bounds = f"({value}, None)" if ties.side < 0 else f"(None, {value})"
         return (
             f"{percent(ties.share)} of rows lie at exactly {value}.",
@@ -132,14 +132,14 @@ def ties_advice(ties: Ties, examination: Examination) -> tuple[str, str] | None:
 
 
 def _other_noise(found: Shape, examination: Examination) -> str:
-    estimate = examination.fitted.estimate
+    solution = examination.fitted.solution
     if examination.fitted.model.layout.known_scale is not None:
         return _FREE_SCALE
     if found.skew:
-        other = "skew_t" if found.tails > 0 or "df" in estimate.free_shape else "skew_normal"
+        other = "skew_t" if found.tails > 0 or "df" in solution.free_shape else "skew_normal"
     else:
         other = "student_t" if found.tails > 0 else "gaussian"
-    tried = other == estimate.noise.name and len(estimate.free_shape) == len(estimate.noise.parameters)
+    tried = other == solution.noise.name and len(solution.free_shape) == len(solution.noise.parameters)
     if tried or other in examination.rivals or not (found.skew or found.tails):
         return "Try a transformed response, or fit_quantiles, which assumes no shape."
     return f"Try noise='{other}'{'' if examination.rivals else ', or let compare rank the noises'}."
@@ -162,7 +162,7 @@ def _constant_scale(found: ConstantScale, examination: Examination) -> tuple[str
         message += f" The {fitted.covariance} errors allow for that, but prediction intervals do not."
     elif found.verdict == "minor":
         return f"{message} {_HARMLESS}", ""
-    smooth = " with a smooth noise such as 'logistic'" * (fitted.estimate.noise.pinball is not None)
+    smooth = " with a smooth noise such as 'logistic'" * (fitted.solution.noise.pinball is not None)
     if trend.variable is None:
         shape = examination.judgements["shape"]
         plain = fitted.model.response.kind == "name" and fitted.model.spec.censor is None
@@ -220,7 +220,7 @@ def _outliers(found: Outliers, examination: Examination) -> tuple[str, str]:
             )
         message += "."
     advice = f"Look at {'that row' if one else 'those rows'} for a mistake."
-    if found.verdict == "fail" and "df" not in examination.fitted.estimate.free_shape:
+    if found.verdict == "fail" and "df" not in examination.fitted.solution.free_shape:
         advice += " If there is none, try noise='student_t', which gives far rows little weight."
     return message, advice
 
@@ -239,7 +239,7 @@ def _collinearity(found: Collinearity, examination: Examination) -> tuple[str, s
 
 def _coverage(found: Coverage, examination: Examination) -> tuple[str, str]:
     fitted, worst = examination.fitted, found.worst
-    if fitted.estimate.noise.working:
+    if fitted.solution.noise.working:
         cell = found.cells[0] if found.verdict == "ok" else worst
         message = (
             f"{percent(cell.inside)} of {group_name(cell)} lie below the fitted {cell.level:g} quantile."

@@ -19,7 +19,7 @@ def summary_page(fitted: Fitted, profiled: Intervals) -> Page:
     rows = parameter_rows(fitted.coefficients(LEVEL, profiled), profiled)
     if len(rows) > _TERMS_SHOWN:
         rows[_TERMS_SHOWN - 10 :] = [[f"and {len(rows) - _TERMS_SHOWN + 10:,} more in table()", *[""] * 6]]
-    if fitted.estimate.variation is None and (
+    if fitted.solution.variation is None and (
         others := parameter_rows(fitted.noise_parameters(LEVEL, profiled), profiled)
     ):
         rows += [[""] * 7, *others]
@@ -32,7 +32,7 @@ def header(fitted: Fitted) -> list[str]:
         "",
         "estimate",
         "se",
-        "z" if math.isinf(fitted.estimate.df) else "t",
+        "z" if math.isinf(fitted.solution.df) else "t",
         "p",
         "lower 95%",
         "upper 95%",
@@ -45,8 +45,8 @@ def formula_text(fitted: Fitted) -> str:
 
 
 def setting_lines(fitted: Fitted) -> Iterator[str]:
-    spec, tally, estimate = fitted.model.spec, fitted.tally, fitted.estimate
-    parts = [f"{estimate.stated_noise} noise" + (" (least squares)" if estimate.variation else "")]
+    spec, tally, solution = fitted.model.spec, fitted.tally, fitted.solution
+    parts = [f"{solution.stated_noise} noise" + (" (least squares)" if solution.variation else "")]
     if spec.scale is not None:
         parts.append(
             f"log(scale) {spec.scale.strip()}"
@@ -59,7 +59,7 @@ def setting_lines(fitted: Fitted) -> Iterator[str]:
     if fitted.covariance.kind != "model":
         parts.append(
             f"{fitted.covariance} errors"
-            + (f" on {estimate.df:.0f} df" if fitted.covariance.clusters else "")
+            + (f" on {solution.df:.0f} df" if fitted.covariance.clusters else "")
         )
     yield ", ".join(parts)
     rows = (
@@ -114,7 +114,7 @@ def _goodness(fitted: Fitted) -> Iterator[str]:
             if test is None
             else f"{line}   {test.name} {number(test.statistic)} (p {probability(test.p_value)})"
         )
-    yield f"log-likelihood {fitted.estimate.loglik:.2f}   AIC {fitted.aic:.2f}   BIC {fitted.bic:.2f}"
+    yield f"log-likelihood {fitted.solution.loglik:.2f}   AIC {fitted.aic:.2f}   BIC {fitted.bic:.2f}"
 
 
 def remarks(fitted: Fitted, profiled: Intervals) -> Iterator[str]:
@@ -128,7 +128,7 @@ def remarks(fitted: Fitted, profiled: Intervals) -> Iterator[str]:
         y = fitted.model.response.label
         limits = [
             f"{y} {sign} {bound if isinstance(bound, str) else format(bound, 'g')} ({count:,} rows)"
-            for sign, bound, count in zip(("<=", ">="), censor, fitted.estimate.censored, strict=True)
+            for sign, bound, count in zip(("<=", ">="), censor, fitted.solution.censored, strict=True)
             if bound is not None
         ]
         yield (

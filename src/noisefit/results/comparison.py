@@ -106,7 +106,7 @@ class Comparison(Printable):
                     "formula": fitted.model.spec.formula,
                     "noise": noise_text(fitted),
                     "scale": scale_text(fitted.model.spec.scale),
-                    "parameters": fitted.estimate.parameter_count,
+                    "parameters": fitted.solution.parameter_count,
                     "loglik": entry.loglik,
                     "aic": entry.score("aic"),
                     "bic": entry.score("bic"),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from noisefit.inference import errors
+from noisefit.inference import standard_errors
 from noisefit.inference.fitted import Fitted, Parameters
 from noisefit.inference.tails import LEVEL, TestResult
 from noisefit.noise import Noise
@@ -31,7 +31,7 @@ class Estimates:
 
     @property
     def coef(self) -> Named:
-        return Named(self._fitted.terms, self._fitted.estimate.coef)
+        return Named(self._fitted.terms, self._fitted.solution.coef)
 
     @property
     def se(self) -> Named:
@@ -52,18 +52,18 @@ class Estimates:
     @property
     def vcov(self) -> Floats:
         """The covariance matrix of `coef`."""
-        units, matrix = errors.coef_covariance(self._fitted.estimate)
+        units, matrix = standard_errors.coef_covariance(self._fitted.solution)
         with np.errstate(over="ignore"):
             return matrix * units * units[:, None]
 
     @property
     def scale(self) -> float | None:
         """The maximum-likelihood scale, or the known one."""
-        return self._fitted.estimate.scale
+        return self._fitted.solution.scale
 
     @property
     def scale_se(self) -> float | None:
-        return errors.scale_error(self._fitted.estimate)
+        return standard_errors.scale_error(self._fitted.solution)
 
     @property
     def scale_coef(self) -> Named | None:
@@ -74,12 +74,12 @@ class Estimates:
     def scale_coef_se(self) -> Named | None:
         if self.scale is not None:
             return None
-        return Named(self._fitted.scale_terms, errors.scale_coef_errors(self._fitted.estimate))
+        return Named(self._fitted.scale_terms, standard_errors.scale_coef_errors(self._fitted.solution))
 
     @property
     def noise(self) -> Noise:
         """With its estimated shape filled in."""
-        return self._fitted.estimate.noise
+        return self._fitted.solution.noise
 
     @property
     def shape(self) -> Named:
@@ -88,11 +88,11 @@ class Estimates:
     @property
     def shape_se(self) -> Named:
         """Of the shape parameters that were estimated."""
-        return Named(self._fitted.estimate.free_shape, errors.shape_errors(self._fitted.estimate))
+        return Named(self._fitted.solution.free_shape, standard_errors.shape_errors(self._fitted.solution))
 
     @property
     def loglik(self) -> float:
-        return float(self._fitted.estimate.loglik)
+        return float(self._fitted.solution.loglik)
 
     @property
     def aic(self) -> float:
@@ -114,7 +114,7 @@ class Estimates:
     @property
     def n_censored(self) -> tuple[int, int]:
         """Observations at the lower and at the upper bound."""
-        return self._fitted.estimate.censored
+        return self._fitted.solution.censored
 
     @property
     def df_resid(self) -> int:
@@ -145,7 +145,7 @@ class Estimates:
 
     @property
     def at_boundary(self) -> tuple[str, ...]:
-        return self._fitted.estimate.at_boundary
+        return self._fitted.solution.at_boundary
 
     @property
     def notes(self) -> tuple[str, ...]:

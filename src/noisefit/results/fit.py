@@ -22,7 +22,7 @@ from noisefit.results.estimates import Estimates
 from noisefit.results.fit_file import fitted_from_json, fitted_to_json
 from noisefit.results.predicting import Predicting
 from noisefit.results.storage import Path, read_floats, write_model
-from noisefit.solvers import least_squares
+from noisefit.solvers.least_squares import solve as least_squares
 from noisefit.sources.tables import make_table
 
 if TYPE_CHECKING:
@@ -79,18 +79,18 @@ class Fit(Estimates, Predicting, Printable):
         from noisefit.inference.wald import test_equations
 
         texts = [text for each in hypotheses for text in (each if isinstance(each, list | tuple) else [each])]
-        names, keep = self._fitted.model.layout.names, self._fitted.estimate.basis.keep
+        names, keep = self._fitted.model.layout.names, self._fitted.solution.basis.keep
         equations = parse_hypotheses(texts, names)
         for at in set(np.flatnonzero(equations[:, :-1].any(axis=0))) - set(keep):
             raise FormulaError(f"{quoted(names[at])} is aliased, so it has no coefficient to test.")
-        return test_equations(self._fitted.estimate, equations[:, [*keep, -1]])
+        return test_equations(self._fitted.solution, equations[:, [*keep, -1]])
 
     def profile_interval(self, name: str, level: float = 0.95, *, data: Any = None) -> tuple[float, float]:
         """The likelihood-ratio interval of a term, "scale", "scale:" and a term, or a shape parameter."""
         from noisefit.inference.profile import profile_interval
 
         return profile_interval(
-            self._training(data).design, self._fitted.estimate, name, checked_level(level)
+            self._training(data).design, self._fitted.solution, name, checked_level(level)
         )
 
     def loglik_at(self, coef: Any, scale: Any = None, *, data: Any = None) -> float:
@@ -98,29 +98,29 @@ class Fit(Estimates, Predicting, Printable):
 
         `coef` is a mapping or a sequence. So is `scale` for the coefficients of a scale formula.
         """
-        from noisefit.likelihood import log_likelihood
+        from noisefit.model.likelihood import log_likelihood
 
-        fitted, estimate = self._fitted, self._fitted.estimate
-        location = estimate.basis.to_working(_in_order("coef", coef, fitted.terms, estimate.coef))
-        scale = estimate.scale if scale is None else scale
-        log_scale: Floats | float = estimate.log_scale
+        fitted, solution = self._fitted, self._fitted.solution
+        location = solution.basis.to_working(_in_order("coef", coef, fitted.terms, solution.coef))
+        scale = solution.scale if scale is None else scale
+        log_scale: Floats | float = solution.log_scale
         if isinstance(scale, Real) and 0 < float(scale) < math.inf:
             log_scale = math.log(scale)
-        elif estimate.scale_basis is None or isinstance(scale, Real):
+        elif solution.scale_basis is None or isinstance(scale, Real):
             raise NoisefitError(f"scale must be a number above 0, not {quoted(scale)}.")
         elif scale is not None:
-            log_scale = estimate.scale_basis.to_working(
+            log_scale = solution.scale_basis.to_working(
                 _in_order("scale", scale, fitted.scale_terms, fitted.scale_coef)
             )
-        design = self._rows(data).design.in_basis(estimate.basis, estimate.scale_basis)
-        return log_likelihood(design, estimate.noise, location, log_scale)
+        design = self._rows(data).design.in_basis(solution.basis, solution.scale_basis)
+        return log_likelihood(design, solution.noise, location, log_scale)
 
     def influence(self, data: Any = None) -> Any:
         """For each used row: `row, fitted, residual, leverage, cooks_distance, studentized`."""
         from noisefit.inference.influence import influence
 
         prepared = self._training(data)
-        columns, index = influence(prepared.design, self._fitted.estimate), prepared.dataset.source.index
+        columns, index = influence(prepared.design, self._fitted.solution), prepared.dataset.source.index
         return make_table(columns, index is not None, None if index is None else index[columns["row"]])
 
     def explain(self) -> Explanation:
@@ -189,14 +189,14 @@ class Fit(Estimates, Predicting, Printable):
             return {}
         from noisefit.inference.slants import slant_intervals
 
-        return slant_intervals(self._training(data).design, self._fitted.estimate, level)
+        return slant_intervals(self._training(data).design, self._fitted.solution, level)
 
     def _has_doubtful_slant(self) -> bool:
-        if not self._fitted.estimate.free_shape:
+        if not self._fitted.solution.free_shape:
             return False
         from noisefit.inference.slants import has_doubtful_slant
 
-        return has_doubtful_slant(self._fitted.estimate, self.nobs)
+        return has_doubtful_slant(self._fitted.solution, self.nobs)
 
     def _secure(self) -> None:
         """Make sure that the summary can be printed whatever becomes of the data."""
@@ -230,7 +230,7 @@ class Fit(Estimates, Predicting, Printable):
         return prepared
 
     def _is_training(self, design: Design) -> bool:
-        keep = self._fitted.estimate.basis.keep
+        keep = self._fitted.solution.basis.keep
         try:
             start = least_squares.solve(design.with_columns(keep))
         except DataError:

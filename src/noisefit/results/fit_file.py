@@ -14,24 +14,26 @@ from noisefit.inference.fitted import Fingerprint, Fitted
 from noisefit.noise import parse_noise
 from noisefit.numerics import Floats
 from noisefit.results.storage import lower_triangle, read_float, read_floats, read_symmetric, read_tally
-from noisefit.solvers.covariance import MODEL, parse_covariance
-from noisefit.solvers.estimate import Estimate, Variation
+from noisefit.solvers.covariance.kinds import MODEL, parse_covariance
+from noisefit.solvers.solution import Solution, Variation
 
 
 def fitted_to_json(fitted: Fitted) -> dict[str, Any]:
-    estimate = fitted.estimate
+    solution = fitted.solution
     return {
         "model": fitted.model.to_json(),
-        "noise": estimate.noise.spec(),
+        "noise": solution.noise.spec(),
         "cov": str(fitted.covariance),
-        "coef": dict(zip(fitted.terms, estimate.coef.tolist(), strict=True)),
+        "coef": dict(zip(fitted.terms, solution.coef.tolist(), strict=True)),
         "estimate": {
-            **{name: getattr(estimate, name) for name in _AS_THEY_ARE},
-            "basis": asdict(estimate.basis),
-            "scale_basis": estimate.scale_basis and asdict(estimate.scale_basis),
-            "variation": estimate.variation and asdict(estimate.variation),
-            "covariance": lower_triangle(estimate.covariance),
-            "blind": None if estimate.blind is None else lower_triangle(estimate.blind),
+            **{name: getattr(solution, name) for name in _AS_THEY_ARE},
+            "basis": asdict(solution.basis),
+            "scale_basis": solution.scale_basis and asdict(solution.scale_basis),
+            "variation": solution.variation and asdict(solution.variation),
+            "covariance": lower_triangle(solution.covariance),
+            "blind": None
+            if solution.unidentified_directions is None
+            else lower_triangle(solution.unidentified_directions),
         },
         "tally": fitted.tally._asdict(),
         "fingerprint": fitted.fingerprint,
@@ -66,7 +68,7 @@ def fitted_from_json(document: Mapping[str, Any]) -> Fitted:
         name for name in noise.shape if name in saved["free_shape"] and noise.stated(name) is not None
     )
     variation = saved["variation"]
-    estimate = Estimate(
+    solution = Solution(
         noise=noise,
         basis=basis,
         location=read_floats(saved["location"], rank),
@@ -85,13 +87,13 @@ def fitted_from_json(document: Mapping[str, Any]) -> Fitted:
         variation=None
         if variation is None
         else Variation(**{k: read_float(v) for k, v in variation.items()}),
-        blind=None if saved["blind"] is None else read_symmetric(saved["blind"], rank),
+        unidentified_directions=None if saved["blind"] is None else read_symmetric(saved["blind"], rank),
     )
     tally = read_tally(document["tally"])
-    if not (tally.nobs > rank and estimate.df >= 1 and estimate.spread >= 0 and (estimate.scale or 0) >= 0):
+    if not (tally.nobs > rank and solution.df >= 1 and solution.spread >= 0 and (solution.scale or 0) >= 0):
         raise ValueError("a count or a scale is out of range")
     fingerprint = Fingerprint(*read_floats(document["fingerprint"], 3).tolist())
-    return Fitted(model, estimate, parse_covariance(document["cov"]) or MODEL, tally, fingerprint)
+    return Fitted(model, solution, parse_covariance(document["cov"]) or MODEL, tally, fingerprint)
 
 
 def _basis(saved: Mapping[str, Any], width: int) -> Basis:

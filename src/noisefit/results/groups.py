@@ -19,7 +19,7 @@ from noisefit.numerics import Floats, Ints
 from noisefit.numerics.threads import add, fold_in_threads
 from noisefit.render.page import Grid, Heading, Page, Printable, number
 from noisefit.results.fit import Fit
-from noisefit.solvers.groups import GroupSolutions
+from noisefit.solvers.least_squares.groups import GroupSolutions
 from noisefit.sources.base import Source
 from noisefit.sources.tables import make_table
 
@@ -57,9 +57,9 @@ class Outcome(NamedTuple):
         ]
         terms: Sequence[str | None] = fitted.model.layout.names or [None]
         coef, se = np.full((2, 1, len(terms)), np.nan)
-        keep = fitted.estimate.basis.keep
-        coef[0, keep], se[0, keep] = fitted.estimate.coef, fitted.se
-        df, nobs, scale = np.array([[fitted.estimate.df], [fit.nobs], [fit.scale]], dtype=float)
+        keep = fitted.solution.basis.keep
+        coef[0, keep], se[0, keep] = fitted.solution.coef, fitted.se
+        df, nobs, scale = np.array([[fitted.solution.df], [fit.nobs], [fit.scale]], dtype=float)
         status = f"aliased: {listed(lost)}, constant or determined by earlier terms" if lost else OK
         return cls(
             np.array([group]),

@@ -59,7 +59,7 @@ class Predicting:
     ) -> Floats:
         """Rows by `probs`: the quantiles of the fitted distribution, without parameter uncertainty."""
         predictor, wanted = self._predictor(original_scale, observed), checked_probs(probs)
-        if (wanted != self._fitted.estimate.noise.pinball).any():
+        if (wanted != self._fitted.solution.noise.pinball).any():
             self._require_distribution()
         design = self._new_rows(data, self._needs(predictor)).design(self._fitted.model)
         return per_row(design, predictor.quantiles(wanted)).T
@@ -67,7 +67,7 @@ class Predicting:
     def log_density(self, data: Any, *, original_scale: bool = False) -> Floats:
         """The log density of each row's response; for a censored row, its log probability."""
         predictor = self._predictor(original_scale, False)
-        if self._fitted.estimate.scale == 0:
+        if self._fitted.solution.scale == 0:
             raise NoisefitError("The fit passes through every row, so it has no density.")
         dataset = self._new_rows(data, Needs(counts=False, labels=False))
         extras = [predictor.response.column] if predictor.response else []
@@ -106,7 +106,7 @@ class Predicting:
                     "scale. It must be one column under log, exp, sqrt, a rising power, or a change of units."
                 )
         undone = response if response and response.steps else None
-        return Predictor(self._fitted.estimate, self._fitted.tally.nobs, undone, observed)
+        return Predictor(self._fitted.solution, self._fitted.tally.nobs, undone, observed)
 
     def _needs(self, predictor: Predictor, scale: bool = True) -> Needs:
         return TERMS_ONLY._replace(scale=scale, weights=scale, bounds=predictor.observed)
@@ -115,7 +115,7 @@ class Predicting:
         return Dataset.for_model(self._fitted.model, data, needs)
 
     def _require_distribution(self) -> None:
-        noise = self._fitted.estimate.noise
+        noise = self._fitted.solution.noise
         if noise.working:
             raise NoisefitError(
                 f"{noise} noise estimates one quantile and says nothing of the others. For prediction "

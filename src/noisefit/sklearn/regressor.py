@@ -16,7 +16,7 @@ from noisefit.formula.coding import INTERCEPT
 from noisefit.numerics import Floats
 from noisefit.results.fit import Fit
 from noisefit.sklearn.inputs import as_counts, read_matrix, read_target, read_weights
-from noisefit.solvers.covariance import parse_covariance
+from noisefit.solvers.covariance.kinds import parse_covariance
 
 
 class NoiseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from noisefit.design.blocks import Design, Layout
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
-from noisefit.solvers import least_squares
-from noisefit.solvers.covariance import Covariance
-from noisefit.solvers.estimate import Estimate
-from noisefit.solvers.gaussian import fit_gaussian
-from noisefit.solvers.normal_equations import LeastSquares
-from noisefit.solvers.sandwich import sink_rounding
+from noisefit.solvers.covariance.kinds import Covariance
+from noisefit.solvers.covariance.sandwich import sink_rounding
+from noisefit.solvers.least_squares import solve as least_squares
+from noisefit.solvers.least_squares.fit import fit_gaussian
+from noisefit.solvers.least_squares.normal_equations import LeastSquares
+from noisefit.solvers.solution import Solution
 
 
 def is_least_squares(noise: Noise, layout: Layout) -> bool:
@@ -25,19 +25,19 @@ def starting_point(design: Design, rounding: Floats | None = None) -> LeastSquar
 
 
 def maximise(
-    design: Design, noise: Noise, covariance: Covariance, start: LeastSquares, warm: Sequence[Estimate] = ()
-) -> Estimate:
+    design: Design, noise: Noise, covariance: Covariance, start: LeastSquares, warm: Sequence[Solution] = ()
+) -> Solution:
     """`warm` holds fits of other noises to the same rows and terms, which may serve as starts."""
     if is_least_squares(noise, design.layout):
-        estimate = fit_gaussian(design, noise, covariance, start)
+        solution = fit_gaussian(design, noise, covariance, start)
     elif noise.pinball is not None:
         from noisefit.solvers.quantile import fit_quantile
 
         return fit_quantile(design, noise, covariance, start)
     else:
-        from noisefit.solvers.smooth import fit_smooth
+        from noisefit.solvers.newton.fit import fit_smooth
 
-        estimate = fit_smooth(design, noise, covariance, start, warm)
+        solution = fit_smooth(design, noise, covariance, start, warm)
     if covariance.kind != "model":
-        sink_rounding(estimate.covariance, estimate.basis)
-    return estimate
+        sink_rounding(solution.covariance, solution.basis)
+    return solution

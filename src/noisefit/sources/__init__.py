@@ -11,7 +11,7 @@ import numpy as np
 from noisefit.errors import DataError
 from noisefit.sources.base import Source
 from noisefit.sources.columns import is_instance
-from noisefit.sources.files import Files, FileSource, is_file, read
+from noisefit.sources.files.source import Files, FileSource, is_file, read
 from noisefit.sources.iterables import Lazy, OneShot, Replayed
 from noisefit.sources.memory import MemoryRows, open_table
 
@@ -35,7 +35,7 @@ def open_source(data: Any, needed: Sequence[str] = (), empty_rows: bool = False)
     if is_instance(data, "polars", "LazyFrame"):
         return Lazy(data)
     if is_instance(data, "dask.dataframe", "DataFrame"):
-        from noisefit.sources.cluster import FrameOnCluster
+        from noisefit.sources.dask import FrameOnCluster
 
         return FrameOnCluster(data)
     listed = isinstance(data, list | tuple) and len(data) > 0
@@ -44,7 +44,7 @@ def open_source(data: Any, needed: Sequence[str] = (), empty_rows: bool = False)
     if isinstance(data, Files):
         if not data.on_cluster:
             return FileSource(replace(data, options=replace(data.options, empty_rows=empty_rows)), needed)
-        from noisefit.sources.cluster import FilesOnCluster
+        from noisefit.sources.dask import FilesOnCluster
 
         return FilesOnCluster(data, needed)
     if listed and all(isinstance(row, dict) and all(map(_is_cell, row.values())) for row in data):

@@ -18,11 +18,11 @@ def fit_figure(fitted: Fitted, profiled: Intervals, evidence: Evidence | None) -
     panels = list(fit_panels(fitted, evidence))
     if fitted.terms:
         panels.insert(evidence is not None, fit.coefficient_panel(fitted.coefficients(LEVEL, profiled)))
-    return figure(panels, f"{formula_text(fitted)}, {fitted.estimate.noise} noise")
+    return figure(panels, f"{formula_text(fitted)}, {fitted.solution.noise} noise")
 
 
 def fit_panels(fitted: Fitted, evidence: Evidence | None) -> Iterator[Panel]:
-    noise = fitted.estimate.noise
+    noise = fitted.solution.noise
     if evidence is None:
         yield from [] if noise.working else [residuals.density_panel(noise)]
     else:

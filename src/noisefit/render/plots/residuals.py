@@ -62,7 +62,7 @@ def quantile_panel(examination: Examination, title: str = "Q-Q plot") -> Panel:
 
 
 def residual_panel(examination: Examination) -> Panel:
-    working = examination.fitted.estimate.noise.working
+    working = examination.fitted.solution.noise.working
     caption = (
         f"The line joins the {'fitted quantile' if working else 'means'} of neighbouring rows, and should "
         "stay near zero. A bend is a curve that the formula misses."
@@ -102,7 +102,7 @@ def group_label(cell: Cell) -> str:
 
 
 def coverage_panel(examination: Examination) -> Panel:
-    level, working = pictures.telling_level(examination), examination.fitted.estimate.noise.working
+    level, working = pictures.telling_level(examination), examination.fitted.solution.noise.working
     cells = [cell for group in pictures.shown_groups(examination) for cell in group if cell.level == level]
 
     def draw(axes: Axes) -> None:

@@ -62,7 +62,7 @@ def fit_sections(fitted: Fitted, profiled: Intervals, evidence: Evidence | None)
 
 def _estimates(fitted: Fitted, profiled: Intervals) -> Iterator[Item]:
     tables = [fitted.coefficients(LEVEL, profiled)]
-    if fitted.estimate.variation is None:
+    if fitted.solution.variation is None:
         tables.append(fitted.noise_parameters(LEVEL, profiled))
     rows, intervals = [], []
     for table in tables:
@@ -89,14 +89,14 @@ def _figures(fitted: Fitted) -> Iterator[tuple[str, str]]:
         yield "adjusted", f"{fitted.adj_r2:.4f}"
         if test := fitted.f_test:
             yield f"{test.name}, p {probability(test.p_value)}", number(test.statistic)
-    yield "log-likelihood", f"{fitted.estimate.loglik:.2f}"
+    yield "log-likelihood", f"{fitted.solution.loglik:.2f}"
     yield "AIC", f"{fitted.aic:.2f}"
     yield "BIC", f"{fitted.bic:.2f}"
 
 
 def _coverage(examination: Examination) -> Iterator[Item]:
     groups = shown_groups(examination)
-    if examination.fitted.estimate.noise.working:
+    if examination.fitted.solution.noise.working:
         yield f"The share of rows below the fit, which should be {groups[0][0].level:g} in every group."
         header = ["below the fit"]
     else:

@@ -9,20 +9,20 @@ from dataclasses import replace
 import numpy as np
 
 from noisefit.design.blocks import Block, Design
+from noisefit.design.fused import FusedFold
 from noisefit.errors import NoisefitError
 from noisefit.noise import Noise
 from noisefit.numerics import EPSILON, Floats
 from noisefit.numerics.matrix import COMPILED_FROM_CELLS, Matrix
 from noisefit.numerics.threads import add, serial_blas
-from noisefit.solvers.alongside import Alongside
-from noisefit.solvers.covariance import Covariance
-from noisefit.solvers.estimate import EXACT_FIT, Estimate
-from noisefit.solvers.normal_equations import LeastSquares
+from noisefit.solvers.covariance.kinds import Covariance
+from noisefit.solvers.covariance.sandwich import Scores, sandwich
+from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.quantile import density
 from noisefit.solvers.quantile.programme import signs
 from noisefit.solvers.quantile.residuals import Fitted, Residuals
 from noisefit.solvers.quantile.search import Search
-from noisefit.solvers.sandwich import Scores, sandwich
+from noisefit.solvers.solution import EXACT_FIT, Solution
 
 NOT_UNIQUE = "The optimum is not unique: other coefficients fit exactly as well as these."
 TIED = (
@@ -35,13 +35,13 @@ SPARSE = (
 )
 
 
-def fit_quantile(design: Design, noise: Noise, covariance: Covariance, start: LeastSquares) -> Estimate:
+def fit_quantile(design: Design, noise: Noise, covariance: Covariance, start: LeastSquares) -> Solution:
     return fit_each(design, [noise], covariance, start)[0]
 
 
 def fit_each(
     design: Design, noises: list[Noise], covariance: Covariance | None, start: LeastSquares
-) -> list[Estimate]:
+) -> list[Solution]:
     """Several quantiles of the same rows. Without a covariance, the errors are NaN and cost nothing."""
     layout = design.layout
     if layout.scale_names is not None or layout.censored:
@@ -60,8 +60,8 @@ def fit_each(
         return [_fit_twice(design, search, noise, covariance, start) for noise in noises]
 
 
-def _through_every_row(noise: Noise, start: LeastSquares) -> Estimate:
-    return Estimate(
+def _through_every_row(noise: Noise, start: LeastSquares) -> Solution:
+    return Solution(
         noise=noise,
         basis=start.basis,
         location=start.location,
@@ -75,7 +75,7 @@ def _through_every_row(noise: Noise, start: LeastSquares) -> Estimate:
     )
 
 
-def _fit(search: Search, noise: Noise, covariance: Covariance | None, start: LeastSquares) -> Estimate:
+def _fit(search: Search, noise: Noise, covariance: Covariance | None, start: LeastSquares) -> Solution:
     tau, design = noise.pinball, search.design
     assert tau is not None
     nobs, known = design.tally.nobs, design.layout.known_scale
@@ -87,7 +87,7 @@ def _fit(search: Search, noise: Noise, covariance: Covariance | None, start: Lea
         return _through_every_row(noise, start)
     free = len(fitted.location) + (known is None)
     misfit = nobs * (mean_loss * search.weight_unit / scale)
-    estimate = Estimate(
+    solution = Solution(
         noise=noise,
         basis=search.basis,
         location=fitted.location,
@@ -100,12 +100,12 @@ def _fit(search: Search, noise: Noise, covariance: Covariance | None, start: Lea
         df=float(nobs - len(fitted.location)),
         notes=() if unique else (NOT_UNIQUE,),
     )
-    return estimate if covariance is None else _with_errors(estimate, search, fitted, residuals, covariance)
+    return solution if covariance is None else _with_errors(solution, search, fitted, residuals, covariance)
 
 
 def _fit_twice(
     design: Design, search: Search, noise: Noise, covariance: Covariance | None, start: LeastSquares
-) -> Estimate:
+) -> Solution:
     """Rotating nearly collinear columns costs them digits. A fit to what the first one leaves needs few."""
     first = _fit(search, noise, None, start)
     basis = first.basis
@@ -135,11 +135,11 @@ def _steepness(noise: Noise) -> float:
 
 
 def _with_errors(
-    estimate: Estimate, search: Search, fitted: Fitted, residuals: Residuals, covariance: Covariance
-) -> Estimate:
-    design, tau, spread = search.design, estimate.noise.pinball, estimate.spread
+    solution: Solution, search: Search, fitted: Fitted, residuals: Residuals, covariance: Covariance
+) -> Solution:
+    design, tau, spread = search.design, solution.noise.pinball, solution.spread
     assert tau is not None
-    nobs, rank, free = design.tally.nobs, len(fitted.location), len(estimate.covariance)
+    nobs, rank, free = design.tally.nobs, len(fitted.location), len(solution.covariance)
     mean_loss = residuals.loss / nobs
     # Squared signs should average tau (1 - tau). In a tail they fall short, as the fit takes up its rows.
     squares = residuals.below * (1 - tau) ** 2 + (nobs - residuals.below - residuals.on_fit) * tau**2
@@ -160,13 +160,13 @@ def _with_errors(
         return [(block.x, pulls if block.weights is None else pulls * block.weights), *of_scale]
 
     design = design.mapped(lambda block: replace(block, y=fitted.residuals(block)), design.layout)
-    both = Alongside(design, density.window_grams(residuals, fitted.resolution), add)
+    both = FusedFold(design, density.window_grams(residuals, fitted.resolution), add)
     meat, cluster_df = sandwich(both, np.eye(free), scores, covariance, rank)
     in_window, on_fit = both.summary
     if covariance.kind != "nid":  # rows on the fit have no side, and count as independent
         small_sample = nobs / (nobs - rank) if covariance.kind in ("HC1", "cluster") else 1.0
         meat[:rank, :rank] += on_fit * (tau * (1 - tau) * small_sample)
-    bread, notes = np.eye(free) / nobs, estimate.notes
+    bread, notes = np.eye(free) / nobs, solution.notes
     width = residuals.window[1] - residuals.window[0]
     empty = np.eye(rank)
     if covariance.kind == "nid" and rank:
@@ -177,9 +177,9 @@ def _with_errors(
         bread[:rank, :rank] = inverse * (width / spread / density.inverse_bias(tau, nobs, rank))
     matrix = bread @ meat @ bread
     if covariance.kind == "model":  # no covariance, but the yardstick for likelihood ratios
-        assert estimate.scale is not None
+        assert solution.scale is not None
         matrix = bread
-        matrix[:rank, :rank] *= estimate.scale / (search.weight_unit * _steepness(estimate.noise) * spread)
+        matrix[:rank, :rank] *= solution.scale / (search.weight_unit * _steepness(solution.noise) * spread)
     if covariance.kind == "nid":
         matrix[:rank, rank:] = matrix[rank:, :rank] = 0.0
     blind: Floats | None = None
@@ -189,5 +189,5 @@ def _with_errors(
     elif empty.size:
         axes = np.linalg.qr(empty)[0]
         blind, notes = axes @ axes.T / axes.shape[1], (*notes, SPARSE)
-    df = cluster_df if covariance.clusters else estimate.df
-    return replace(estimate, covariance=matrix, df=df, notes=notes, blind=blind)
+    df = cluster_df if covariance.clusters else solution.df
+    return replace(solution, covariance=matrix, df=df, notes=notes, unidentified_directions=blind)

@@ -13,7 +13,7 @@ from noisefit.design.blocks import Block, Design
 from noisefit.numerics import Flags, Floats, passes
 from noisefit.numerics.threads import add
 from noisefit.solvers.quantile.programme import pinball_loss
-from noisefit.solvers.quantile.survey import Picture
+from noisefit.solvers.quantile.survey import ReducedProblem
 
 _NORMAL = NormalDist()
 _SIDES = -1.0, 1.0
@@ -105,7 +105,7 @@ class _Bracketed(NamedTuple):
 _Sums: TypeAlias = tuple[tuple[float, float, float], list[_Bracketed]]
 
 
-class Census(NamedTuple):
+class ResidualSummary(NamedTuple):
     """The same description from one pass, in which only distances near the window's ends are kept."""
 
     fitted: Fitted
@@ -113,7 +113,7 @@ class Census(NamedTuple):
     brackets: list[Floats]
 
     @classmethod
-    def planned(cls, picture: Picture, fitted: Fitted, nobs: int) -> Census:
+    def planned(cls, picture: ReducedProblem, fitted: Fitted, nobs: int) -> ResidualSummary:
         rows, stands_for, tau = picture.rows, picture.stands_for, picture.programme.tau
         values = fitted.residuals(rows)
         counts = stands_for if rows.counts is None else stands_for * rows.counts

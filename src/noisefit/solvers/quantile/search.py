@@ -10,15 +10,15 @@ import numpy as np
 
 from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design, OneBlock
+from noisefit.design.fused import FusedFold
 from noisefit.errors import FitError
 from noisefit.numerics import EPSILON, Floats, Ints
 from noisefit.numerics.symmetric import gram_of, invert
-from noisefit.solvers.alongside import Alongside
-from noisefit.solvers.normal_equations import LeastSquares
+from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.quantile.programme import approach, pinball_loss, rows_of, smallest
-from noisefit.solvers.quantile.residuals import Census, Fitted, Residuals, describe
+from noisefit.solvers.quantile.residuals import Fitted, Residuals, ResidualSummary, describe
 from noisefit.solvers.quantile.simplex import Vertex, dither, minimise, stays_flat
-from noisefit.solvers.quantile.survey import Centre, Picture, Sieve, survey
+from noisefit.solvers.quantile.survey import Centre, ReducedProblem, RowSampler, survey
 
 MAX_PASSES = 60
 _JITTER = 2.0**-44
@@ -76,9 +76,9 @@ class Search:
     def optimum(self, tau: float) -> Optimum:
         sample, tally, width = self.sample, self.design.tally, len(self.gram)
         centre, residuals = self._start(tau)
-        picture = Picture.of(sample, np.full(sample.size, tally.used / sample.size), residuals, tau)
+        picture = ReducedProblem.of(sample, np.full(sample.size, tally.used / sample.size), residuals, tau)
         if not width:
-            census = Census.planned(picture, Fitted(centre.anchor, 0.0, 0.0), tally.nobs)
+            census = ResidualSummary.planned(picture, Fitted(centre.anchor, 0.0, 0.0), tally.nobs)
             sums = self.design.fold(census.summarise, census.merge)
             return Optimum(census.fitted, census.result(self.design, sums), True)
         if sample.size < tally.used:
@@ -109,7 +109,7 @@ class Search:
         _, location, residuals = min(starts, key=lambda start: start[0])
         return Centre(location, np.zeros(len(location)), self.jitter), residuals
 
-    def _by_passes(self, picture: Picture, centre: Centre) -> Optimum:
+    def _by_passes(self, picture: ReducedProblem, centre: Centre) -> Optimum:
         """Minimise each picture and take the next one there, until the vertex of one is that of the next.
 
         A picture has the true slope of the loss at its centre, so that proves the vertex optimal.
@@ -130,7 +130,7 @@ class Search:
                 size = size // 4
             steps = [vertex.step, *(step / 4 for step in steps)][:_STEPS_REMEMBERED]
             centre, steep = centre.moved(vertex.step), _BAND_PER_DOUBT * doubt < size and not hard
-            sieve = Sieve.aimed(
+            sieve = RowSampler.aimed(
                 picture,
                 size,
                 steep,
@@ -142,8 +142,10 @@ class Search:
                 rows = None
             else:
                 needed = picture.rows.positions()[vertex.rows]
-                census = Census.planned(picture, self._unjittered(picture.rows, vertex.rows), tally.nobs)
-                design = Alongside(self.design, census.summarise, census.merge)
+                census = ResidualSummary.planned(
+                    picture, self._unjittered(picture.rows, vertex.rows), tally.nobs
+                )
+                design = FusedFold(self.design, census.summarise, census.merge)
                 picture = survey(design, centre, tau, sieve, 3 * size, needed, number)
                 rows = picture.rows.positions().searchsorted(needed)
             vertex = self._improve(picture, rows, rough=not (steep or hard))
@@ -154,7 +156,7 @@ class Search:
             picture, doubt = moved, picture.doubt(moved)
         raise _unfinished()
 
-    def _improve(self, picture: Picture, rows: Ints | None, rough: bool) -> Vertex:
+    def _improve(self, picture: ReducedProblem, rows: Ints | None, rough: bool) -> Vertex:
         """A `rough` step ends on a vertex only if that may well be the optimum, or if rows tie there."""
         programme, width = picture.programme, len(self.gram)
         if rows is not None:
@@ -213,7 +215,7 @@ def _window(width: int) -> int:
     return 4 * width + 40
 
 
-def _first_window(picture: Picture) -> int:
+def _first_window(picture: ReducedProblem) -> int:
     tau = picture.programme.tau
     return int(picture.rows.size * min(tau, 1 - tau))
 

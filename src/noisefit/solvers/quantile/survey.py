@@ -43,7 +43,7 @@ class Centre(NamedTuple):
         return Centre(self.anchor, offset, self.jitter)
 
 
-class Picture(NamedTuple):
+class ReducedProblem(NamedTuple):
     """Some rows, how many of the data's each stands for, and the programme they make around a centre."""
 
     rows: Block
@@ -51,15 +51,15 @@ class Picture(NamedTuple):
     programme: Programme
 
     @classmethod
-    def of(cls, rows: Block, stands_for: Floats, residuals: Floats, tau: float) -> Picture:
+    def of(cls, rows: Block, stands_for: Floats, residuals: Floats, tau: float) -> ReducedProblem:
         multipliers = rows.multipliers()
         weights = stands_for if multipliers is None else stands_for * multipliers
         return cls(rows, stands_for, Programme(rows.x, residuals, weights, tau, np.zeros(rows.x.width)))
 
-    def moved(self, step: Floats) -> Picture:
-        return Picture(self.rows, self.stands_for, self.programme.moved(step))
+    def moved(self, step: Floats) -> ReducedProblem:
+        return ReducedProblem(self.rows, self.stands_for, self.programme.moved(step))
 
-    def doubt(self, moved: Picture) -> float:
+    def doubt(self, moved: ReducedProblem) -> float:
         """About how many of the data's rows are still on the wrong side after a move, for being left out."""
         crossed = self.stands_for[
             np.signbit(moved.programme.residuals) != np.signbit(self.programme.residuals)
@@ -68,7 +68,7 @@ class Picture(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Sieve:
+class RowSampler:
     """A row's chance to be kept is its importance times `reach / distance`, or times `floor` if more."""
 
     reach: float
@@ -82,8 +82,8 @@ class Sieve:
 
     @classmethod
     def aimed(
-        cls, picture: Picture, size: int, steep: bool, inverse: Floats | None, steps: Floats | None
-    ) -> Sieve:
+        cls, picture: ReducedProblem, size: int, steep: bool, inverse: Floats | None, steps: Floats | None
+    ) -> RowSampler:
         """To keep about `size` rows around the fit at which the picture's residuals were taken."""
         rows, stands_for, programme = picture
         total, power = float(stands_for.sum()), 1 + steep
@@ -143,8 +143,8 @@ class _Catch(NamedTuple):
 
 
 def survey(
-    design: Design, centre: Centre, tau: float, sieve: Sieve, capacity: int, needed: Ints, number: int
-) -> Picture:
+    design: Design, centre: Centre, tau: float, sieve: RowSampler, capacity: int, needed: Ints, number: int
+) -> ReducedProblem:
     """Of at most `capacity` rows, with those at the positions `needed`. Each `number` draws others."""
     salt = int(uniform_hash(np.array([number]))[0] * 2**50)
 
@@ -166,7 +166,7 @@ def survey(
         if multipliers is not None:
             pulls *= multipliers
         weight = block.size if multipliers is None else float(multipliers.sum())
-        rows = replace(block, extras={}, offset=None).take(kept[:count].copy())
+        rows = replace(block, columns={}, offset=None).take(kept[:count].copy())
         return bounded(_Catch(block.x.t_times(pulls), weight, [rows], [values[:count].copy()]))
 
     def bounded(catch: _Catch) -> _Catch:
@@ -179,7 +179,7 @@ def survey(
 
     catch = design.fold(summarise, merge).thinned(capacity)
     residuals, odds, _ = catch.values[0].T.copy()
-    picture = Picture.of(catch.blocks[0], np.maximum(odds / catch.limit, 1.0), residuals, tau)
+    picture = ReducedProblem.of(catch.blocks[0], np.maximum(odds / catch.limit, 1.0), residuals, tau)
     programme = picture.programme
     programme.rest, programme.rest_weight = catch.pull - programme.x.t_times(programme.pulls()), catch.weight
     return picture

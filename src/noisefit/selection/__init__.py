@@ -1,0 +1,1 @@
+"""Choosing among models, and judging them on rows that they have not seen."""

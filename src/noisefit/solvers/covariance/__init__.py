@@ -1,0 +1,1 @@
+"""The covariances that a fit can be given, from the scores of any solver."""

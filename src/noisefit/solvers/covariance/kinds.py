@@ -1,0 +1,65 @@
+"""The `cov` option: which covariance was asked for, and whether it has a meaning for the fit."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from noisefit.errors import NoisefitError, quoted, unknown
+from noisefit.noise import Noise
+
+MAX_LAGS = 100_000
+_PLAIN = {kind.casefold(): kind for kind in ("model", "HC0", "HC1", "HC2", "HC3", "nid")}
+_SPELLINGS = (*_PLAIN.values(), "cluster(column)", "cluster(column, column)", "hac(lags)")
+_NAME = r"\s*(`[^`]+`|[^,`\s](?:[^,`]*[^,`\s])?)\s*"
+
+
+@dataclass(frozen=True, slots=True)
+class Covariance:
+    kind: str  # one of the plain kinds, "cluster" or "hac"
+    clusters: tuple[str, ...] = ()  # names in Block.columns
+    lags: int = 0
+
+    def __str__(self) -> str:
+        if self.kind == "cluster":
+            return f"cluster({', '.join(f'`{name}`' if ',' in name else name for name in self.clusters)})"
+        return f"hac({self.lags})" if self.kind == "hac" else self.kind
+
+
+MODEL = Covariance("model")
+
+
+def parse_covariance(value: object) -> Covariance | None:
+    """None stays None: the default depends on the noise."""
+    if value is None or isinstance(value, Covariance):
+        return value
+    text = value.strip() if isinstance(value, str) and len(value) < 1000 else ""
+    if text.casefold() in _PLAIN:
+        return Covariance(_PLAIN[text.casefold()])
+    if match := re.fullmatch(rf"(?i)cluster\s*\({_NAME}(?:,{_NAME})?\)", text):
+        names = (name.strip("`") for name in match.groups() if name)
+        return Covariance("cluster", tuple(dict.fromkeys(names)))
+    if match := re.fullmatch(r"(?i)hac\s*\(\s*(?:lags\s*=\s*)?([0-9]+)\s*\)", text):
+        if int(match[1]) > MAX_LAGS:
+            raise NoisefitError(f"cov={quoted(value)} has too many lags: the limit is {MAX_LAGS:,}.")
+        return Covariance("hac", lags=int(match[1]))
+    raise NoisefitError(unknown("cov", value, _SPELLINGS))
+
+
+def settle_covariance(asked: Covariance | None, noise: Noise, least_squares: bool) -> Covariance:
+    """The default where nothing was asked; an error where what was asked has no meaning."""
+    valid: tuple[str, ...]
+    if noise.pinball is not None:
+        default, valid = Covariance("HC0"), ("HC0", "HC1", "nid", "cluster", "hac")
+    elif least_squares:
+        default, valid = MODEL, ("model", "HC0", "HC1", "HC2", "HC3", "cluster", "hac")
+    else:
+        default, valid = MODEL, ("model", "HC0", "HC1", "cluster", "hac")
+    if asked is None or asked.kind in valid:
+        return asked or default
+    reason = {
+        "model": "Laplace and quantile noise have no observed information",
+        "nid": "it is for Laplace and quantile noise",
+    }.get(asked.kind, "it is for least squares: Gaussian noise without a scale formula or censoring")
+    choices = ", ".join(repr(spelling) for spelling in _SPELLINGS if spelling.split("(")[0] in valid)
+    raise NoisefitError(f"cov={asked.kind!r} has no meaning for this fit: {reason}. Choose from: {choices}.")

@@ -1,0 +1,1 @@
+"""Gaussian noise of one scale, solved in one pass."""

@@ -1,0 +1,218 @@
+"""From the Gram matrix of [X y] to the least-squares solution, in float64 or in double-double."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from noisefit.design.basis import Basis
+from noisefit.numerics import EPSILON, Floats, Ints, exact
+from noisefit.numerics.symmetric import Gram, Inverse, invert, row_squares, scaled, split_last
+from noisefit.solvers.solution import Variation
+
+# What is left of a column counts as nothing below this share: a few roundings, or 15 digits in a file.
+COLUMN_ROUNDING = 4e-15
+COMPILED_ELIMINATION_FROM = 80
+
+
+@dataclass(slots=True)
+class LeastSquares:
+    """The weighted least-squares solution, from which every other solver starts."""
+
+    basis: Basis
+    location: Floats  # working coefficients
+    coef: Floats  # those of the kept terms
+    inverse: Inverse  # of X'WX in working coordinates, W being weights times counts
+    variation: Variation
+    log_weights: float = 0.0  # the sum of the logs of the weights
+
+
+@dataclass(slots=True)
+class Losses:
+    """How many times the rounding error each part of a float64 solution may be out by."""
+
+    inverse: float
+    coef: float
+    residual: float
+
+
+def solve_rounded(
+    gram: Gram, total_weight: float, shift: Floats, has_intercept: bool, rounding: Floats | None
+) -> tuple[LeastSquares, Losses] | None:
+    """Solve from the float64 Gram matrix of `[X y] - shift`; None where rank or range is in doubt."""
+    squares = gram.diagonal()
+    if not in_range(squares):
+        return None
+    norms = np.sqrt(squares)
+    inner, products = split_last(scaled(gram, 1 / norms))
+    try:
+        inverse = invert(inner)
+    except np.linalg.LinAlgError:
+        return None
+    inflation = inverse.diagonal()
+    slopes = inverse @ products
+    gradient = products - inner @ slopes
+    slopes += inverse @ gradient
+    explained = float(slopes @ products)
+    residual = 1 - explained
+    typical = norms / math.sqrt(total_weight)
+    noise = (shift / typical)[:-1] * (COLUMN_ROUNDING if rounding is None else rounding + COLUMN_ROUNDING)
+    if not (residual > 0 and clear_of_rounding(inflation, noise)):
+        return None
+
+    # A coefficient far inside its own noise need not have all its digits.
+    size = 1 + float(slopes @ slopes)
+    errors = row_squares(inverse) / (slopes**2 + (0.01 * residual) * inflation)
+    losses = Losses(inflation.max(initial=1.0), math.sqrt(size * errors.max(initial=0.0)), size / residual)
+
+    unit = power_of_two(1 / typical[:-1])
+    factors = 1 / (norms[:-1] * unit)
+    y_norm = float(norms[-1])
+    location = slopes * factors * y_norm
+    inverse = scaled(inverse, factors)
+    basis = _basis(np.arange(len(unit)), shift, unit, has_intercept)
+    coef = basis.to_terms(location)
+    if basis.origin is not None:
+        explained -= float(products[0]) ** 2
+        # The intercept is what remains of sums as large as the shifts.
+        summed = abs(basis.y_shift) + float(np.abs(coef) @ np.abs(basis.shift))
+        floor = 0.1 * math.sqrt(residual * abs(basis.origin @ (inverse @ basis.origin)) * total_weight)
+        losses.coef = max(losses.coef, summed / max(abs(coef[0]), floor * typical[-1]))
+    variation = Variation(y_norm * math.sqrt(max(explained, 0.0)), y_norm * math.sqrt(residual))
+    return LeastSquares(basis, location, coef, inverse, variation), losses
+
+
+def solve_exact(
+    gram: exact.Pair,
+    total_weight: float,
+    prescale: Floats,
+    shiftable: Ints,
+    has_intercept: bool,
+    rounding: Floats | None,
+) -> LeastSquares:
+    """Solve, and decide the rank, from the double-double Gram matrix of `[X y] * prescale`."""
+    high, low = gram
+    width = len(high) - 1
+    squares = centred = high.diagonal()
+    shift, off_centre = np.zeros(width + 1), np.zeros(width + 1)
+    if has_intercept:
+        total_weight = high[0, 0]
+        sums = high[0], low[0]
+        means = exact.over(sums, (high[0, 0], low[0, 0]))
+        centred = exact.plus((squares, low.diagonal()), exact.times(means, (-sums[0], -sums[1])))[0]
+        centred = np.maximum(centred, squares * EPSILON**2)
+        centred[0] = total_weight
+        shift[shiftable] = means[0][shiftable]
+        shift[0] = 0.0
+        off_centre[1:] = ((means[0] - shift) + means[1])[1:]
+    scale = power_of_two(np.sqrt(total_weight / np.where(centred > 0, centred, total_weight)))
+    unit = scale * prescale
+    off_centre *= scale
+
+    tolerances = np.append(column_rounding(width, rounding), 0.0)
+    sizes = np.sqrt(squares) * scale
+    work, floors = _eliminate(
+        (high * scale * scale[:, None], low * scale * scale[:, None]), tolerances * sizes
+    )
+    pivots = work.diagonal()[:-1]
+    is_kept = pivots > floors[:-1]
+    (keep,) = np.nonzero(is_kept)
+    # Row k turns the columns into what is left of column k once the earlier ones are regressed out.
+    leftovers = np.tril(work, -1) + np.eye(width + 1)
+    slopes = -leftovers[-1, keep]
+    residual = work[-1, -1]
+    if residual <= np.sum((EPSILON * leftovers[-1] * sizes) ** 2):
+        residual = 0.0
+
+    spreads = np.sqrt(pivots[keep] / total_weight)
+    rotation = (leftovers[np.ix_(keep, keep)] / spreads[:, None]).T.copy()
+    rotated = work[keep, -1] / (total_weight * spreads)
+    location, origin = slopes.copy(), None
+    if has_intercept:
+        origin = rotation[0].copy()
+        rotation[0, 1:] = -off_centre[keep] @ rotation[:, 1:]
+        rotated[0] = off_centre[-1]
+        location[0] = off_centre[-1] - off_centre[keep] @ slopes
+    explained = float(np.linalg.norm(rotated[has_intercept:])) * math.sqrt(total_weight)
+
+    aliases = None
+    if len(keep) < width:
+        allowed = allowances(np.sqrt(floors[:-1][~is_kept] / total_weight), 1.0)
+        aliases = leftovers[:-1, :-1][~is_kept] / allowed[:, None] * unit[:-1]
+    basis = _basis(keep, (shift / prescale)[[*keep, -1]], unit[keep], has_intercept, aliases)
+    inverse = rotation @ rotation.T
+    # Rotated blocks are dense, which wide designs can afford only when they must.
+    if inverse.diagonal().max(initial=0.0) > (1e3 if width <= 100 else 1e6):
+        basis = Basis(keep, basis.shift, basis.unit, rotation, origin, basis.y_shift, aliases)
+        location, inverse = rotated, np.eye(len(keep))
+    y_unit = float(unit[-1])
+    variation = Variation(explained / y_unit, math.sqrt(residual) / y_unit)
+    return LeastSquares(
+        basis, location / y_unit, slopes / y_unit * unit[keep], inverse / total_weight, variation
+    )
+
+
+def column_rounding(width: int, rounding: Floats | None) -> Floats:
+    return np.asarray(np.full(width, COLUMN_ROUNDING) + (0.0 if rounding is None else rounding))
+
+
+def clear_of_rounding(inflation: Floats, noise: Floats) -> bool:
+    """Whether columns with this much relative noise are far from aliased."""
+    # An inflation is at least 1, unless rounding has made the matrix indefinite.
+    return bool(inflation.min(initial=1.0) > 0.5 and inflation @ noise**2 < 1e-4)
+
+
+def allowances(explained: Floats, typical: Floats | float) -> Floats:
+    """How far a new row may break a dependence, given what rounding explains and the column's spread."""
+    return np.asarray(1e-6 * typical + 100 * explained)
+
+
+def in_range(squares: Floats) -> bool:
+    return bool(squares.min() > 1e-200 and squares.max() < 1e200)
+
+
+def power_of_two(values: Floats) -> Floats:
+    """The power of two nearest to each positive value."""
+    return np.asarray(np.exp2(np.rint(np.log2(values))))
+
+
+def _basis(
+    keep: Ints, shift: Floats, unit: Floats, has_intercept: bool, aliases: Floats | None = None
+) -> Basis:
+    origin = None
+    if has_intercept:
+        origin = -shift[:-1] * unit
+        origin[0] = 1.0
+    return Basis(keep, shift[:-1], unit, None, origin, float(shift[-1]), aliases)
+
+
+def _eliminate(gram: exact.Pair, uncertainties: Floats) -> tuple[Floats, Floats]:
+    """Gaussian elimination in place: D L' on and above the diagonal, the inverse of L below it.
+
+    Also returns the size of each pivot that the columns' uncertainties explain. A column whose pivot is
+    no larger is aliased, and eliminates nothing.
+    """
+    high, low = gram
+    subtract_outer = _subtract_outer
+    if len(high) >= COMPILED_ELIMINATION_FROM:
+        from noisefit.numerics import compiled
+
+        subtract_outer = compiled.subtract_outer
+    floors = np.zeros(len(high))
+    for k in range(len(high) - 1):
+        carried = high[k, :k] * uncertainties[:k]
+        floors[k] = carried @ carried + uncertainties[k] ** 2
+        later = slice(k + 1, None)
+        high[later, k] = low[later, k] = 0.0
+        if high[k, k] > floors[k]:
+            multipliers = exact.over((high[k, later], low[k, later]), (float(high[k, k]), float(low[k, k])))
+            row = high[k].copy(), low[k].copy()
+            row[0][k], row[1][k] = 1.0, 0.0
+            subtract_outer(high[later], low[later], multipliers, row)
+    return high, floors
+
+
+def _subtract_outer(high: Floats, low: Floats, left: exact.Pair, right: exact.Pair) -> None:
+    high[:], low[:] = exact.plus((high, low), exact.times((-left[0][:, None], -left[1][:, None]), right))

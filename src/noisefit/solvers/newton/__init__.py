@@ -1,0 +1,1 @@
+"""Every smooth likelihood, maximised by Newton's method."""

@@ -1,0 +1,212 @@
+"""One likelihood on one set of rows: its working coordinates, where to start, and how to search."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice
+
+import numpy as np
+
+from noisefit.design.basis import Basis
+from noisefit.design.blocks import Design, OneBlock
+from noisefit.model.likelihood import Likelihood
+from noisefit.noise import Noise
+from noisefit.noise.free_shapes import starting_shapes
+from noisefit.noise.shape import Shape, Slant
+from noisefit.numerics import Floats
+from noisefit.numerics.hashing import uniform_hash
+from noisefit.solvers.newton.ascent import Objective, Point, Status, maxima, multistart, newton
+from noisefit.solvers.newton.slant import BOTH_SIGNS, WEAK, Centring, SlantSearch
+from noisefit.solvers.newton.starts import outline, quartiles, residuals, trimmed_location, typical_size
+
+SAMPLE_ROWS = 2000
+SAMPLE_ROWS_PER_TERM = 25
+_PART_SHARE = 12
+_PART_STEPS = 4
+_PART_CELLS = 1 << 20
+RIVAL = 3.0  # a maximum this close to the best on the sample may be the best on all rows
+SMALL_MARGIN = 5.0  # on few rows a quadratic says little of where a climb ends
+RESOLUTION = 2.0**-46  # a few dozen roundings of the response
+# Decrements per row. Parameters and standard errors are good to about their square roots.
+TIGHT, ROUGH, SAMPLED = 1e-18, 1e-12, 1e-5
+
+
+@dataclass(frozen=True)
+class LikelihoodProblem:
+    design: Design  # in working coordinates
+    sample: OneBlock  # the design itself, if that is small
+    part: Design | None  # a larger sample
+    likelihood: Likelihood
+    basis: Basis
+    scale_basis: Basis | None
+    log_weight: float  # what a typical row's weight takes off its log scale
+
+    @classmethod
+    def of(
+        cls,
+        design: Design,
+        noise: Noise,
+        basis: Basis,
+        scale_basis: Basis | None,
+        spread: float | None = None,
+    ) -> LikelihoodProblem:
+        """Given a `spread`, the coordinates are an earlier fit's. Otherwise they follow the bulk of y."""
+        layout = design.layout
+        width = len(basis.keep)
+        scale_width = int(layout.known_scale is None) if scale_basis is None else len(scale_basis.keep)
+        design.expect_passes()
+        rows = max(SAMPLE_ROWS, SAMPLE_ROWS_PER_TERM * (width + scale_width))
+        small = design.tally.used <= 2 * rows
+        # On the way from the sample to all rows, a climb on a part of them saves passes over the whole.
+        stride = min(design.tally.used // _PART_SHARE, _PART_CELLS // (width + scale_width + 4)) // rows
+        part = design.sample(stride * rows) if stride > 2 else None
+        if part is None:
+            sample = design.sample(2 * rows if small else rows)
+        else:
+            strata = np.arange(part.block.size // stride)
+            sample = OneBlock(part.block.take(((strata + uniform_hash(strata)) * stride).astype(int)), layout)
+        y, weights = sample.block.y, sample.block.weights
+        centre = quartiles(y)[1]
+        if spread is None and basis.origin is not None:
+            basis = replace(basis, y_shift=centre)  # a mean that an outlier has moved would round y away
+        log_weight = 0.0 if weights is None else math.log(quartiles(weights)[1]) / 2
+        variation = typical_size(y - centre)
+        resolution = RESOLUTION * (abs(centre) + variation) or np.finfo(float).tiny
+        likelihood = Likelihood(
+            noise,
+            spread or variation or abs(centre) or 1.0,
+            width,
+            scale_width,
+            layout.known_scale,
+            math.log(resolution) + log_weight,
+        )
+        sample = OneBlock(next(sample.in_basis(basis, scale_basis).blocks()), layout)
+        working = sample if small else design.in_basis(basis, scale_basis)
+        return cls(
+            working,
+            sample,
+            part and part.in_basis(basis, scale_basis),
+            likelihood,
+            basis,
+            scale_basis,
+            log_weight,
+        )
+
+    @cached_property
+    def slant_at(self) -> int | None:
+        shapes = enumerate(self.likelihood.shapes, self.likelihood.shape_at)
+        return next((at for at, each in shapes if isinstance(each, Slant)), None)
+
+    @cached_property
+    def _widening(self) -> Floats:
+        """The log scale coefficients that come closest to 1 in every row."""
+        columns = self.sample.block.scale_x
+        if columns is None or self.design.layout.scale_has_intercept:
+            return np.eye(1, self.likelihood.scale_width).ravel()
+        return np.linalg.lstsq(columns.table().T, np.ones(columns.size))[0].astype(float)
+
+    @cached_property
+    def centring(self) -> Centring | None:
+        likelihood, layout = self.likelihood, self.design.layout
+        has_level = likelihood.scale_width and (layout.scale_names is None or layout.scale_has_intercept)
+        if self.slant_at is None or not (layout.has_intercept and has_level):
+            return None
+        return Centring(likelihood.width, self.slant_at, math.log(likelihood.spread) + self.log_weight)
+
+    def objective(self, design: Design, precision: float) -> Objective:
+        likelihood = self.likelihood
+        scale, shape = slice(likelihood.width, likelihood.shape_at), slice(likelihood.shape_at, None)
+        lower, upper, stride = (np.full(likelihood.size, value) for value in (-np.inf, np.inf, np.inf))
+        lower[shape] = [max(each.floor, -each.reach) for each in likelihood.shapes]
+        upper[shape] = [each.reach for each in likelihood.shapes]
+        stride[scale], stride[shape] = 2.0, [each.stride for each in likelihood.shapes]
+        relief = np.zeros(likelihood.size)
+        relief[scale] = 2 * self._widening
+        return Objective(
+            partial(likelihood.local, design), lower, upper, stride, relief, precision * design.tally.nobs
+        )
+
+    def search(self, location: Floats) -> list[Point]:
+        """The ends of all climbs, given the least-squares coefficients."""
+        starts = self._starts(location)
+        if self.design is not self.sample:
+            rivals, signs = self._from_sample(starts)
+            ends = self.refine(self._nearer(rivals), signs)
+            if maxima(ends):
+                return ends
+        return self.refine(starts, BOTH_SIGNS)
+
+    def refine(self, starts: Sequence[Floats], signs: Container[int] = ()) -> list[Point]:
+        """Climb on all rows. `signs` are those of the slant's limits to try in any case."""
+        small = self.design is self.sample
+        # Under censoring, a rough end could not be told from a coefficient that drifts to infinity.
+        objective = self.objective(self.design, TIGHT if small or self.design.layout.censored else ROUGH)
+        margin = SMALL_MARGIN if small else 0.0
+        if self.slant_at is None:
+            ends = multistart(objective, starts, margin)
+        else:
+            search = SlantSearch(objective, self.slant_at, self.design.tally.nobs, self.centring)
+            ends = search.everywhere(starts, margin, signs)
+        return [
+            end._replace(status=Status.STUCK) if end.status is Status.MAXIMUM and self.runaway(end) else end
+            for end in ends
+        ]
+
+    def runaway(self, point: Point) -> Shape | None:
+        """A shape parameter that only the end of its range has stopped."""
+        shapes = enumerate(self.likelihood.shapes, self.likelihood.shape_at)
+        return next((each for at, each in shapes if abs(point.theta[at]) == each.reach), None)
+
+    def _from_sample(self, starts: Sequence[Floats]) -> tuple[list[Floats], list[int]]:
+        """The starts for all rows, and the signs of the slant's limits that are worth a try."""
+        objective, at = self.objective(self.sample, SAMPLED), self.slant_at
+        search = None if at is None else SlantSearch(objective, at, self.sample.tally.nobs, self.centring)
+        found = maxima(search.moderate(starts, RIVAL) if search else multistart(objective, starts, RIVAL))
+        rivals = [end.theta for end in found if end.value > found[0].value - RIVAL]
+        if search and found and abs(slant := rivals[0][search.at]) < WEAK:
+            # The sample cannot tell the sign of a weak slant, and Newton's method cannot cross zero.
+            # By chance alone, the slant is of the order of the sixth root of 1 / rows.
+            slant = max(abs(slant) * (self.sample.tally.used / self.design.tally.used) ** (1 / 6), 0.1)
+            rivals = [search.with_slant(rivals[0], sign * slant) for sign in BOTH_SIGNS]
+        # Rows outside the sample may be outliers, which a noise at the light end of its range cannot bear.
+        rivals = [np.where(theta == objective.lower, theta + 0.01, theta) for theta in rivals]
+        return rivals, search.promising_signs(found[0]) if search and found else []
+
+    def _nearer(self, rivals: list[Floats]) -> list[Floats]:
+        """A lone maximum of the sample, moved toward that of all rows by Newton's steps on a part of them."""
+        if self.part is None or len(rivals) != 1:
+            return rivals
+        objective = self.objective(self.part, SAMPLED)
+        for point in islice(newton(objective, rivals[0]), _PART_STEPS):
+            # Closer than a standard error, a step only follows the part's own noise.
+            if point.concave and point.decrement < 2 * len(point.theta):
+                moved = point.theta + point.step
+                return [moved] if ((objective.lower < moved) & (moved < objective.upper)).all() else rivals
+        return rivals
+
+    def _starts(self, location: Floats) -> list[Floats]:
+        """For each starting shape, the location and scale that match the quartiles of the residuals."""
+        likelihood, block = self.likelihood, self.sample.block
+        shapes_tried = starting_shapes(likelihood.noise, few_rows=self.design is self.sample)
+        noises = map(likelihood.noise.with_shape, shapes_tried)
+        outlines = [(noise, *found) for noise in noises if (found := outline(noise))]
+        # A scale formula can forgive a far row too, by widening there.
+        forgiving = [each for each in outlines if each[2] or self.scale_basis is not None]
+        trimmed = trimmed_location(block, location) if forgiving else None
+        starts = []
+        for centre, shapes in (location, outlines), (trimmed, forgiving):
+            if centre is None:
+                continue
+            errors = residuals(block, centre)
+            low, middle, high = quartiles(errors)
+            width = high - low or typical_size(errors) or likelihood.spread
+            for noise, (first, second, third), _ in shapes:
+                scale = likelihood.known_scale or width / (third - first)
+                moved = centre.copy()
+                if self.basis.origin is not None:
+                    moved[0] += (middle - second * scale) * math.exp(-self.log_weight)
+                starts.append(likelihood.pack(moved, self._widening * math.log(scale), noise))
+        return starts

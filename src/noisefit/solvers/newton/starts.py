@@ -1,0 +1,79 @@
+"""Places to start climbing a likelihood that may have several maxima."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from noisefit.design.blocks import Block
+from noisefit.noise import Noise
+from noisefit.numerics import Floats
+from noisefit.numerics.bordered import MANY_LEVELS
+from noisefit.numerics.symmetric import firm_inverse
+from noisefit.solvers.newton.ascent import FLAT
+
+TRUSTED_SHARE = 0.65
+TRIMMING_STEPS = 3
+ROWS_PER_TERM = 6  # with fewer, trimming finds patterns in pure noise
+GRID = np.sinh(np.linspace(-5.0, 5.0, 201))
+
+
+def quartiles(values: Floats) -> list[float]:
+    ordered, last = np.sort(values), len(values) - 1
+    return [float(ordered[at]) for at in (last // 4, last // 2, last - last // 4)]
+
+
+def typical_size(values: Floats) -> float:
+    """The median size of the values that are not zero."""
+    sizes = np.abs(values[values != 0])
+    return quartiles(sizes)[1] if len(sizes) else 0.0
+
+
+def residuals(block: Block, location: Floats) -> Floats:
+    """Weighted, so that they share one scale."""
+    plain = block.y - block.x.times(location)
+    return plain if block.weights is None else plain * np.sqrt(block.weights)
+
+
+def outline(noise: Noise) -> tuple[Floats, bool] | None:
+    """A noise's rough quartiles, and whether it forgives far outliers; None if it has no density."""
+    with np.errstate(all="ignore"):
+        logs = noise.log_density(GRID)
+        density = np.nan_to_num(np.exp(logs))
+        slopes = np.abs(np.diff(logs) / np.diff(GRID))
+    mass = np.cumsum((density[1:] + density[:-1]) * np.diff(GRID))
+    if not mass[-1] > 0:
+        return None
+    forgiving = min(slopes[0], slopes[-1]) < np.nan_to_num(slopes[50:-50]).max() / 2
+    return np.interp(mass[-1] * np.array([0.25, 0.5, 0.75]), mass, GRID[1:]), bool(forgiving)
+
+
+def trimmed_location(block: Block, location: Floats) -> Floats | None:
+    """Least trimmed squares from the rows of ordinary x, if it fits most rows much better than `location`.
+
+    Outliers that pull least squares toward themselves can hold a climb from there on a lower maximum.
+    """
+    size, width = block.size, len(location)
+    if not width or size < ROWS_PER_TERM * (width + 1):
+        return None
+    x, kept = block.x, math.ceil(TRUSTED_SHARE * size)
+    # The many levels of a wide factor are each rare, so they have no quartiles to lie outside of.
+    table = (x.dense_part() if x.width > MANY_LEVELS else x).table()
+
+    def cutoff(sizes: Floats) -> float:
+        return float(np.partition(sizes, kept)[kept])
+
+    low, middle, high = np.sort(table, axis=1)[:, [size // 4, size // 2, -1 - size // 4]].T[:, :, None]
+    sizes = (np.abs(table - middle) / np.where(high > low, high - low, np.inf)).max(axis=0, initial=0.0)
+    trimmed = location
+    for _ in range(TRIMMING_STEPS):
+        weights = (sizes <= cutoff(sizes)) * (1.0 if block.weights is None else block.weights)
+        pull = block.x.t_times(weights * (block.y - block.x.times(trimmed)))
+        gram = x.gram(weights)
+        empty = np.flatnonzero(gram.diagonal() == 0)  # a level with no row left stays where it is
+        gram[empty, empty] = gram.diagonal().max()
+        inverse = firm_inverse(gram, FLAT)
+        trimmed = trimmed + (np.linalg.lstsq(gram, pull)[0] if inverse is None else inverse @ pull)
+        sizes = np.abs(residuals(block, trimmed))
+    return trimmed if cutoff(sizes) < 0.8 * cutoff(np.abs(residuals(block, location))) else None

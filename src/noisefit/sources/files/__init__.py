@@ -1,0 +1,1 @@
+"""Files by path, pattern or list, in every format that is read."""

@@ -1,0 +1,271 @@
+"""CSV and its relatives: cut into blocks at row ends, which polars parses when they are regular."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from noisefit.errors import DataError, quoted
+from noisefit.sources.codes import encode_objects
+from noisefit.sources.columns import Raw, Text
+from noisefit.sources.engine import claim_engine
+from noisefit.sources.files.formats import Format, Options, Request, Span, check_width
+from noisefit.sources.files.storage import Stored, check_expansion
+from noisefit.sources.files.text.layout import find_layout, is_blank, lines_of, rows_of, spelling_of
+from noisefit.sources.files.text.lines import (
+    CELL_CHARACTERS,
+    ROW_BYTES,
+    count_byte,
+    is_regular,
+    line_end,
+    to_last_data,
+    whole_rows,
+)
+from noisefit.sources.reading import RawTable
+from noisefit.sources.stream import BLOCK_CELLS
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_HEAD_BYTES = 1 << 16
+_FIRST_BLOCK_BYTES = 1 << 19  # it is parsed again for the survey and for a look at the leading rows
+_BLOCK_BYTES = 8 << 20
+_PART_BYTES = 64 << 20
+
+
+def _undecodable(name: str, encoding: str | None) -> DataError:
+    tried = f"valid {encoding}" if encoding else "text in UTF-8, UTF-16 or Windows-1252"
+    return DataError(
+        f"Cannot read {name}: it is not {tried}. If it is a table in text, name its encoding, "
+        'as in nf.read(path, encoding="gb18030") (--encoding on the command line).'
+    )
+
+
+def _encoding_of(sample: bytes, name: str) -> str:
+    wide = b"\0" in sample[:1000]
+    if not wide:
+        with suppress(UnicodeDecodeError):
+            codecs.utf_8_decode(sample, "strict", False)
+            return "utf-8"
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(
+        sample, cp_isolation=["utf_16", "utf_16_le", "utf_16_be"] if wide else ["cp1252"]
+    ).best()
+    if match is None:
+        raise _undecodable(name, None)
+    return match.encoding
+
+
+class Delimited(Format):
+    sep: str
+
+    def __init__(self, stored: Stored, options: Options, needed: Collection[str]) -> None:
+        super().__init__(stored)
+        with stored.open() as stream:
+            head = stream.read(_HEAD_BYTES)
+            if max(head.count(b"\n"), head.count(b"\r")) < 20:
+                head += stream.read(ROW_BYTES)
+            complete = not stream.read(1)
+        self._encoding = codecs.lookup(options.encoding or _encoding_of(head, stored.name)).name
+        self._undecided = options.encoding is None and head.isascii()
+        try:
+            text = codecs.getincrementaldecoder(self._encoding)().decode(head, complete)
+        except UnicodeError:
+            raise _undecodable(stored.name, self._encoding) from None
+        mark = "\ufeff" if text.startswith("\ufeff") else ""
+        text = text[len(mark) : None if complete else max(text.rfind("\n"), text.rfind("\r")) + 1]
+        layout = find_layout(text, options.sep, needed)
+        if layout is None:
+            raise DataError(
+                f"No header row was found in {stored.name}. It needs one, of at most {ROW_BYTES >> 20} MB, "
+                f"with closed quotes and no cell over {CELL_CHARACTERS:,} characters."
+            )
+        check_width(len(layout.header), stored.name)
+        self.sep, self.header = layout.sep, layout.header
+        self._empty_rows = options.empty_rows and len(self.header) > 1
+        self.spelling = spelling_of(layout.sample, layout.sep, options.spelling)
+        self.small = complete or (stored.size <= _BLOCK_BYTES and not stored.compressed)
+        self._tiny = complete and len(head) <= _HEAD_BYTES
+        self._begin = len((mark + layout.lead).encode())
+        self._returns_only = layout.lead.endswith("\r")
+        self._missing_mark = layout.missing_mark()
+        decimal = self.spelling.sure_decimal()
+        self._decimal_comma = decimal == ","
+        number = rf"[-+]?(?:[0-9]+(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+        self._plain_cells = re.compile(f"(?:(?:{number}|{re.escape(self._missing_mark or '')}|)\n)*+")
+        self._plain = layout.columns_where(self._are_plain) if decimal else set()
+        self._direct = self._encoding == "utf-8" and not (
+            stored.compressed or self._returns_only or stored.path is None
+        )
+        self._splittable = self._direct and "\n" not in "".join(map("".join, layout.sample))
+        row_bytes = len(head) / (max(text.count("\n"), text.count("\r")) + 1)
+        self._block_bytes = int(min(_BLOCK_BYTES, row_bytes * BLOCK_CELLS / len(self.header)))
+        self.expected_rows = None if stored.compressed else int(stored.size / row_bytes)
+
+    def spans(self) -> Sequence[Span]:
+        if not self._splittable:
+            return [None]
+        with self.stored.open() as stream:
+            cuts = [
+                line_end(stream, at) for at in range(self._begin + _PART_BYTES, self.stored.size, _PART_BYTES)
+            ]
+        return list(pairwise([self._begin, *cuts, self.stored.size]))
+
+    def jobs(self, request: Request, span: Span = None) -> Iterator[Callable[[], RawTable]]:
+        blocks = whole_rows(self._pieces(span))
+        for block in to_last_data(blocks, self.sep) if self._empty_rows else blocks:
+            yield partial(self._parse, block, request)
+
+    def _pieces(self, span: Span) -> Iterator[bytes]:
+        """The bytes below the header, in UTF-8."""
+        size = _BLOCK_BYTES if self.small else _FIRST_BLOCK_BYTES
+        with self.stored.open() as stream:
+            if self._direct:  # pieces that end with a line need not be copied again
+                begin, end = span or (self._begin, self.stored.size)
+                while begin < end:
+                    cut = min(end, line_end(stream, begin + size))
+                    stream.seek(begin)
+                    yield stream.read(cut - begin)
+                    begin, size = cut, self._block_bytes
+                return
+            decode = codecs.getincrementaldecoder(self._encoding)().decode
+            skip = self._begin
+            try:
+                while piece := stream.read(size):
+                    check_expansion(self.stored.name, self.stored.size, stream.tell())
+                    piece = piece if self._encoding == "utf-8" else decode(piece).encode()
+                    if self._returns_only:
+                        piece = piece.replace(b"\r", b"\n")
+                    yield piece[skip:]
+                    skip, size = max(0, skip - len(piece)), self._block_bytes
+                decode(b"", True)
+            except UnicodeError:
+                raise _undecodable(self.stored.name, self._encoding) from None
+
+    def _parse(self, block: bytes, request: Request) -> RawTable:
+        positions = self.positions(request)
+        numbers = {positions[name] for name in request.numbers} & self._plain
+        if self._tiny and not request.whole_rows:  # done long before polars would be loaded
+            rows, fault = self._split(self._decode(block))
+            columns = {
+                name: self._column([row[at] for row in rows], at in numbers) for name, at in positions.items()
+            }
+            return RawTable(len(rows), columns, self.origin, fault)
+        import polars as pl
+
+        claim_engine()
+        everything = range(len(self.header))
+        wanted = everything if request.whole_rows else sorted({*positions.values(), everything[-1]})
+        frame = self._parse_regular(block, wanted, numbers)
+        if frame is None:
+            text = self._decode(block)
+            if len(self.header) > 1 and '"' not in text and not self._empty_rows:
+                text = re.sub(rf"\n[{re.escape(self.sep)}\s]*\n", "\n", f"\n{text}\n")[1:]
+            frame = self._parse_regular(text.encode(), wanted, ())
+        if frame is not None:
+            return self.table(frame, request)
+        rows, fault = self._split(text)
+        frame = pl.DataFrame(
+            [pl.Series(str(at), [row[at] or None for row in rows], pl.String) for at in wanted]
+        )
+        return replace(self.table(frame, request), fault=fault)
+
+    def _are_plain(self, cells: Sequence[str]) -> bool:
+        text = "\n".join([*cells, ""])
+        return text.count("\n") == len(cells) and self._plain_cells.fullmatch(text) is not None
+
+    def _column(self, cells: list[str], numeric: bool) -> Raw:
+        if numeric and self._are_plain(cells):
+            if self._decimal_comma or self._missing_mark or "" in cells:
+                cells = [
+                    "nan" if cell in ("", self._missing_mark) else cell.replace(",", ".") for cell in cells
+                ]
+            return np.fromiter(map(float, cells), float, len(cells))
+        found = encode_objects(np.array(cells, object))
+        return Text(found.levels, found.codes)
+
+    def _decode(self, block: bytes) -> str:
+        try:
+            return block.decode()
+        except UnicodeDecodeError as error:
+            if not self._undecided:
+                raise _undecodable(self.stored.name, self._encoding) from None
+            around = block[max(0, error.start - 200) : error.start + _HEAD_BYTES] + b"\n"
+        try:
+            return block.decode(_encoding_of(around, self.stored.name))
+        except UnicodeDecodeError:
+            raise _undecodable(self.stored.name, None) from None
+
+    def _parse_regular(
+        self, block: bytes, wanted: Sequence[int], numbers: Collection[int]
+    ) -> pl.DataFrame | None:
+        """None unless every line is one well-formed row. polars alone lets short and long rows through."""
+        import polars as pl
+
+        width, has_quotes = len(self.header), b'"' in block
+        if self.sep == " " or ((has_quotes or width == 1) and not is_regular(block, self.sep, width)):
+            return None
+        if self._decimal_comma and (self.sep == "," or b"." in block):  # polars would take either mark
+            numbers = ()
+        try:
+            frame = pl.read_csv(
+                block,
+                has_header=False,
+                separator=self.sep,
+                decimal_comma=self._decimal_comma and bool(numbers),
+                quote_char='"' if has_quotes else None,
+                schema={str(at): pl.Float64 if at in numbers else pl.String for at in range(width)},
+                columns=list(wanted) if len(wanted) < width else None,
+                null_values=dict.fromkeys(map(str, numbers), self._missing_mark)
+                if self._missing_mark and numbers
+                else None,
+            )
+        except (pl.exceptions.PolarsError, OSError):  # OSError: a block that starts as compressed data does
+            return None
+        texts = [column for column in frame if column.dtype == pl.String]
+        if any(column.str.len_bytes().gt(CELL_CHARACTERS).any() for column in texts):
+            return None
+        if has_quotes or width == 1:
+            return frame
+        if frame[str(width - 1)].has_nulls():
+            return frame if is_regular(block, self.sep, width) else None
+        # Every row reaches the last column, so none is short.
+        if len(wanted) == width or count_byte(block, ord(self.sep)) == frame.height * (width - 1):
+            return frame
+        return None
+
+    def _split(self, text: str) -> tuple[list[list[str]], str]:
+        """The rows before the first fault, and that fault."""
+        width, rows, fault = len(self.header), [], ""
+        named = max((at for at, name in enumerate(self.header) if name), default=0) + 1
+        lines = lines_of(text) if self.sep != " " else map(str.strip, lines_of(text))
+        try:
+            for row in rows_of(lines, self.sep):
+                if width > 1 and is_blank(row):
+                    if self._empty_rows and len(row) > 1:
+                        rows.append([""] * width)
+                    continue
+                if not named <= max(len(row), 1) <= width:
+                    fault = (
+                        f"it has {len(row)} cells, but the header has {width}: {quoted(self.sep.join(row))}. "
+                        "Mend or remove the row. Text that holds the separator needs quotes, and a short "
+                        "last row may mean that the file is cut off."
+                    )
+                    break
+                rows.append(row + [""] * (width - len(row)))
+        except csv.Error as error:
+            fault = (
+                f"{error}. Check for a quote that is never closed, a file that is cut off, "
+                f"or a cell over the limit of {CELL_CHARACTERS:,} characters."
+            )
+        return rows, fault
