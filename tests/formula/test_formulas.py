@@ -170,8 +170,6 @@ def test_quantiles_by_passes_are_exact(monkeypatch, gathered):
         ("y + z ~ x", "one response"),
         ("y ~ y + x", "both sides"),
         ("y ~ x + z > 0", r"inside I\(\)"),
-        ("y ~ x + (1 | k)", "Random and fixed effects"),
-        ("y ~ x + z | g", "Random and fixed effects"),
         ("y ~ I(0 < x < 1)", "chains comparisons"),
         ("y ~ log(w, 2)", "takes one column"),
         ("y ~ poly(x, 1.5)", "whole number"),

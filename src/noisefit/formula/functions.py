@@ -33,6 +33,13 @@ OPERATORS: dict[str, np.ufunc] = {
 }
 FUNCTIONS = ("I", "C", "offset", *ELEMENTWISE, *TRANSFORMS)
 FLAGS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
+_OTHER_RESPONSES = {
+    "cbind": "For successes out of trials, write 'successes ~ x' with noise='binomial' and "
+    "trials='successes + failures'. Fit several responses one by one.",
+    "Surv": "For times of which some are lower bounds, write 'time ~ x' with event='status == 1'. "
+    "For times between two bounds, write 'interval(low, high) ~ x'.",
+    "interval": "interval(low, high) must be the whole response, on the left of the '~'.",
+}
 
 
 def is_call(node: Node, *functions: str) -> bool:
@@ -78,6 +85,9 @@ def column_uses(variable: Node, bare: Role = Role.EITHER) -> Iterator[tuple[str,
     elif is_call(variable, "C") and bare is not Role.NUMBER:
         baseline_of(variable)
         yield from column_uses(variable.parts[0], Role.FACTOR)
+    elif is_call(variable, "interval") and bare is Role.NUMBER:
+        for end in variable.parts:
+            yield from _numeric_uses(end)
     elif bare is Role.EITHER and transform_of(variable):
         yield from _numeric_uses(variable.parts[0])
     else:
@@ -92,6 +102,8 @@ def _numeric_uses(node: Node) -> Iterator[tuple[str, Role]]:
         yield test[0], Role.FACTOR
         return
     if node.kind == "call":
+        if node.value in _OTHER_RESPONSES:
+            raise FormulaError(f"{quoted(node.text)} cannot stand here. {_OTHER_RESPONSES[node.value]}")
         if node.value not in FUNCTIONS:
             hint = " For a factor, write C(x)." if "factor" in node.value else ""
             raise FormulaError(unknown("function", node.value, FUNCTIONS) + hint)
@@ -107,7 +119,9 @@ def _numeric_uses(node: Node) -> Iterator[tuple[str, Role]]:
         )
     elif node.kind == "chain" and node.value[0] in COMPARISONS and len(node.value) > 1:
         raise FormulaError(f"{quoted(node.text)} chains comparisons. Join them with '&': (a < x) & (x < b).")
-    for part in node.parts[:1] if node.kind == "call" else node.parts:
+    elif node.kind == "chain" and "||" in node.value:
+        raise FormulaError(f"In {quoted(node.text)}, write a single '|' for a logical or.")
+    for part in node.operands:
         yield from _numeric_uses(part)
 
 

@@ -15,8 +15,11 @@ MAX_NESTING = 30
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 LOGIC = ("|", "&")
+BARS = ("|", "||")
+# Every positional argument of these is computed from the rows. Other functions take options after the first.
+_SEVERAL_OPERANDS = ("interval",)
 # From the loosest binding to the tightest, as in R. Signs and powers bind tighter still.
-_LEVELS = (("|",), ("&",), COMPARISONS, ("+", "-"), ("*", "/"), (":",))
+_LEVELS = (BARS, ("&",), COMPARISONS, ("+", "-"), ("*", "/"), (":",))
 _RANK = {operator: rank for rank, level in enumerate(_LEVELS) for operator in level}
 # Any character beyond ASCII may be in a name: \w alone would miss the vowel signs of many scripts.
 _LETTER = r"(?:[\w.]|[^\x00-\x7f\s])"
@@ -24,7 +27,7 @@ _PLAIN_NAME = re.compile(rf"(?![0-9]|\.[0-9]|\.$){_LETTER}+")
 _TOKEN = re.compile(
     rf"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
     |(?P<name>{_LETTER}+)|(?P<ticked>`(?:[^`]|``)+`)|(?P<text>"[^"]*"|'[^']*')
-    |(?P<symbol>\*\*|[<>=!]=|\S))""",
+    |(?P<symbol>\*\*|\|\||[<>=!]=|\S))""",
     re.VERBOSE,
 )
 
@@ -47,9 +50,15 @@ class Node:
         """The name of its term."""
         return str(self.value) if self.kind == "name" else self.text
 
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        """Its parts, without those that are options of a call."""
+        has_options = self.kind == "call" and self.value not in _SEVERAL_OPERANDS
+        return self.parts[:1] if has_options else self.parts
+
     def walk(self) -> Iterator[Node]:
         """Every node within, inner ones first, but for the options of a call."""
-        for part in self.parts[:1] if self.kind == "call" else self.parts:
+        for part in self.operands:
             yield from part.walk()
         yield self
 
@@ -68,12 +77,15 @@ def name_node(name: str) -> Node:
 
 def parse(text: str) -> tuple[Node | None, Node]:
     """The two sides of the `~`."""
-    if len(text) > MAX_LENGTH:
-        raise FormulaError(
-            f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}. "
-            "Use '.' for all other columns."
-        )
     return _Parser(text).sides()
+
+
+def parse_side(text: str) -> Node:
+    """Text without a `~`."""
+    parser = _Parser(text)
+    node = parser.expression()
+    parser.expect("")
+    return node
 
 
 class _Token(NamedTuple):
@@ -85,6 +97,11 @@ class _Token(NamedTuple):
 
 class _Parser:
     def __init__(self, text: str) -> None:
+        if len(text) > MAX_LENGTH:
+            raise FormulaError(
+                f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}. "
+                "Use '.' for all other columns."
+            )
         self.text = text
         self.tokens = [
             _Token(kind, match[kind], *match.span(kind))
