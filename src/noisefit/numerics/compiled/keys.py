@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from noisefit.numerics import Floats, Ints
-from noisefit.numerics.compiled.cache import kernel
+from noisefit.numerics.compiled.cache import callee, kernel
 from noisefit.numerics.compiled.plans import COLUMNS, RUN, SIZE, plan_of, plan_of_values
 from noisefit.numerics.compiled.tiles import load
 from noisefit.numerics.matrix import Matrix
@@ -13,7 +13,7 @@ from noisefit.numerics.matrix import Matrix
 _GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
 
 
-class KeyTable:
+class HashedKeys:
     """A hash table with linear probing, at most half full. A cell holds a key's number plus 1, or 0."""
 
     def __init__(self) -> None:
@@ -36,6 +36,11 @@ class KeyTable:
             self._keys, self._cells = np.empty(room, np.int64), np.zeros(2 * room, np.uint32)
             _number(known, 0, self._cells, self._keys, 0, known)
 
+    def find(self, keys: Ints) -> Ints:
+        numbers = np.empty(len(keys), np.int64)
+        _find(np.require(keys, np.int64, ["C", "W", "A"]), self._cells, self._keys, numbers)
+        return numbers
+
 
 def add_rows(matrix: Matrix, weights: Floats | None, targets: Ints, sums: Floats, at: int) -> None:
     """Add each weighted row of a dense matrix to its target row of `sums`, from column `at` on."""
@@ -43,15 +48,28 @@ def add_rows(matrix: Matrix, weights: Floats | None, targets: Ints, sums: Floats
     _add_rows(plan.dense, weighing.dense, plan.tile(), weighing.tile(), targets, sums, at)
 
 
+@callee
+def _cell_of(key: int, cells: Ints, known: Ints) -> int:
+    """Return the cell that holds the key, or the empty one where it belongs."""
+    mask = len(cells) - 1
+    cell = ((key ^ (key >> 32)) * _GOLDEN >> 32) & mask
+    while cells[cell] and known[cells[cell] - 1] != key:
+        cell = (cell + 1) & mask
+    return cell
+
+
+@kernel
+def _find(keys: Ints, cells: Ints, known: Ints, numbers: Ints) -> None:
+    for row in range(len(keys)):
+        numbers[row] = np.int64(cells[_cell_of(keys[row], cells, known)]) - 1
+
+
 @kernel
 def _number(keys: Ints, first: int, cells: Ints, known: Ints, count: int, numbers: Ints) -> tuple[int, int]:
     """Stops when `known` is full. Returns the row reached and the number of keys."""
-    mask = len(cells) - 1
     for row in range(first, len(keys)):
         key = keys[row]
-        cell = ((key ^ (key >> 32)) * _GOLDEN >> 32) & mask
-        while cells[cell] and known[cells[cell] - 1] != key:
-            cell = (cell + 1) & mask
+        cell = _cell_of(key, cells, known)
         if not cells[cell]:
             if count == len(known):
                 return row, count

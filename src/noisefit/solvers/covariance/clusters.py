@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from noisefit.design.grouping import number_keys
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.bordered import MANY_LEVELS
 from noisefit.numerics.hashing import mix_bits
+from noisefit.numerics.keys import key_table
 from noisefit.numerics.matrix import Matrix
 from noisefit.sources.base import Column, Factor
 
@@ -40,10 +42,7 @@ class ClusterKeys:
                 hashes = pl.Series(list(map(str, column.levels)), dtype=pl.String).hash().to_numpy()
                 self._hashed[way] = column.levels, hashes
             return hashes.view(np.int64).take(column.codes)
-        keys = column.astype(np.int64, copy=False)
-        if column.dtype.kind == "f":  # 7 and 7.0 are one cluster, in whichever blocks they stand
-            keys = np.where(keys == column, keys, column.astype(float).view(np.int64))
-        return keys
+        return number_keys(column)
 
 
 def number_clusters(column: Column) -> tuple[Ints, Ints]:
@@ -53,33 +52,10 @@ def number_clusters(column: Column) -> tuple[Ints, Ints]:
 
 def _number(keys: Ints, compiled: bool) -> tuple[Ints, Ints]:
     if compiled:
-        table = _key_table(compiled)
+        table = key_table(compiled)
         return table.number(keys), table.keys
     distinct, codes = np.unique(keys, return_inverse=True)
     return codes, distinct
-
-
-class _KeyDict:
-    """`KeyTable` for data too small to be worth compiling for."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[int, int] = {}
-
-    @property
-    def keys(self) -> Ints:
-        return np.array(list(self._numbers), np.int64)
-
-    def number(self, keys: Ints) -> Ints:
-        known = self._numbers
-        return np.array([known.setdefault(key, len(known)) for key in keys.tolist()], np.int64)
-
-
-def _key_table(compiled: bool) -> Any:
-    if not compiled:
-        return _KeyDict()
-    from noisefit.numerics.compiled.keys import KeyTable
-
-    return KeyTable()
 
 
 class _Cells(NamedTuple):
@@ -159,7 +135,7 @@ class ClusterSums:
     def _settle(self) -> None:
         if self.table is None:
             own = self.keys, self.parts, self.cells
-            self.table = _key_table(self.compiled)
+            self.table = key_table(self.compiled)
             self.keys, self.parts, self.cells = self.keys[:0].copy(), [], []
             self._absorb(*own)
 

@@ -1,0 +1,108 @@
+"""Numbers for whole-number keys: by a direct table where the keys lie close together, else by hashing."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import numpy as np
+
+from noisefit.numerics import Ints
+
+# Fewer keys than this are sorted in less time than it takes to load the compiled kernels.
+_HASHED_FROM_KEYS = 30_000
+# A direct table may have so many cells for each key, which is about the memory of a hash table.
+_CELLS_PER_KEY = 4
+_SMALL_TABLE_CELLS = 1 << 16
+
+
+class KeyTable(Protocol):
+    """Numbers for keys, from 0 and in order of appearance. It grows as it meets new keys."""
+
+    @property
+    def keys(self) -> Ints:
+        """The keys in the order of their numbers."""
+
+    def number(self, keys: Ints) -> Ints:
+        """Return each key's number, giving the next free one to a new key."""
+
+    def find(self, keys: Ints) -> Ints:
+        """Return each key's number, or -1 for a key that has none."""
+
+
+def key_table(compiled: bool) -> KeyTable:
+    """Return an empty table, which uses the kernels if `compiled`."""
+    if not compiled:
+        return _SortedKeys()
+    from noisefit.numerics.compiled.keys import HashedKeys
+
+    return HashedKeys()
+
+
+class _SortedKeys:
+    """A `KeyTable` in NumPy alone."""
+
+    def __init__(self) -> None:
+        self.keys: Ints = np.empty(0, np.int64)
+        self._order: Ints = np.empty(0, np.int64)
+
+    def number(self, keys: Ints) -> Ints:
+        new = keys[self.find(keys) < 0]
+        if len(new):
+            first = np.unique(new, return_index=True)[1]
+            self.keys = np.concatenate([self.keys, new[np.sort(first)]])
+            self._order = np.argsort(self.keys)
+        return self.find(keys)
+
+    def find(self, keys: Ints) -> Ints:
+        if not len(self.keys):
+            return np.full(len(keys), -1)
+        nearest = self._order.take(np.searchsorted(self.keys[self._order], keys), mode="clip")
+        return np.where(self.keys[nearest] == keys, nearest, -1)
+
+
+def _narrow_range(keys: Ints) -> tuple[int, int] | None:
+    """Return the least key and the length of their range, if a direct table can hold that range."""
+    if not len(keys):
+        return 0, 0
+    least, most = int(keys.min()), int(keys.max())
+    narrow = most - least < _CELLS_PER_KEY * len(keys) + _SMALL_TABLE_CELLS
+    return (least, most - least + 1) if narrow and least > np.iinfo(np.int64).min else None
+
+
+def distinct_rows(keys: Ints) -> Ints:
+    """Return one row for each distinct key, in no stated order."""
+    if (narrow := _narrow_range(keys)) is not None:
+        least, cells = narrow
+        places = np.subtract(keys, least, dtype=np.int64)
+    else:
+        table = key_table(len(keys) >= _HASHED_FROM_KEYS)
+        places = table.number(keys)
+        cells = len(table.keys)
+    rows = np.full(cells, -1, np.int32)
+    rows[places] = np.arange(len(keys), dtype=np.int32)
+    return rows[rows >= 0]
+
+
+class KeyIndex:
+    """The place of each key in a fixed list of distinct keys. Threads may share it."""
+
+    def __init__(self, keys: Ints) -> None:
+        self.keys = keys
+        self._table: KeyTable | None = None
+        if (narrow := _narrow_range(keys)) is None:
+            self._table = key_table(len(keys) >= _HASHED_FROM_KEYS)
+            self._table.number(keys)
+        else:
+            # One spare cell at each end catches the keys outside the range.
+            self._before = narrow[0] - 1
+            self._places = np.full(narrow[1] + 2, -1, np.int32)
+            self._places[keys - self._before] = np.arange(len(keys))
+
+    def __reduce__(self) -> tuple[type[KeyIndex], tuple[Ints]]:
+        return KeyIndex, (self.keys,)
+
+    def find(self, keys: Ints) -> Ints:
+        """Return each key's place as int32, or -1 for a key that is not in the list."""
+        if self._table is not None:
+            return self._table.find(keys).astype(np.int32)
+        return self._places.take(np.subtract(keys, self._before, dtype=np.int64), mode="clip")
