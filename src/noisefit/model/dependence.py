@@ -63,9 +63,13 @@ class Dependence(ABC):
     def row_effects(self, block: Block, population: bool) -> RowEffects:
         """The effects on new rows. With `population`, every row counts as one of a new group."""
 
+    def shift(self, block: Block, population: bool) -> Floats:
+        """The shift of `row_effects` alone, which may cost far less."""
+        return self.row_effects(block, population).shift
+
     def fitted_shift(self, block: Block) -> Floats:
         """What `Fit.fitted` adds to the location: group effects, but no past residuals."""
-        return self.row_effects(block, population=False).shift
+        return self.shift(block, population=False)
 
     @abstractmethod
     def whitened(self, design: Design) -> Design:

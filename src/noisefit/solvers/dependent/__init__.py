@@ -1,0 +1,1 @@
+"""Gaussian fits whose rows are not independent."""
