@@ -106,3 +106,36 @@ class KeyIndex:
         if self._table is not None:
             return self._table.find(keys).astype(np.int32)
         return self._places.take(np.subtract(keys, self._before, dtype=np.int64), mode="clip")
+
+
+class RepeatedKeys:
+    """The keys that occur more than once. It is the summary of a fold, and `+` merges two in place."""
+
+    def __init__(self, keys: Ints) -> None:
+        self._pieces = [_at_most_twice(keys.copy())]
+
+    def __add__(self, other: RepeatedKeys) -> RepeatedKeys:
+        self._pieces += other._pieces
+        # Joining the pieces only when they have doubled keeps the cost linear.
+        if sum(map(len, self._pieces)) > 2 * len(self._pieces[0]):
+            self._join()
+        return self
+
+    def _join(self) -> None:
+        keys = np.concatenate(self._pieces)
+        self._pieces.clear()
+        self._pieces.append(_at_most_twice(keys))
+
+    def keys(self) -> Ints:
+        """Return each repeated key once."""
+        self._join()
+        keys = self._pieces[0]
+        return np.asarray(keys[1:][keys[1:] == keys[:-1]])
+
+
+def _at_most_twice(keys: Ints) -> Ints:
+    """Sort the keys in place, and return them without their third and later occurrences."""
+    keys.sort()
+    wanted = np.ones(len(keys), bool)
+    np.not_equal(keys[2:], keys[:-2], out=wanted[2:])
+    return keys if wanted.all() else keys[wanted]

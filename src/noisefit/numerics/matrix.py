@@ -98,6 +98,14 @@ class Matrix:
         size = sum(block.size for block in blocks)
         return cls(size, first.width, dense, coded, first.compiled, first.shift, first.unit)
 
+    def like(self, rows: Array) -> Matrix:
+        """Return a matrix of these rows that is multiplied by the same means as this one."""
+        return Matrix.of(rows, self.compiled)
+
+    def ones_like(self) -> Matrix:
+        """Return a column of ones for the same rows."""
+        return Matrix.ones(self.size, self.compiled)
+
     def take(self, rows: Ints | slice) -> Matrix:
         dense = [Dense(at, None if values is None else values[rows]) for at, values in self.dense]
         coded = [

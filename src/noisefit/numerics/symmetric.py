@@ -94,6 +94,37 @@ def firm_inverse(matrix: Floats, least: float) -> Inverse | None:
     return inverse if least * (inverse.diagonal() @ matrix.diagonal()) < 1 else None
 
 
+def exceeds(matrix: Gram, least: float) -> bool:
+    """Return whether every eigenvalue is above `least`."""
+    squares = matrix.diagonal() - least
+    if not (squares > 0).all():
+        return False
+    try:
+        if isinstance(matrix, Bordered):
+            matrix.with_diagonal(squares).inverse()
+        else:
+            lowered = matrix.copy()
+            np.fill_diagonal(lowered, squares)
+            np.linalg.cholesky(lowered)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def null_space(matrix: Floats, least: float) -> Floats:
+    """Return, as columns, a basis of the directions in which a semidefinite matrix is below `least`."""
+    if len(matrix) <= MANY_LEVELS:
+        values, vectors = np.linalg.eigh(matrix)
+        return np.asarray(vectors[:, values < least])
+    from scipy.linalg import lapack, solve_triangular
+
+    root, order, rank, _ = lapack.dpstrf(matrix, tol=least)
+    basis = np.empty((len(matrix), len(matrix) - rank))
+    basis[order[:rank] - 1] = -solve_triangular(root[:rank, :rank], root[:rank, rank:], check_finite=False)
+    basis[order[rank:] - 1] = np.eye(len(matrix) - rank)
+    return basis
+
+
 def _invert_by_cholesky(matrix: Floats) -> Floats:
     from scipy.linalg import cholesky, lapack
 

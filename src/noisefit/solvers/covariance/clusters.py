@@ -1,180 +1,112 @@
-"""Sums by cluster that merge across blocks, with no pass to learn the clusters first."""
+"""The meat of a clustered sandwich, by one column or by two."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from noisefit.design.blocks import Block, Design
 from noisefit.design.grouping import number_keys
+from noisefit.errors import DataError, quoted
 from noisefit.numerics import Floats, Ints
-from noisefit.numerics.bordered import MANY_LEVELS
 from noisefit.numerics.hashing import mix_bits
-from noisefit.numerics.keys import key_table
-from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.keyed_sums import KeyedSums
+from noisefit.numerics.keys import KeyIndex, RepeatedKeys
+from noisefit.numerics.symmetric import Gram
+from noisefit.numerics.threads import add
+from noisefit.solvers.covariance.scores import Scores, outer_products
 from noisefit.sources.base import Column, Factor
 
-_PROBED_ROWS = 2048
-_DENSE_SHARE = 0.05  # of filled cells, from which a dense product is the faster
-_DENSE_CELLS = 1 << 21
+_BLOCK_ROWS = 1 << 16
+# With fewer rows, a row of sums for each pair of clusters is small, and not worth a pass to avoid.
+_SIFTED_FROM_ROWS = 200_000
 
 
 class ClusterKeys:
-    """For each column, and then for the pair of two: a key for each row that is the same in any block."""
+    """A key for each row's cluster, or pair of clusters, that is the same in any block."""
 
-    def __init__(self) -> None:
-        self._hashed: dict[int, tuple[Sequence[Any], Ints]] = {}  # blocks often share their levels
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self._hashed: dict[str, tuple[Sequence[Any], Ints]] = {}  # blocks often share their levels
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ClusterKeys, ()
+        return ClusterKeys, (self.names,)
 
-    def __call__(self, columns: Sequence[Column]) -> list[Ints]:
-        ways = [self._keys(way, column) for way, column in enumerate(columns)]
-        return [*ways, mix_bits(ways[0]).view(np.int64) ^ ways[1]] if len(ways) == 2 else ways
+    def __call__(self, block: Block) -> Ints:
+        keys, *others = (self.of_column(name, block.columns[name]) for name in self.names)
+        for other in others:
+            keys = mix_bits(keys).view(np.int64) ^ other
+        return keys
 
-    def _keys(self, way: int, column: Column) -> Ints:
-        if isinstance(column, Factor):
-            levels, hashes = self._hashed.get(way, (None, None))
-            if hashes is None or levels is not column.levels:
-                import polars as pl
+    def of_column(self, name: str, column: Column) -> Ints:
+        """Return the keys of one of the columns."""
+        if not isinstance(column, Factor):
+            return number_keys(column)
+        levels, hashes = self._hashed.get(name, (None, None))
+        if hashes is None or levels is not column.levels:
+            import polars as pl
 
-                hashes = pl.Series(list(map(str, column.levels)), dtype=pl.String).hash().to_numpy()
-                self._hashed[way] = column.levels, hashes
-            return hashes.view(np.int64).take(column.codes)
-        return number_keys(column)
+            hashes = pl.Series(list(map(str, column.levels)), dtype=pl.String).hash().to_numpy()
+            self._hashed[name] = column.levels, hashes
+        return hashes.view(np.int64).take(column.codes)
 
 
 def number_clusters(column: Column) -> tuple[Ints, Ints]:
-    """Each row's code, and each code's key."""
-    return _number(ClusterKeys()([column])[0], compiled=False)
+    """Return each row's code, and each code's key."""
+    keys, codes = np.unique(ClusterKeys(()).of_column("", column), return_inverse=True)
+    return codes, keys
 
 
-def _number(keys: Ints, compiled: bool) -> tuple[Ints, Ints]:
-    if compiled:
-        table = key_table(compiled)
-        return table.number(keys), table.keys
-    distinct, codes = np.unique(keys, return_inverse=True)
-    return codes, distinct
+class ClusterMeat(NamedTuple):
+    """Each matrix is a sum of the outer products of the totals of G clusters, times G / (G - 1)."""
+
+    ways: list[Floats]  # one for each column
+    pairs: Floats | None  # for the rows that share both of two clusters
+    fewest: int  # the smallest number of clusters
+
+    def total(self) -> Floats:
+        """Return the meat. Two ways count shared rows twice (Cameron, Gelbach and Miller, 2011)."""
+        return self.ways[0] if self.pairs is None else self.ways[0] + self.ways[1] - self.pairs
 
 
-class _Cells(NamedTuple):
-    """Entries of a sparse matrix. Those at the same place add up."""
+def cluster_meat(design: Design, scores: Callable[[Block], Scores], names: Sequence[str]) -> ClusterMeat:
+    """Sum the scores by cluster. Raises DataError for a column with a single cluster."""
+    way_keys, lasting = [ClusterKeys([name]) for name in names], design.in_memory
+    pair_keys = ClusterKeys(names) if len(names) == 2 else None
+    shared = None
+    if pair_keys is not None and design.tally.used >= _SIFTED_FROM_ROWS:
+        # In a panel most pairs are one row, whose score needs no sum of its own to wait in.
+        design.expect_passes()
+        repeated = design.fold(lambda block: RepeatedKeys(pair_keys(block)), add, block_rows=_BLOCK_ROWS)
+        shared = KeyIndex(repeated.keys())
+        del repeated
 
-    values: Floats
-    rows: Ints
-    columns: Ints
+    def summarise(block: Block) -> tuple[tuple[KeyedSums, ...], Gram | float, int]:
+        parts = [(x, m if block.counts is None else m * block.counts) for x, m in scores(block)]
+        sums = [KeyedSums(keys(block), parts, lasting) for keys in way_keys]
+        if pair_keys is None:
+            return tuple(sums), 0.0, 0
+        keys = pair_keys(block)
+        if shared is None:
+            return (*sums, KeyedSums(keys, parts, lasting)), 0.0, 0
+        alone = shared.find(keys) < 0
+        rows = np.flatnonzero(~alone)
+        sums.append(KeyedSums(keys[rows], [(x.take(rows), m[rows]) for x, m in parts], lasting))
+        return tuple(sums), outer_products(parts, alone.astype(float)), block.size - len(rows)
 
-
-class ClusterSums:
-    """The scores of one block, until others are added; from then on, a row of sums for each cluster.
-
-    The columns of a wide factor are held apart as cells, since a cluster meets few of its levels.
-    """
-
-    def __init__(self, keys: Ints, scores: Sequence[tuple[Matrix, Floats]], lasting: bool) -> None:
-        """Only `lasting` rows may wait for a merge: the buffers of a stream can be filled anew."""
-        self.compiled, self.width = scores[0][0].compiled, 0
-        self.cells: list[_Cells] = []
-        self.parts: list[tuple[Matrix, Floats | None]] = []
-        self.table: Any = None
-        places = []
-        for x, multipliers in scores:
-            own = np.arange(x.width)
-            if x.coded and x.width > MANY_LEVELS:
-                self.cells += _coded_cells(x, multipliers, self.width)
-                own = np.sort(x.dense_columns())
-            self.parts.append((x if len(own) == x.width else x.dense_part(), multipliers))
-            places.append(own + self.width)
-            self.width += x.width
-        self.keys, self.places = keys, np.concatenate(places)
-        self.sums = np.zeros((0, len(self.places)))
-        probe = keys[:_PROBED_ROWS]
-        scattered = lasting and self.compiled and 4 * len(np.unique(probe)) > 3 * len(probe)
-        if not scattered or any(x.coded for x, _ in self.parts):
-            codes, self.keys = _number(keys, self.compiled)
-            sums = np.hstack([x.group_sums(codes, len(self.keys), m) for x, m in self.parts])
-            self.parts = [(Matrix.of(sums, self.compiled), None)]
-            self.cells = [cells._replace(rows=codes[cells.rows]) for cells in self.cells]
-
-    def __add__(self, other: ClusterSums) -> ClusterSums:
-        """In place."""
-        self._settle()
-        if other.table is None:
-            self._absorb(other.keys, other.parts, other.cells)
-        else:
-            self._absorb(other.table.keys, [(Matrix.of(other.sums, self.compiled), None)], other.cells)
-        return self
-
-    def count(self) -> int:
-        self._settle()
-        return len(self.sums)
-
-    def products(self, factor: float) -> Floats:
-        """The sum of the outer products of the clusters' totals, times a factor."""
-        self._settle()
-        dense = Matrix.of(self.sums, self.compiled).gram()
-        if not self.cells:
-            return dense * factor
-        sparse = self._sparse()
-        if sparse.nnz < _DENSE_SHARE * len(self.sums) * self.width:
-            products: Floats = (sparse.T @ sparse).toarray(order="C")
-        else:
-            step = _DENSE_CELLS // self.width + 1
-            bands = (sparse[first : first + step].toarray() for first in range(0, len(self.sums), step))
-            each = (band.T @ band for band in bands)
-            products = next(each)
-            for more in each:
-                products += more
-        beside = sparse.T @ self.sums
-        beside[self.places] = dense
-        products[:, self.places], products[self.places] = beside, beside.T
-        products *= factor
-        return products
-
-    def _settle(self) -> None:
-        if self.table is None:
-            own = self.keys, self.parts, self.cells
-            self.table = key_table(self.compiled)
-            self.keys, self.parts, self.cells = self.keys[:0].copy(), [], []
-            self._absorb(*own)
-
-    def _absorb(self, keys: Ints, parts: Sequence[tuple[Matrix, Floats | None]], cells: list[_Cells]) -> None:
-        numbers, at = self.table.number(keys), 0
-        if (count := int(numbers.max(initial=-1)) + 1) > len(self.sums):
-            self.sums = np.require(self.sums, requirements=["C", "W", "O"])
-            self.sums.resize((count, len(self.places)), refcheck=False)  # which seldom copies
-        for x, multipliers in parts:
-            if self.compiled:
-                from noisefit.numerics.compiled.keys import add_rows
-
-                add_rows(x, multipliers, numbers, self.sums, at)
-            else:
-                self.sums[numbers] += x.table().T
-            at += x.width
-        self.cells += [each._replace(rows=numbers[each.rows].astype(np.int32)) for each in cells]
-        # Joining them only when they have doubled keeps the cost linear.
-        if (
-            cells
-            and sum(len(each.rows) for each in self.cells) > 2 * len(self.cells[0].rows) + _DENSE_CELLS // 8
-        ):
-            joined = self._sparse().tocoo()
-            self.cells = [_Cells(joined.data, *joined.coords)]
-
-    def _sparse(self) -> Any:
-        from scipy.sparse import csr_array
-
-        values, rows, columns = map(np.concatenate, zip(*self.cells, strict=True))
-        return csr_array((values, (rows, columns)), shape=(len(self.sums), self.width))
-
-
-def _coded_cells(x: Matrix, multipliers: Floats, at: int) -> list[_Cells]:
-    cells = []
-    for codes, columns, values in x.coded:
-        targets = columns[codes]
-        (rows,) = np.nonzero(targets >= 0)
-        entries = (multipliers if values is None else multipliers * values)[rows]
-        if x.unit is not None:
-            entries *= x.unit[targets[rows]]
-        cells.append(_Cells(entries, rows, (targets[rows] + at).astype(np.int32)))
-    return cells
+    sums, of_single_rows, single_rows = design.fold(summarise, add, block_rows=_BLOCK_ROWS)
+    counts = [each.count() for each in sums[: len(names)]]
+    if min(counts) < 2:
+        raise DataError(
+            f"Column {quoted(names[counts.index(min(counts))])} holds a single cluster, and clustered "
+            "errors need at least two. Cluster by another column, or choose another cov."
+        )
+    ways = [each.products(count / (count - 1)) for each, count in zip(sums, counts, strict=False)]
+    pairs = None
+    if pair_keys is not None:
+        count = sums[-1].count() + single_rows
+        pairs = sums[-1].products(1.0) + np.asarray(of_single_rows)
+        pairs *= count / (count - 1)
+    return ClusterMeat(ways, pairs, min(counts))

@@ -3,56 +3,100 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design
-from noisefit.errors import DataError, quoted
-from noisefit.numerics import Floats
-from noisefit.numerics.bordered import Bordered, compact_gram
-from noisefit.numerics.matrix import Matrix
-from noisefit.numerics.symmetric import Gram, Inverse, around
+from noisefit.numerics import Floats, Ints
+from noisefit.numerics.symmetric import Gram, Inverse, around, exceeds, selected
 from noisefit.numerics.threads import add
-from noisefit.solvers.covariance.clusters import ClusterKeys, ClusterSums
+from noisefit.solvers.covariance.clusters import cluster_meat
+from noisefit.solvers.covariance.evidence import Unidentified, without_evidence
 from noisefit.solvers.covariance.kinds import Covariance
+from noisefit.solvers.covariance.scores import Scores, outer_products
 
-# The score of one observation of a row: that row of each matrix times its multiplier, side by side.
-Scores: TypeAlias = Sequence[tuple[Matrix, Floats]]
+__all__ = ["Meat", "Sandwich", "Scores", "meat_of", "sandwich", "sink_rounding"]
 
-_CLUSTER_BLOCK_ROWS = 1 << 16
 _HAC_CELLS = 1 << 18
-_ROUNDING = 1e-13  # as a share of an ordinary variance
+_INFLUENCE_CELLS = 1 << 19
+# Scores that cancel leave rounding, or an optimiser's last step: far below this share of the largest.
+_SINGULAR_MEAT = 1e-10
+# A variance below this share of the terms that it was summed from has lost half of its digits.
+CANCELLED = 1e-8
+# Residuals are rounding where they give less than this share of the model's own variance.
+_ROUNDING = 1e-26
 
 
-class Sandwich(NamedTuple):
+class Meat(NamedTuple):
+    """The variance of the total score, with its small-sample factor."""
+
+    matrix: Gram
+    df: float  # one fewer than the smallest number of clusters; infinite without clusters
+    ways: Sequence[Gram]  # its semidefinite parts: one for each column of clusters, or itself
+
+
+@dataclass(frozen=True, slots=True)
+class Sandwich:
+    """A covariance in working coordinates. A variance below zero counts as undefined."""
+
     matrix: Floats
     df: float  # one fewer than the smallest number of clusters; infinite without clusters
+    unidentified: Unidentified  # among the coefficients of the location
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.matrix, self.df))
+
+
+def meat_of(
+    design: Design, scores: Callable[[Block], Scores], covariance: Covariance, fitted: int, width: int
+) -> Meat:
+    """Sum the meat of `width` scores. Small-sample factors count `fitted` coefficients."""
+    nobs = design.tally.nobs
+    matrix: Gram
+    if covariance.kind == "cluster":
+        clustered = cluster_meat(design, scores, covariance.clusters)
+        matrix = clustered.total()
+        matrix *= (nobs - 1) / (nobs - fitted)
+        return Meat(matrix, clustered.fewest - 1, clustered.ways)
+    if covariance.kind == "hac":
+        matrix = _hac_meat(design, scores, covariance.lags, width)
+    else:
+        matrix = design.fold(lambda block: outer_products(scores(block), block.counts), add)
+        if covariance.kind == "HC1":
+            matrix *= nobs / (nobs - fitted)
+    return Meat(matrix, math.inf, [matrix])
 
 
 def sandwich(
     design: Design, bread: Inverse, scores: Callable[[Block], Scores], covariance: Covariance, fitted: int
 ) -> Sandwich:
-    """`bread @ meat @ bread` in one pass. Small-sample factors count `fitted` coefficients."""
-    nobs, df = design.tally.nobs, math.inf
-    meat: Gram
-    if covariance.kind == "cluster":
-        meat, df = _cluster_meat(design, scores, covariance.clusters)
-        meat *= (nobs - 1) / (nobs - fitted)
-    elif covariance.kind == "hac":
-        meat = _hac_meat(design, scores, covariance.lags, len(bread))
-    else:
-        meat = design.fold(lambda block: _outer_products(scores(block), block.counts), add)
-        if covariance.kind == "HC1":
-            meat *= nobs / (nobs - fitted)
-    matrix = around(bread, meat)
-    if fitted:
-        typical = float(np.abs(bread.diagonal()[:fitted]).min())
-        if np.abs(meat.diagonal()[:fitted]).max() * typical < _ROUNDING:
-            matrix[:fitted, :fitted] = -_ROUNDING * typical * np.eye(fitted)  # see `sink_rounding`
-    return Sandwich(matrix, df)
+    """Return `bread @ meat @ bread`, and the directions on which it has no evidence.
+
+    The design is in working coordinates. Its `fitted` coefficients come first among the parameters, and
+    those of a scale formula next. The scores must sum to zero. One pass is enough for ordinary data.
+    """
+    meat = meat_of(design, scores, covariance, fitted, len(bread))
+    matrix = around(bread, meat.matrix)
+    unidentified = _decided(design, meat, bread, np.arange(fitted), covariance)
+    lost = _cancelled(matrix, bread, meat, fitted, unidentified)
+    if len(lost):
+        matrix[np.ix_(lost, lost)] = _from_influences(design, bread, scores, covariance, fitted, lost)
+    model_variances = np.abs(bread.diagonal()[:fitted])
+    vanished = np.flatnonzero(np.abs(matrix.diagonal()[:fitted]) < _ROUNDING * model_variances)
+    matrix[vanished, vanished] = -_ROUNDING * model_variances[vanished]
+    scale_x = None if design.layout.scale_names is None else design.first(1).scale_x
+    if scale_x is not None:
+        own = fitted + np.arange(scale_x.width)
+        of_scale = _decided(design.mapped(_scale_columns, design.layout), meat, bread, own, covariance)
+        if of_scale.directions is not None:
+            undefined = own[of_scale.directions.diagonal() > _SINGULAR_MEAT]
+            matrix[undefined] = matrix[:, undefined] = np.nan
+            unidentified = unidentified.joined(None, of_scale.notes)
+    return Sandwich(matrix, meat.df, unidentified)
 
 
 def sink_rounding(covariance: Floats, basis: Basis) -> None:
@@ -61,7 +105,7 @@ def sink_rounding(covariance: Floats, basis: Basis) -> None:
     Scores cancel within a cluster or row that has a coefficient to itself, which leaves no evidence on it.
     """
     own = covariance[: len(basis.keep), : len(basis.keep)]
-    floor = _ROUNDING * own.diagonal().max(initial=0.0)
+    floor = 1e-13 * own.diagonal().max(initial=0.0)
     excess = own.copy()
     excess[np.diag_indices_from(own)] -= floor
     if floor > 0 and (vanished := basis.mixed_variances(excess) < 0).any():
@@ -70,44 +114,55 @@ def sink_rounding(covariance: Floats, basis: Basis) -> None:
         own -= 2 * floor * rows.T @ rows
 
 
-def _outer_products(scores: Scores, counts: Floats | None) -> Gram:
-    """The sum of the outer products of the rows' scores."""
-    (x, multipliers), *others = scores
-    counted = multipliers if counts is None else multipliers * counts
-    own = compact_gram(x, counted * multipliers)
-    if not others:
-        return own
-    beside = np.hstack([x.cross(other, counted * factors) for other, factors in others])
-    corner = np.asarray(_outer_products(others, counts))
-    if isinstance(own, Bordered):
-        return own.extended(beside, corner)
-    return np.vstack([np.hstack([own, beside]), np.hstack([beside.T, corner])])
+def _scale_columns(block: Block) -> Block:
+    assert block.scale_x is not None
+    return replace(block, x=block.scale_x, weights=None)
 
 
-def _cluster_meat(
-    design: Design, scores: Callable[[Block], Scores], names: tuple[str, ...]
-) -> tuple[Floats, float]:
-    keys_of, lasting = ClusterKeys(), design.in_memory
+def _decided(design: Design, meat: Meat, bread: Inverse, own: Ints, covariance: Covariance) -> Unidentified:
+    """Such a direction makes the meat singular, so a regular meat spares the passes that look for one."""
+    found = Unidentified()
+    if not len(own):
+        return found
+    information = 1 / (np.abs(bread.diagonal()[own]).max() or math.inf)
+    for at, way in enumerate(meat.ways):
+        part = selected(way, own)
+        if not exceeds(part, _SINGULAR_MEAT * max(part.diagonal().max(), information)):
+            one_way = replace(covariance, clusters=covariance.clusters[at : at + 1])
+            found = found.joined(*without_evidence(design, one_way))
+    return found
 
-    def summarise(block: Block) -> tuple[ClusterSums, ...]:
-        parts = [(x, m if block.counts is None else m * block.counts) for x, m in scores(block)]
-        return tuple(
-            ClusterSums(keys, parts, lasting) for keys in keys_of([block.columns[name] for name in names])
-        )
 
-    ways = design.fold(summarise, add, block_rows=_CLUSTER_BLOCK_ROWS)
-    for name, sums in zip(names, ways, strict=False):
-        if sums.count() < 2:
-            raise DataError(
-                f"Column {quoted(name)} holds a single cluster, and clustered errors need at least two. "
-                "Cluster by another column, or choose another cov."
-            )
-    counts = [sums.count() for sums in ways]
-    meat = ways[0].products(counts[0] / (counts[0] - 1))
-    # With two ways, rows that share both clusters were counted twice (Cameron, Gelbach and Miller, 2011).
-    for sums, count, sign in zip(ways[1:], counts[1:], (1, -1), strict=False):
-        meat += sums.products(sign * count / (count - 1))
-    return meat, min(counts) - 1
+def _cancelled(matrix: Floats, bread: Inverse, meat: Meat, fitted: int, unidentified: Unidentified) -> Ints:
+    """Return the coefficients whose variance is a small difference of large terms."""
+    sizes = np.sqrt(np.abs(meat.matrix.diagonal()))
+    summed = (np.abs(np.asarray(bread)[:fitted]) @ sizes) ** 2
+    lost = np.abs(matrix.diagonal()[:fitted]) < CANCELLED * summed
+    if unidentified.directions is not None:
+        lost &= unidentified.directions.diagonal() < _SINGULAR_MEAT
+    return np.flatnonzero(lost)
+
+
+def _from_influences(
+    design: Design,
+    bread: Inverse,
+    scores: Callable[[Block], Scores],
+    covariance: Covariance,
+    fitted: int,
+    wanted: Ints,
+) -> Floats:
+    """Return the covariance of some coefficients from each row's effect on them, where nothing cancels."""
+    rows = np.asarray(bread)[wanted]
+
+    def influences(block: Block) -> Scores:
+        total, at = np.zeros((len(rows), block.size)), 0
+        for x, multipliers in scores(block):
+            total += x.times(rows[:, at : at + x.width]) * multipliers
+            at += x.width
+        return [(block.x.like(total.T), np.ones(block.size))]
+
+    in_small_blocks = design.mapped(lambda block: block, design.layout, _INFLUENCE_CELLS // len(rows))
+    return np.asarray(meat_of(in_small_blocks, influences, covariance, fitted, len(rows)).matrix)
 
 
 def _hac_meat(design: Design, scores: Callable[[Block], Scores], lags: int, width: int) -> Floats:
