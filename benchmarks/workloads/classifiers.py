@@ -98,7 +98,7 @@ def workloads():
                     name = f"classify: {model} {job}, {interface}, {size} x {columns}"
                     yield Workload(
                         name,
-                        floor if size == "1M" else 2,
+                        {"1M": floor, "10k": 2, "100": 1}[size],
                         partial(race, model, interface, job, rows, columns),
                     )
     for job in "fit", "predict_proba":

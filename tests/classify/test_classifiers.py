@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 from reference import assert_matches, cases, data_path
 from scipy import special, stats
+from sklearn import metrics
 from sklearn.covariance import oas
 from test_dask import client  # noqa: F401
 
@@ -34,7 +35,7 @@ NUMBERS = "y ~ a + b + c"
 def _both_paths(request, monkeypatch):
     if request.param == "compiled":
         monkeypatch.setattr(dataset, "COMPILED_FROM_CELLS", 0)
-        monkeypatch.setattr("noisefit.classify.examples._BATCH_ROWS", 256)
+        monkeypatch.setattr("noisefit.classify.features._MOST_BLOCK_ROWS", 256)
 
 
 both_paths = pytest.mark.usefixtures("_both_paths")
@@ -355,6 +356,11 @@ def test_more_columns_than_rows_need_shrinkage():
         (NUMBERS, {"priors": {"won": 1}}, "Unknown class 'won'"),
         ("y ~ 1", {}, "no column"),
         ("y ~ a + offset(b)", {}, "offset"),
+        ("y ~ a + (1 | g)", {}, r"no random effects.*C\(g\)"),
+        ("y ~ a | g", {"model": "auto"}, r"no absorbed effects.*C\(g\)"),
+        ("interval(a, b) ~ c", {}, r"interval\(\) is a response for nf.fit"),
+        ("y ~ a + remark", {"model": "naive_bayes"}, "In 600 of its 600 rows, 'remark' has a value that no"),
+        ("y ~ mostly", {"model": "auto"}, "In 400 of its 600 rows, 'mostly'"),
         ("y ~ a * g", {"model": "naive_bayes"}, "'a:g'"),
         ("y ~ u + g", {"model": "multinomial"}, "'g' is a factor"),
         ("y ~ u + a", {"model": "multinomial"}, r"column 'a' holds -.* in row \d"),
@@ -380,6 +386,8 @@ def test_refusals_name_the_cause(formula, options, message):
         absent=data.b.mask(one),
         endless=data.b.mask(data.index == 400, np.inf),
         empty=np.nan,
+        remark=[f"row {at}" for at in range(600)],
+        mostly=[f"row {min(at, 400)}" for at in range(600)],
     )
     with pytest.raises(nf.NoisefitError, match=message):
         nf.fit_classifier(formula, data, **options)
@@ -488,3 +496,55 @@ def test_a_class_that_loses_every_row_is_named():
     classifier = nf.fit_classifier("g ~ x", data)
     assert list(classifier.classes) == ["b", "c"]
     assert "Every row of 'a'" in classifier.notes[-1]
+
+
+@both_paths
+@pytest.mark.parametrize("model", FORMULAS)
+def test_scores_match_scikit_learns_metrics(model):
+    fitted = nf.fit_classifier(FORMULAS[model], table().assign(n=1), model=model, counts="n")
+    new = table(seed=1).assign(n=np.arange(600) % 3)
+    score = fitted.score(pd.concat([new[1:3].assign(y=None), new]))
+    predicted, weights = fitted.predict(new), {"sample_weight": new.n}
+    assert (score.nobs, score.n_dropped) == (600, 2)
+    assert score.log_score == pytest.approx(-metrics.log_loss(new.y, fitted.predict_proba(new), **weights))
+    assert score.accuracy == pytest.approx(metrics.accuracy_score(new.y, predicted, **weights))
+    assert score.confusion.loc["one", "two"] == new.n[(new.y == "one") & (predicted == "two")].sum()
+    np.testing.assert_array_equal(score.confusion, metrics.confusion_matrix(new.y, predicted, **weights))
+    precision, recall, *_ = metrics.precision_recall_fscore_support(new.y, predicted, **weights)
+    np.testing.assert_allclose(score.table()[["precision", "recall"]].T, [precision, recall])
+    from_polars = fitted.score(pl.from_pandas(new)).confusion
+    assert from_polars["true_class"].to_list() == from_polars.columns[1:] == fitted.classes
+    assert from_polars[:, 1:].to_numpy().tolist() == score.to_dict()["confusion"]
+    assert f"accuracy {score.accuracy:.1%}" in str(score)
+
+
+def test_scores_of_impossible_new_and_absent_classes():
+    data = {"y": [0, 1], "u": [3, 0], "v": [0, 2]}
+    sure = nf.fit_classifier("y ~ u + v", data, model="multinomial", smoothing=0)
+    wrong = sure.score({"y": [1], "u": [1], "v": [0]})
+    assert (wrong.log_score, wrong.accuracy) == (-np.inf, 0)
+    assert "Class 1 is found in 0 of its 1 rows" in str(wrong)
+    with pytest.raises(nf.DataError, match="Unknown level '2'"):
+        sure.score({"y": [2], "u": [1], "v": [0]})
+    with pytest.raises(nf.DataError, match="No row can be scored"):
+        sure.score({"y": [1], "u": [np.nan], "v": [0]})
+
+
+@pytest.mark.parametrize("model", ["lda", "qda"])
+@pytest.mark.parametrize(("gap", "aliased"), [(2.0**-42, False), (2.0**-52, True)])
+def test_rank_is_that_of_least_squares(model, gap, aliased):
+    data = table().assign(close=lambda rows: rows.a + gap * rows.b)
+    fitted = nf.fit_classifier("y ~ a + close", data, model=model)
+    assert ("close" not in nf.fit("c ~ y + a + close", data).coef) == aliased
+    assert any("'close'" in note for note in fitted.notes) == aliased
+
+
+@pytest.mark.parametrize(("priors", "tone"), [(None, "fail"), ("equal", "ok")])
+def test_the_banner_heeds_a_class_that_is_rarely_found(priors, tone, tmp_path):
+    random = np.random.default_rng(0)
+    k = random.choice(3, 2000, p=[0.49, 0.49, 0.02])
+    data = {"y": np.array(["left", "right", "rare"])[k], "x": random.normal(np.array([0, 8, 1.2])[k])}
+    fitted = nf.fit_classifier("y ~ x", data, priors=priors)
+    fitted.report(tmp_path / "report.html")
+    assert f'class="verdict {tone}"' in (tmp_path / "report.html").read_text()
+    assert ("Class 'rare' is found in" in str(fitted)) == (tone == "fail")

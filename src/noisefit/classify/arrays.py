@@ -1,22 +1,26 @@
-"""Examples from a matrix, dense or sparse."""
+"""A design whose rows are those of a matrix, dense or sparse, of any width."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from noisefit.classify.examples import Batch, Examples, Features, batch_rows
+from noisefit.classify.features import Features
+from noisefit.classify.sparse import SparseRows
+from noisefit.design.blocks import Block, Design, Layout, OneBlock
 from noisefit.errors import DataError, quoted, row_label
-from noisefit.numerics import FLOAT32_EPSILON, Array, Floats, Ints
+from noisefit.numerics import FLOAT32_EPSILON, Floats, Ints
 from noisefit.numerics.matrix import COMPILED_FROM_CELLS, Matrix
 from noisefit.numerics.threads import Summary
 from noisefit.sources.base import Chunk, Level
 
+_NO_TERMS = Layout(names=(), has_intercept=False)  # The names stand in `Features`, and are made on demand.
 
-class _Numbered(Sequence[str]):
-    """x0, x1, ..., of which a sparse matrix may have millions."""
+
+class _NumberedNames(Sequence[str]):
+    """The names x0, x1, ..., of which a sparse matrix may have millions."""
 
     def __init__(self, count: int) -> None:
         self.places = range(count)
@@ -28,62 +32,80 @@ class _Numbered(Sequence[str]):
         return len(self.places)
 
 
-class ArrayExamples(Examples):
-    """Every row of a NumPy array, or of a SciPy matrix in CSR form: no row is dropped."""
+class ArrayDesign(OneBlock):
+    """Every row of a NumPy array, or of a SciPy matrix in CSR form.
 
-    size: int
+    No row is dropped: an infinity is an error, and so is a NaN unless `allow_nan`.
+    """
 
     def __init__(
         self,
         X: Any,
-        labels: Ints | None = None,
         classes: Sequence[Level] = (),
+        labels: Ints | None = None,
         counts: Floats | None = None,
         names: Sequence[str] | None = None,
-        gaps: bool = False,
+        allow_nan: bool = False,
     ) -> None:
-        self.X, self.labels, self.counts, self.gaps = X, labels, counts, gaps
-        self.size, width = X.shape
-        self.features = Features(_Numbered(width) if names is None else names, {}, classes)
-        self.rounding = np.full(width, FLOAT32_EPSILON) if X.dtype == np.float32 else None
+        size, width = X.shape
+        compiled = X.size >= COMPILED_FROM_CELLS
+        x = Matrix.of(X, compiled) if isinstance(X, np.ndarray) else SparseRows(X, range(size), compiled)
+        y = np.zeros(size, np.int8) if labels is None else labels
+        super().__init__(Block(x, cast(Floats, y), span=size, counts=counts), _NO_TERMS)
+        self.features = Features(
+            names=_NumberedNames(width) if names is None else names,
+            classes=classes,
+            rounding=np.full(width, FLOAT32_EPSILON) if X.dtype == np.float32 else None,
+        )
+        self._X, self._allow_nan = X, allow_nan
 
     def fold(
         self,
-        summarise: Callable[[Batch], Summary],
+        summarise: Callable[[Block], Summary],
         merge: Callable[[Summary, Summary], Summary],
+        *,
         finite: Callable[[Summary], bool] | None = None,
-        cells_per_row: int = 1,
+        block_rows: int | None = None,
     ) -> Summary:
-        X, compiled = self.X, self.X.size >= COMPILED_FROM_CELLS
-
-        def summarise_span(span: Chunk) -> Summary:
-            rows = slice(span.start, span.start + span.size)
-            if isinstance(X, np.ndarray):
-                x = Matrix.of(X[rows], compiled)
-            else:
-                from noisefit.classify.sparse import SparseRows
-
-                x = SparseRows(X, rows, compiled)
-            labels: Any = None if self.labels is None else self.labels[rows]
-            counts = None if self.counts is None else self.counts[rows]
-            summary = summarise(Batch(x, None, labels, counts, span.start, span.size))
+        def checked(block: Block) -> Summary:
+            try:
+                summary = summarise(block)
+            except DataError:
+                self._refuse_non_finite(block)
+                raise
             if finite is not None and not finite(summary):
-                self._refuse_non_finite(rows)
+                self._refuse_non_finite(block)
             return summary
 
-        every = Chunk(0, self.size, {})
-        if not compiled:
+        if not self.block.x.compiled:
             with np.errstate(all="ignore"):
-                return summarise_span(every)
-        return every.fold(summarise_span, merge, batch_rows(cells_per_row))
+                return checked(self.block)
+        every_row = Chunk(0, self.block.size, {})
+        return every_row.fold(
+            lambda chunk: checked(self._block_at(chunk)), merge, block_rows or self.features.block_rows()
+        )
 
-    def _refuse_non_finite(self, rows: slice) -> None:
-        cells = self.X[rows]
-        values: Array = cells if isinstance(cells, np.ndarray) else cells.data
-        for found in np.argwhere(np.isinf(values) if self.gaps else ~np.isfinite(values))[:1]:
-            row, column = found if values is cells else (axis[found[0]] for axis in cells.tocoo().coords)
-            raise DataError(
-                f"Column {quoted(self.features.names[column])} holds "
-                f"{'NaN' if np.isnan(values[tuple(found)]) else 'an infinity'} in "
-                f"{row_label(rows.start + int(row))}. Correct the value, impute it, or remove the row."
-            )
+    def mapped(
+        self, convert: Callable[[Block], Block], layout: Layout, block_rows: int | None = None
+    ) -> Design:
+        # This converts a block at a time, where a `OneBlock` would copy the whole matrix.
+        return Design.mapped(self, convert, layout, block_rows)
+
+    def _block_at(self, chunk: Chunk) -> Block:
+        whole, rows = self.block, slice(chunk.start, chunk.start + chunk.size)
+        counts = None if whole.counts is None else whole.counts[rows]
+        return Block(whole.x.take(rows), whole.y[rows], chunk.start, chunk.size, counts=counts)
+
+    def _refuse_non_finite(self, block: Block) -> None:
+        x = block.x
+        cells = x.cells if isinstance(x, SparseRows) else self._X[block.start : block.start + block.span]
+        wrong = np.isinf(cells) if self._allow_nan else ~np.isfinite(cells)
+        if not wrong.any():
+            return
+        first = int(wrong.argmax())
+        row, column = x.position(first) if isinstance(x, SparseRows) else divmod(first, x.width)
+        raise DataError(
+            f"Column {quoted(self.features.names[column])} holds "
+            f"{'NaN' if np.isnan(cells.flat[first]) else 'an infinity'} in "
+            f"{row_label(block.start + row)}. Correct the value, impute it, or remove the row."
+        ) from None

@@ -14,18 +14,20 @@ from noisefit.classify.indicators import Indicators
 from noisefit.numerics import Flags, Floats
 from noisefit.numerics.matrix import Matrix
 
-# Stands for the log of zero, since a count of 0 times -inf would be NaN.
+# This stands for the log of zero, since a count of 0 times -inf would be NaN.
 IMPOSSIBLE = -1e250
+POSSIBLE_ABOVE = -1e200  # Even a small fractional count of something impossible scores below this.
 # Linear scores cancel to within this many roundings at most; for classes further apart, take distances.
 _LINEAR_UP_TO = 1e5
 
 
 @dataclass(frozen=True)
 class Gaussians:
-    """In working coordinates, `(x - shift) * unit`. A column that is left out has zeros in `whiteners`.
+    """The classes' Gaussians in the working coordinates `(x - shift) * unit`.
 
     `whiteners` holds one over each standard deviation, as classes x columns; or lower triangular matrices
-    W with W cov W' = I: one that the classes share, or one for each.
+    W with W cov W' = I: one that the classes share, or one for each. A column that is left
+    out has zeros there.
     """
 
     shift: Floats
@@ -47,14 +49,14 @@ class Gaussians:
 
     @cached_property
     def log_heights(self) -> Floats:
-        """For each class, or all at once, and each column: its share of minus half the log determinant."""
+        """Each column's share of minus half the log determinant, for each covariance."""
         return np.asarray(np.log(np.where(self.used, self._diagonals, 1.0)))
 
     def class_means(self) -> Floats:
         return self.shift + (self.means if self.unit is None else self.means / self.unit)
 
     def spreads(self) -> Floats:
-        """For each covariance, the standard deviations in the columns' own units."""
+        """Return each covariance's standard deviations, in the columns' own units."""
         if self.independent:
             spreads = self.used / np.where(self.used, self.whiteners, 1.0)
         else:
@@ -62,13 +64,13 @@ class Gaussians:
         return np.asarray(spreads if self.unit is None else spreads / self.unit)
 
     def _roots(self) -> Floats:
-        """Matrices L with L L' = cov."""
+        """Return the matrices L with L L' = cov."""
         whiteners = self.whiteners + np.diag(~self.used)
-        sizes = np.abs(whiteners).max(axis=1)  # or the columns' units would steer the pivoting
+        sizes = np.abs(whiteners).max(axis=1)  # The columns' units must not steer the pivoting.
         return np.asarray(np.tril(np.linalg.inv(whiteners / sizes[:, None])) / sizes[:, :, None] * self.used)
 
     def covariances(self) -> Floats:
-        """Variances, as classes x columns, if the columns are independent."""
+        """Return the covariance matrices or, for independent columns, variances as classes x columns."""
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             if self.independent:
                 return self.spreads() ** 2
@@ -76,7 +78,7 @@ class Gaussians:
             return roots @ roots.swapaxes(1, 2)
 
     def linear(self) -> tuple[Floats, Floats]:
-        """Under a shared covariance, the scores' slopes and intercepts in the columns' own units."""
+        """Return the scores' slopes and intercepts in the columns' units, for a shared covariance."""
         slopes, intercepts = self._linear
         slopes = slopes if self.unit is None else slopes * self.unit
         return slopes, intercepts - slopes @ self.shift
@@ -89,8 +91,8 @@ class Gaussians:
     def scores(self, x: Matrix) -> Floats:
         x = x.standardised(self.shift, self.unit)
         if self.independent:
-            scores = self._independent_scores(x, False)
-            return self._independent_scores(x, True) if np.isnan(scores[0]).any() else scores
+            scores = self._independent_scores(x, gaps=False)
+            return self._independent_scores(x, gaps=True) if np.isnan(scores[0]).any() else scores
         if len(self.whiteners) == 1 and self._linear[1].min() > -_LINEAR_UP_TO:
             scores = x.times(self._linear[0])
             scores += self._linear[1][:, None]
@@ -101,8 +103,9 @@ class Gaussians:
 
             return kernels.whitened_scores(x, self.means, self.whiteners, constants)
         scores = np.empty((len(self.means), x.size))
+        shared = len(self.whiteners) == 1
         for k, mean in enumerate(self.means):
-            whitened = self.whiteners[k % len(self.whiteners)] @ (x.table() - mean[:, None])
+            whitened = self.whiteners[0 if shared else k] @ (x.table() - mean[:, None])
             np.einsum("ji,ji->i", whitened, whitened, out=scores[k])
         return np.asarray(constants[:, None] - 0.5 * scores)
 

@@ -15,7 +15,7 @@ class Indicators(NamedTuple):
     compiled: bool
 
     def times(self, coef: Floats) -> Floats:
-        """As `Matrix.times`."""
+        """Return classes x rows: the sum of each class's coefficients at the row's levels."""
         if self.compiled:
             from noisefit.classify import kernels
 
@@ -24,7 +24,7 @@ class Indicators(NamedTuple):
         return np.array([own.take(self.places).sum(axis=0) for own in padded])
 
     def group_sums(self, codes: Ints, groups: int, weights: Floats | None) -> Floats:
-        """As `Matrix.group_sums`."""
+        """Return groups x indicators: the weighted number of rows with each level."""
         cells, starts = groups * (self.width + 1), codes * (self.width + 1)
         if self.compiled:
             from noisefit.classify import kernels

@@ -20,7 +20,7 @@ _LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(4096)])
 
 
 def whitened_scores(x: Matrix, means: Floats, whiteners: Floats, constants: Floats) -> Floats:
-    """Each constant less half the squared length of W (x - mean), for one lower triangular W or one each."""
+    """Return each class's constant less half the squared length of W (x - mean), for triangular W."""
     plan, out = plan_of(x), np.empty((len(means), x.size))
     tall = np.zeros((len(whiteners), padded(x.width, TALL), x.width))
     tall[:, : x.width] = whiteners
@@ -62,7 +62,7 @@ def _whitened_scores(
 
 
 def independent_scores(x: Matrix, means: Floats, slopes: Floats, constants: Floats, gaps: bool) -> Floats:
-    """Over the columns, the sum of constant + slope (x - mean)^2. With `gaps`, a NaN adds nothing."""
+    """Return the sum of constant + slope (x - mean)^2 over the columns. With `gaps`, a NaN adds nothing."""
     plan, out = plan_of(x), np.empty((len(means), x.size))
     terms = np.stack([means, slopes, constants], axis=2).copy()
     _independent_scores(plan.dense, terms, gaps, plan.tile(), aligned_zeros(1, PITCH), out)
@@ -78,16 +78,14 @@ def _independent_scores(
         rows = load(plan, start, tile)
         for k in range(len(terms)):
             whole = 0.0
-            for column in range(0 if gaps else columns):
-                whole += terms[k, column, 2]
-            for row in range(0, RUN, 4 * LANES):
-                a = b = c = d = splat(whole)  # four sums, so that none waits for another
+            if not gaps:
                 for column in range(columns):
-                    at, mean, slope = (
-                        column * PITCH + row,
-                        splat(terms[k, column, 0]),
-                        splat(terms[k, column, 1]),
-                    )
+                    whole += terms[k, column, 2]
+            for row in range(0, RUN, 4 * LANES):
+                a = b = c = d = splat(whole)  # With four sums, none waits for another.
+                for column in range(columns):
+                    at = column * PITCH + row
+                    mean, slope = splat(terms[k, column, 0]), splat(terms[k, column, 1])
                     p, q = fetch(tile, at) - mean, fetch(tile, at + LANES) - mean
                     r, s = fetch(tile, at + 2 * LANES) - mean, fetch(tile, at + 3 * LANES) - mean
                     if gaps:
@@ -108,7 +106,7 @@ def _independent_scores(
 
 @kernel
 def highest(scores: Floats, places: Ints, tops: Floats) -> None:
-    """Where each column's first maximum stands, and its value; a NaN in the first row stays."""
+    """Fill in each column's first maximum and where it stands. A NaN in the first row stays."""
     for row in range(len(tops)):
         places[row], tops[row] = 0, scores[0, row]
     for k in range(1, len(scores)):
@@ -118,22 +116,22 @@ def highest(scores: Floats, places: Ints, tops: Floats) -> None:
             tops[row] = scores[k, row] if better else tops[row]
 
 
-def log_arrangements(x: Matrix) -> Floats:
-    """The log of each row's multinomial coefficient; NaN if a count is negative."""
+def log_coefficients(x: Matrix) -> Floats:
+    """Return the log of each row's multinomial coefficient, or NaN if a count is negative."""
     plan, out = plan_of(x), np.zeros(x.size)
-    _log_arrangements(plan.dense, _LOG_FACTORIALS, plan.tile(), out)
+    _log_coefficients(plan.dense, _LOG_FACTORIALS, plan.tile(), out)
     return out
 
 
 @kernel
-def _log_arrangements(plan: Ints, known: Floats, tile: Floats, out: Floats) -> None:
+def _log_coefficients(plan: Ints, known: Floats, tile: Floats, out: Floats) -> None:
     columns, limit = plan[0, COLUMNS], float(len(known) - 1)
     totals, logs = tile[columns], tile[columns + 1]  # spare rows
     for start in range(0, len(out), RUN):
         rows = load(plan, start, tile)
         for row in range(RUN):
             totals[row] = logs[row] = 0.0
-        for column in range(columns + 1):
+        for column in range(columns + 1):  # The totals come last, and their factorial is the numerator.
             cells, sign, unusual = tile[column], 1.0 if column == columns else -1.0, 0
             for row in range(RUN):
                 unusual += (cells[row] != np.floor(cells[row])) | (cells[row] < 0) | (cells[row] > limit)
@@ -143,14 +141,15 @@ def _log_arrangements(plan: Ints, known: Floats, tile: Floats, out: Floats) -> N
             else:
                 for row in range(RUN):
                     logs[row] += sign * known[np.uint32(np.int32(cells[row]))]
-            for row in range(RUN if column < columns else 0):
-                totals[row] += cells[row]
+            if column < columns:
+                for row in range(RUN):
+                    totals[row] += cells[row]
         for row in range(rows):
             out[start + row] = logs[row]
 
 
 def _by_column(coef: Floats) -> Floats:
-    """The transpose, in whole vectors, and then a row of zeros."""
+    """Return the transpose, in whole vectors, and then a row of zeros."""
     turned = aligned_zeros(coef.shape[1] + 1, padded(len(coef), LANES))
     turned[:-1, : len(coef)] = coef.T
     return turned

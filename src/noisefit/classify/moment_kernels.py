@@ -46,7 +46,7 @@ _INT = types.int64
 def anchored_sums(
     x: Matrix, labels: Ints, weights: Floats | None, classes: int, kind: str
 ) -> tuple[Floats, ...]:
-    """Sizes, counts, anchors, and the sums and products of the deviations from those."""
+    """Return sizes, counts, anchors, and the sums and products of the deviations from the anchors."""
     plan, width, wide = plan_of(x), x.width, padded(x.width)
     groups = {"diagonal": 0, "pooled": 1, "separate": classes}[kind]
     anchors, counts, totals, squares = aligned_zeros(4 * classes, wide).reshape(4, classes, wide)
@@ -105,7 +105,7 @@ def _stage_deviations(
 
 @callee
 def _sort(labels: Ints, begin: int, count: int, ends: Ints, order: Ints) -> None:
-    """Class k gets `order[ends[k - 1]:ends[k]]`."""
+    """Sort the rows by class, so that class k gets `order[ends[k - 1]:ends[k]]`."""
     one = np.uint64(1)
     for k in range(len(ends)):
         ends[k] = 0
@@ -127,6 +127,49 @@ def _add_triangle(tile: Floats, columns: int, filled: int, lower: Floats) -> Non
                 add_products(tile, i, tile, j, lower, lower.shape[1], filled)
 
 
+@callee
+def _find_anchors(
+    rows: Floats, order: Ints, first: int, stop: int, columns: int, anchors: Floats, k: int
+) -> None:
+    """Give each column of class k that has no anchor yet its first value that is not missing."""
+    for column in range(columns):
+        place = first
+        while np.isnan(anchors[k, column]) and place < stop:
+            anchors[k, column] = rows[order[place], column]
+            place += 1
+
+
+@callee
+def _add_squares(
+    rows: Floats,
+    order: Ints,
+    first: int,
+    stop: int,
+    weights: Floats,
+    columns: int,
+    anchors: Floats,
+    k: int,
+    counts: Floats,
+    totals: Floats,
+    squares: Floats,
+) -> None:
+    """Add rows `order[first:stop]` to the sums of class k, without their missing values."""
+    wide, pitch, zero = anchors.shape[1], rows.shape[1], splat(0.0)
+    for column in range(0, columns, LANES):
+        at, anchor = k * wide + column, fetch(anchors, k * wide + column)
+        present = total = square = zero
+        for place in range(np.uint64(first), np.uint64(stop)):
+            own = order[place]
+            cells, weight = fetch(rows, np.int64(own) * pitch + column), splat(weights[own])
+            deviation = if_present(cells, cells - anchor, zero)
+            present = present + if_present(cells, weight, zero)
+            total = multiply_add(weight, deviation, total)
+            square = multiply_add(weight * deviation, deviation, square)
+        store(counts, at, fetch(counts, at) + present)
+        store(totals, at, fetch(totals, at) + total)
+        store(squares, at, fetch(squares, at) + square)
+
+
 @kernel
 def _anchored_sums(
     plan: Ints,
@@ -144,42 +187,34 @@ def _anchored_sums(
     squares: Floats,
     lower: Floats,
 ) -> None:
-    columns, wide, pitch, zero = plan[0, COLUMNS], anchors.shape[1], rows.shape[1], splat(0.0)
+    """`lower` holds the lower triangles of the scatters. Where it is empty, `squares` gets the diagonals."""
+    columns, wide, pitch = plan[0, COLUMNS], anchors.shape[1], rows.shape[1]
+    diagonal, separate, weighted = len(lower) == 0, len(lower) > 1, len(weights) > 0
     for begin in range(0, plan[0, SIZE], _STRETCH):
         count = min(plan[0, SIZE] - begin, _STRETCH)
         for start in range(0, count, RUN):
             load(plan, begin + start, tile)
             turn(tile, columns, rows[start], pitch)
-        for row in range(count if len(weights) else 0):
-            factors[row] = np.sqrt(weights[begin + row]) if len(lower) else weights[begin + row]
+        if weighted:
+            for row in range(count):
+                factors[row] = weights[begin + row] if diagonal else np.sqrt(weights[begin + row])
         _sort(labels, begin, count, ends, order)
         stop: Any = 0
         filled = 0
         for k in range(len(sizes)):
             first, stop = stop, np.int64(ends[k])
-            size = 0.0 if len(weights) else float(stop - first)
-            for place in range(first, stop if len(weights) else first):
-                size += weights[begin + np.int64(order[place])]
-            sizes[k] += size
-            for column in range(columns if stop > first else 0):
-                place = first
-                while np.isnan(anchors[k, column]) and place < stop:
-                    anchors[k, column] = rows[order[place], column]
-                    place += 1
-            for column in range(0, 0 if len(lower) else columns, LANES):
-                at, anchor = k * wide + column, fetch(anchors, k * wide + column)
-                present = total = square = zero
-                for place in range(np.uint64(first), np.uint64(stop)):
-                    own = order[place]
-                    cells, weight = fetch(rows, np.int64(own) * pitch + column), splat(factors[own])
-                    deviation = if_present(cells, cells - anchor, zero)
-                    present = present + if_present(cells, weight, zero)
-                    total = multiply_add(weight, deviation, total)
-                    square = multiply_add(weight * deviation, deviation, square)
-                store(counts, at, fetch(counts, at) + present)
-                store(totals, at, fetch(totals, at) + total)
-                store(squares, at, fetch(squares, at) + square)
-            while len(lower) and first < stop:
+            if first == stop:
+                continue
+            if weighted:
+                for place in range(first, stop):
+                    sizes[k] += weights[begin + np.int64(order[place])]
+            else:
+                sizes[k] += stop - first
+            _find_anchors(rows, order, first, stop, columns, anchors, k)
+            if diagonal:
+                _add_squares(rows, order, first, stop, factors, columns, anchors, k, counts, totals, squares)
+                continue
+            while first < stop:
                 until = min(stop, first + RUN - filled)
                 for column in range(0, columns, LANES):
                     at, anchor = k * wide + column, fetch(anchors, k * wide + column)
@@ -187,7 +222,8 @@ def _anchored_sums(
                         rows, pitch, column, order, first, until, factors, anchor, tile, filled
                     )
                     store(totals, at, fetch(totals, at) + total)
-                first, filled = until, filled + ((until - first + LANES - 1) & -LANES)
-                if filled == RUN or until == count or len(lower) > 1:
-                    _add_triangle(tile, columns, filled, lower[k % len(lower)])
+                filled += (until - first + LANES - 1) // LANES * LANES
+                first = until
+                if filled == RUN or until == count or separate:
+                    _add_triangle(tile, columns, filled, lower[k if separate else 0])
                     filled = 0

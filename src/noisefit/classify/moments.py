@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisefit.classify.examples import Batch, Examples
+from noisefit.classify.features import Features, labels_of
+from noisefit.design.blocks import Block, Design
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.matrix import Matrix
 
-_SAFE_MAGNITUDE = 1e80  # within this factor of 1, squares of deviations neither overflow nor vanish
+_SAFE_MAGNITUDE = 1e80  # Within this factor of 1, squares of deviations neither overflow nor vanish.
+_MOST_EXPONENT = 1000  # A unit and its reciprocal must both be normal floats.
 
 
 class Scatter(Enum):
@@ -21,9 +23,10 @@ class Scatter(Enum):
 
 
 class Moments(NamedTuple):
-    """A mean is an anchor, which is one of the class's own values, plus a delta.
+    """The classes' sizes, means and scatters.
 
-    So a column that is constant in a class has a scatter of exactly zero.
+    A mean is an anchor, which is one of the class's own values, plus a delta. So a column that is constant
+    in a class has a scatter of exactly zero.
     """
 
     kind: Scatter
@@ -32,51 +35,50 @@ class Moments(NamedTuple):
     anchors: Floats
     deltas: Floats
     scatter: Floats  # about the means
+    unit: Floats | None = None  # The moments are those of the columns times this.
 
     def finite(self) -> bool:
         return bool(np.isfinite(self.scatter).all())
 
     def squares(self) -> Floats:
-        """The diagonal of each scatter."""
+        """Return the diagonal of each scatter."""
         return self.scatter if self.kind is Scatter.DIAGONAL else self.scatter.diagonal(0, 1, 2)
 
     def reduced(self, kind: Scatter) -> Moments:
-        """Separate scatters as a simpler kind."""
+        """Return separate scatters as a simpler kind."""
         if kind is self.kind:
             return self
         scatter = self.squares() if kind is Scatter.DIAGONAL else self.scatter.sum(axis=0, keepdims=True)
         return self._replace(kind=kind, scatter=scatter)
 
 
-def gather(examples: Examples, kind: Scatter) -> tuple[Moments, Floats | None]:
-    """The moments of the columns times a unit, which is None unless their magnitudes call for one."""
-    classes = len(examples.features.classes)
+def class_moments(design: Design, features: Features, kind: Scatter) -> Moments:
+    """Return the moments of the numeric columns, in a unit of their own if their magnitudes call for one."""
+    classes = len(features.classes)
 
     def in_unit(unit: Floats | None) -> Moments:
-        return examples.fold(
-            lambda b: moments_of(b.x.standardised(None, unit), b.labels, b.counts, classes, kind),
-            merge,
-            Moments.finite,
-        )
+        def summarise(block: Block) -> Moments:
+            x = features.numeric(block).standardised(None, unit)
+            return _moments_of(x, labels_of(block), block.counts, classes, kind)
 
-    found = in_unit(None)
-    sizes = (np.abs(found.anchors) + np.abs(found.deltas)).max(axis=0) + np.sqrt(
-        np.abs(found.squares()).max(axis=0)
+        return design.fold(summarise, _merge, finite=Moments.finite, block_rows=features.block_rows())
+
+    def largest_values(block: Block) -> Floats:
+        return np.asarray(np.fmax.reduce(np.abs(features.numeric(block).table()), axis=1, initial=0.0))
+
+    moments = in_unit(None)
+    centres = (np.abs(moments.anchors) + np.abs(moments.deltas)).max(axis=0)
+    magnitudes = centres + np.sqrt(np.abs(moments.squares()).max(axis=0))
+    if ((magnitudes < _SAFE_MAGNITUDE) & ((magnitudes > 1 / _SAFE_MAGNITUDE) | (magnitudes == 0))).all():
+        return moments
+    largest = design.fold(
+        largest_values, lambda a, b: np.maximum(a, b), block_rows=features.block_rows(4 * len(magnitudes))
     )
-    if ((sizes < _SAFE_MAGNITUDE) & ((sizes > 1 / _SAFE_MAGNITUDE) | (sizes == 0))).all():
-        return found, None
-    largest = examples.fold(
-        _largest, lambda left, right: np.maximum(left, right), cells_per_row=4 * len(sizes)
-    )
-    unit = np.ldexp(1.0, -np.frexp(largest)[1].clip(-1000, 1000))
-    return in_unit(unit), unit
+    unit = np.ldexp(1.0, -np.frexp(largest)[1].clip(-_MOST_EXPONENT, _MOST_EXPONENT))
+    return in_unit(unit)._replace(unit=unit)
 
 
-def _largest(batch: Batch) -> Floats:
-    return np.asarray(np.fmax.reduce(np.abs(batch.x.table()), axis=1, initial=0.0))
-
-
-def moments_of(x: Matrix, labels: Ints, weights: Floats | None, classes: int, kind: Scatter) -> Moments:
+def _moments_of(x: Matrix, labels: Ints, weights: Floats | None, classes: int, kind: Scatter) -> Moments:
     if x.compiled:
         from noisefit.classify import moment_kernels
 
@@ -91,6 +93,7 @@ def moments_of(x: Matrix, labels: Ints, weights: Floats | None, classes: int, ki
 def _anchored_sums(
     table: Floats, labels: Ints, weights: Floats | None, classes: int, kind: Scatter
 ) -> tuple[Floats, ...]:
+    """Return sizes, counts, anchors, and the sums and products of the deviations from the anchors."""
     width = len(table)
     sizes = np.bincount(labels, weights, classes).astype(float)
     gaps = kind is Scatter.DIAGONAL and bool(np.isnan(table).any())
@@ -113,12 +116,13 @@ def _anchored_sums(
         if kind is Scatter.DIAGONAL:
             products[k] = np.square(cells, out=cells) @ own
         else:
-            products[k % len(products)] += (cells if weights is None else cells * own) @ cells.T
+            weighted = cells if weights is None else cells * own
+            products[0 if kind is Scatter.POOLED else k] += weighted @ cells.T
     return sizes, counts, anchors, totals, products
 
 
-def merge(left: Moments, right: Moments) -> Moments:
-    """Chan, Golub and LeVeque's update."""
+def _merge(left: Moments, right: Moments) -> Moments:
+    """Return the moments of both sets of rows, by Chan, Golub and LeVeque's update."""
     counts = left.counts + right.counts
     anchors = np.where(left.counts > 0, left.anchors, right.anchors)
     share = right.counts / np.where(counts > 0, counts, 1.0)

@@ -1,87 +1,84 @@
-"""Roots of scatter matrices, and which columns add nothing to the earlier ones. Units cannot matter."""
+"""Whiteners of covariances within classes, and the columns that add nothing to the earlier ones.
+
+A covariance within classes is what least squares leaves of the columns once an indicator of each class is in
+the model. So wherever rank is in doubt, the least-squares solver decides it, by its own rule.
+"""
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from noisefit.classify.examples import Batch, Examples
-from noisefit.classify.moments import Moments, merge, moments_of
+from noisefit.classify.features import Features, labels_of
+from noisefit.design.blocks import Block, Design, Layout
 from noisefit.numerics import Floats, Ints
-from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.hashing import uniform_hash
+from noisefit.numerics.matrix import Coded, Dense, Matrix
+from noisefit.solvers.least_squares.normal_equations import clear_of_rounding
+from noisefit.solvers.least_squares.solve import solve
 
-# What `refined_roots` resolves, as a share of a column's spread.
-RESOLUTION = 1e-12
-_INFLATION_AT_MOST = 1e6  # beyond this, a scatter matrix has lost digits that matter
-_RIDGE = 1e-13
+_MOST_INFLATION = 1e6  # Beyond this variance inflation, a float64 scatter has lost digits that matter.
 
 
-def plain_whiteners(correlations: Floats, uncertainties: Floats) -> Floats | None:
-    """By Cholesky; None if some column is too nearly a combination of the others for that."""
+class Whitening(NamedTuple):
+    """What the rows say of the covariance of some columns. Positions are among all numeric features."""
+
+    kept: Ints  # the columns that are no combination of earlier ones
+    whitener: Floats  # the lower triangular W with W scatter W' = I, for those
+    aliased: Ints  # the other columns
+    separating: Ints  # the aliased columns whose combination differs between the classes
+
+
+def cholesky_whiteners(correlations: Floats, noise: Floats) -> Floats | None:
+    """Return each correlation matrix's whitener, or None if one of them is too near to singular.
+
+    `noise` holds the rounding error of each column, as a share of its spread.
+    """
     try:
         inverses = np.linalg.inv(np.linalg.cholesky(correlations))
     except np.linalg.LinAlgError:
         return None
-    inflation = np.square(inverses).sum(axis=1)
-    if not (inflation * (1 / _INFLATION_AT_MOST + 1e4 * uncertainties**2)).max() < 1:
+    inflation = np.square(inverses).sum(axis=1).max(axis=0)
+    if not (inflation.max() < _MOST_INFLATION and clear_of_rounding(inflation, noise.max(axis=0))):
         return None
     return np.asarray(inverses * np.tri(correlations.shape[1]))
 
 
-def refined_roots(
-    examples: Examples,
-    moments: Moments,
-    unit: Floats | None,
-    columns: Ints,
-    correlations: Floats,
-    spreads: Floats,
-) -> Floats:
-    """For each scatter of these columns, a T with T'T equal to it, from a pass over nearly whitened rows.
+def whitening_from_rows(
+    design: Design, features: Features, columns: Ints, unit: Floats | None, only_class: int | None = None
+) -> Whitening:
+    """Whiten the scatter of these columns times `unit`, within one class or pooled over all."""
+    leading = len(features.classes) if only_class is None else 1  # the intercept and the classes' contrasts
+    contrasts = np.arange(leading)
+    contrasts[0] = -1
 
-    This is the shifted Cholesky QR of Fukaya and others (2020).
-    """
-    width, classes, kind = len(columns), len(moments.sizes), moments.kind
-    ridge = _RIDGE * width - 2 * min(np.linalg.eigvalsh(correlations).min(), 0.0)
-    lower = np.linalg.cholesky(correlations + ridge * np.eye(width))
-    rotations = np.zeros((len(lower), width, moments.anchors.shape[1]))
-    rotations[:, :, columns] = np.linalg.inv(lower) / spreads[:, None]
-    shifts = moments.anchors if unit is None else moments.anchors / unit
-    nearest = shifts[np.abs(shifts).argmin(axis=0), np.arange(shifts.shape[1])]
+    def regression_block(block: Block) -> Block:
+        if only_class is not None:
+            block = block.take(np.flatnonzero(labels_of(block) == only_class))
+        x = features.numeric(block).select(columns)
+        dense = [Dense(0, None), *(Dense(leading + part.at, part.values) for part in x.dense)]
+        coded = [Coded(labels_of(block), contrasts)] if only_class is None else []
+        # Any response would do, but one that fits perfectly asks for more precision than the columns need.
+        response = uniform_hash(block.positions().astype(float))
+        x = Matrix(x.size, leading + x.width, dense, coded, x.compiled)
+        return Block(x, response, block.start, block.span, block.kept, counts=block.counts)
 
-    def summarise(batch: Batch) -> Moments:
-        x = batch.x
-        if len(rotations) == 1:
-            rotated = x.standardised(nearest, unit).times(rotations[0])
-        else:
-            rotated = np.empty((width, x.size))
-            for k, rotation in enumerate(rotations):
-                (rows,) = np.nonzero(batch.labels == k)
-                rotated[:, rows] = x.take(rows).standardised(shifts[k], unit).times(rotation)
-        return moments_of(Matrix.of(rotated.T, x.compiled), batch.labels, batch.counts, classes, kind)
+    names = tuple(map(str, range(leading + len(columns))))
+    layout = Layout(names, has_intercept=True, counted=design.first(1).counts is not None)
+    rounding = None if features.rounding is None else np.append(np.zeros(leading), features.rounding[columns])
+    solved = solve(design.mapped(regression_block, layout, features.block_rows()), rounding)
 
-    again = examples.fold(summarise, merge, cells_per_row=8 * width).scatter
-    sizes = np.sqrt(np.maximum(again.diagonal(0, 1, 2), np.finfo(float).tiny))
-    values, vectors = np.linalg.eigh(again / sizes[:, None] / sizes[:, :, None])
-    halves = np.sqrt(np.maximum(values, 0.0))[:, :, None] * vectors.swapaxes(1, 2) * sizes[:, None]
-    return np.asarray(halves @ lower.swapaxes(1, 2) * spreads[:, None])
-
-
-def orthogonalise(root: Floats, uncertainties: Floats) -> tuple[Floats, dict[int, Floats]]:
-    """The whitener of `root.T @ root`, and the combination that vanishes for each dependent column.
-
-    A column is dependent, and has zeros in the whitener, if the uncertainties explain what is left of it.
-    """
-    left, width = root.T.copy(), root.shape[1]
-    uncertainties = uncertainties + RESOLUTION * np.linalg.norm(left, axis=1)
-    combinations, dependent = np.eye(width), {}
-    for at in range(width):
-        length = np.linalg.norm(left[at])
-        if length <= np.linalg.norm(combinations[at] * uncertainties):
-            dependent[at] = combinations[at].copy()
-            combinations[at] = 0.0
-            continue
-        left[at] /= length
-        combinations[at] /= length
-        shares = (left[at + 1 :] @ left[at])[:, None]
-        left[at + 1 :] -= shares * left[at]
-        combinations[at + 1 :, : at + 1] -= shares * combinations[at, : at + 1]
-    return combinations, dependent
+    basis = solved.basis
+    own = basis.keep >= leading
+    kept = columns[basis.keep[own] - leading]
+    # The features' block of the inverse of X'X is the inverse of their scatter. Its root must be upper
+    # triangular, which is a Cholesky factor in the reverse order.
+    root = np.flip(np.linalg.cholesky(np.flip(np.asarray(solved.inverse)[np.ix_(own, own)])))
+    if basis.rotation is not None:
+        root = basis.rotation[np.ix_(own, own)] @ root
+    whitener = root.T * (basis.unit[own] if unit is None else basis.unit[own] / unit[kept])
+    aliased = separating = np.setdiff1d(columns, kept)
+    if basis.aliases is not None:
+        separating = aliased[np.abs(basis.aliases[:, 1:leading]).max(axis=1, initial=0.0) > 1]
+    return Whitening(kept, whitener, aliased, separating)

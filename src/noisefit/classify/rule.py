@@ -3,133 +3,137 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from noisefit.classify.densities import Frequencies, Gaussians
+from noisefit.classify.densities import POSSIBLE_ABOVE, Frequencies, Gaussians
 from noisefit.classify.discrete import refuse_negative
-from noisefit.classify.examples import Batch, Examples
+from noisefit.classify.features import Features, labels_of, row_name
+from noisefit.design.blocks import Block, Design
+from noisefit.design.per_row import per_row
 from noisefit.errors import DataError
-from noisefit.numerics import Array, Floats, Ints
+from noisefit.numerics import Floats, Ints
+from noisefit.numerics.passes import total
+from noisefit.numerics.threads import add
 
-_POSSIBLE_ABOVE = -1e200  # see densities.IMPOSSIBLE
-# Takes a batch's scores, fills in a result for each row, and returns each row's highest score.
-_Compute: TypeAlias = Callable[[Floats, Any, bool], Floats]
+_SCORE_COPIES = 4  # A pass holds about this many numbers for each row and class.
+
+
+class Agreement(NamedTuple):
+    """How the predictions for some rows compare with their true classes."""
+
+    confusion: Floats  # true classes x predicted ones
+    log_probability: float  # the sum over the rows, of their true classes; NaN unless it was asked for
+
+
+def recall_and_precision(confusion: Floats) -> tuple[Floats, Floats]:
+    """Return the shares of each class's rows, and of its predictions, that are right, or NaN for none."""
+    with np.errstate(invalid="ignore"):
+        return confusion.diagonal() / confusion.sum(axis=1), confusion.diagonal() / confusion.sum(axis=0)
 
 
 @dataclass(frozen=True)
-class Rule:
+class BayesRule:
+    """A class's score is the log of its prior plus the logs of those densities that the model has."""
+
     priors: Floats
     gaussians: Gaussians | None = None
     categories: Frequencies | None = None
     multinomial: Frequencies | None = None
 
-    def probabilities(self, examples: Examples, logs: bool = False) -> Floats:
-        """Rows x classes, with NaN for a row that is not used."""
+    def probabilities(self, design: Design, features: Features, logs: bool = False) -> Floats:
+        """Return rows x classes, with NaN for a row that is not used."""
 
-        def compute(scores: Floats, out: Floats, _compiled: bool) -> Floats:
-            tops = scores.max(axis=0)
-            scores -= tops
+        def compute(block: Block) -> Floats:
+            scores = self._scores(block, features)
+            highest = scores.max(axis=0)
+            self._require_possible(block, highest)
+            scores -= highest
             if logs:
                 scores -= np.log(np.exp(scores).sum(axis=0))
-                out.T[:] = np.where(scores > _POSSIBLE_ABOVE, scores, -np.inf)
-            else:
-                np.exp(scores, out=scores)
-                scores /= scores.sum(axis=0)
-                out.T[:] = scores
-            return np.asarray(tops)
+                return np.where(scores > POSSIBLE_ABOVE, scores, -np.inf)
+            np.exp(scores, out=scores)
+            scores /= scores.sum(axis=0)
+            return scores
 
-        return self._per_row(examples, compute, np.full(len(self.priors), np.nan))
+        return per_row(design, compute, linear=True, block_rows=self._block_rows(features)).T
 
-    def places(self, examples: Examples) -> Ints:
-        """Of each row's most probable class, with -1 for a row that is not used."""
-        return self._per_row(examples, _highest, np.array(-1))
+    def places(self, design: Design, features: Features) -> Ints:
+        """Return the place of each row's most probable class, or -1 for a row that is not used."""
 
-    def confusion(self, examples: Examples) -> Floats:
-        """True classes x predicted ones."""
-        classes, names = len(self.priors), examples.features.names
+        def compute(block: Block) -> Ints:
+            return self._most_probable(block, self._scores(block, features))[0]
 
-        def summarise(batch: Batch) -> tuple[Any, str | None]:
-            places = np.empty(batch.x.size, int)
-            trouble = self._trouble(batch, _highest(self._scores(batch, names), places, batch.x.compiled))
-            places += batch.labels * classes
-            return np.bincount(places, batch.counts, classes**2), trouble
+        places = per_row(design, compute, linear=True, block_rows=self._block_rows(features))[0]
+        return np.asarray(np.fmax(places, -1.0).astype(np.intp))
 
-        return np.asarray(self._fold(examples, summarise, np.add, 2), dtype=float).reshape(classes, classes)
+    def agreement(self, design: Design, features: Features, log_probability: bool = False) -> Agreement:
+        """Compare the predictions with the design's own classes, in one pass."""
+        classes = len(self.priors)
 
-    def _per_row(self, examples: Examples, compute: _Compute, unused: Array) -> Array:
-        def room(rows: int) -> Array:
-            return np.empty((rows, *unused.shape), unused.dtype)
+        def summarise(block: Block) -> tuple[Floats, float]:
+            scores, labels = self._scores(block, features), labels_of(block)
+            predicted, highest = self._most_probable(block, scores)
+            confusion = np.bincount(labels * classes + predicted, block.counts, classes**2).astype(float)
+            if not log_probability:
+                return confusion, math.nan
+            scores -= highest
+            own = scores[labels, np.arange(block.size)] - np.log(np.exp(scores).sum(axis=0))
+            return confusion, total(np.where(own > POSSIBLE_ABOVE, own, -np.inf), block.counts)
 
-        # In memory, batches write straight into the result.
-        whole, names = None if examples.size is None else room(examples.size), examples.features.names
-
-        def summarise(batch: Batch) -> tuple[Any, str | None]:
-            piece = room(batch.span) if whole is None else whole[batch.start : batch.start + batch.span]
-            out = piece if batch.kept is None else room(batch.x.size)
-            trouble = self._trouble(batch, compute(self._scores(batch, names), out, batch.x.compiled))
-            if batch.kept is not None:
-                piece[:] = unused
-                piece[batch.kept] = out
-            return [piece], trouble
-
-        pieces = self._fold(examples, summarise, list.__iadd__, 4)
-        return np.concatenate(pieces) if whole is None else whole
-
-    def _fold(
-        self,
-        examples: Examples,
-        summarise: Callable[[Batch], tuple[Any, str | None]],
-        merge: Callable[[Any, Any], Any],
-        copies: int,
-    ) -> Any:
-        """A row's trouble is raised only here, once the fold has ruled out a missing value as its cause."""
-        summary, trouble = examples.fold(
-            summarise,
-            lambda a, b: (merge(a[0], b[0]), a[1] or b[1]),
-            lambda found: found[1] is None,
-            copies * len(self.priors),
+        # A value that is not finite raises an error, so any summary is of finite values.
+        confusion, logs = design.fold(
+            summarise, add, finite=lambda _: True, block_rows=self._block_rows(features)
         )
-        if trouble:
-            raise DataError(trouble)
-        return summary
+        return Agreement(confusion.reshape(classes, classes), logs)
 
-    def _scores(self, batch: Batch, names: Sequence[str]) -> Floats:
+    @cached_property
+    def _log_priors(self) -> Floats:
+        return np.log(self.priors)[:, None]
+
+    def _block_rows(self, features: Features) -> int:
+        return features.block_rows(_SCORE_COPIES * len(self.priors))
+
+    def _scores(self, block: Block, features: Features) -> Floats:
+        """Return classes x rows."""
         parts = []
         if self.gaussians is not None:
-            parts.append(self.gaussians.scores(batch.x))
-        if self.categories is not None and batch.levels is not None:
-            parts.append(self.categories.scores(batch.levels))
+            parts.append(self.gaussians.scores(features.numeric(block)))
+        if self.categories is not None:
+            parts.append(self.categories.scores(features.indicators(block)))
         if self.multinomial is not None:
-            refuse_negative(batch, names)
-            parts.append(self.multinomial.scores(batch.x))
+            counts = features.numeric(block)
+            refuse_negative(counts, block, features.names)
+            parts.append(self.multinomial.scores(counts))
         scores = parts[0]
-        for part in (*parts[1:], np.log(self.priors)[:, None]):
+        for part in (*parts[1:], self._log_priors):
             scores += part
         return scores
 
-    def _trouble(self, batch: Batch, tops: Floats) -> str | None:
-        if tops.min(initial=0.0) > _POSSIBLE_ABOVE and tops.max(initial=0.0) < math.inf:
-            return None
-        row = batch.row(int(np.argmin((tops > _POSSIBLE_ABOVE) & (tops < math.inf))))
+    def _most_probable(self, block: Block, scores: Floats) -> tuple[Ints, Floats]:
+        """Return each row's best class and its score."""
+        if block.x.compiled:
+            from noisefit.classify import kernels
+
+            places, highest = np.empty(block.size, np.intp), np.empty(block.size)
+            kernels.highest(scores, places, highest)
+        else:
+            places, highest = scores.argmax(axis=0), scores.max(axis=0)
+        self._require_possible(block, highest)
+        return places, highest
+
+    def _require_possible(self, block: Block, highest: Floats) -> None:
+        """Refuse a row that no class can have. Where a missing value is the cause, the fold tries again."""
+        if highest.min(initial=0.0) > POSSIBLE_ABOVE and highest.max(initial=0.0) < math.inf:
+            return
+        row = row_name(block, int(np.argmin((highest > POSSIBLE_ABOVE) & (highest < math.inf))))
         shares = self.categories or self.multinomial
         if shares is not None and not shares.probabilities.all():
-            return (
+            raise DataError(
                 f"Every class gives {row} a probability of zero: each lacks one of its values. "
                 "Fit with a smoothing above 0."
             )
-        return f"The values in {row} are too far from every class to weigh them. Check their units."
-
-
-def _highest(scores: Floats, places: Ints, compiled: bool) -> Floats:
-    if not compiled:
-        places[:] = scores.argmax(axis=0)
-        return np.asarray(scores.max(axis=0))
-    from noisefit.classify import kernels
-
-    tops = np.empty(len(places))
-    kernels.highest(scores, places, tops)
-    return tops
+        raise DataError(f"The values in {row} are too far from every class to weigh them. Check their units.")

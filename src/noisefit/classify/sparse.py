@@ -11,14 +11,20 @@ from noisefit.numerics.matrix import Matrix
 
 
 class SparseRows(Matrix):
-    def __init__(self, whole: Any, rows: slice, compiled: bool) -> None:
-        super().__init__(rows.stop - rows.start, whole.shape[1], [], (), compiled)
-        self.whole = whole
+    """Consecutive rows of `whole`. Unless they are all its rows, they must be `compiled`."""
+
+    def __init__(self, whole: Any, rows: range, compiled: bool) -> None:
+        super().__init__(len(rows), whole.shape[1], [], (), compiled)
+        self.whole, self.rows = whole, rows
         self.ends = whole.indptr[rows.start : rows.stop + 1]
         self.cells = whole.data[self.ends[0] : self.ends[-1]]
 
-    def cell(self, at: int) -> tuple[int, int]:
-        """The row and the column of one of `cells`."""
+    def take(self, rows: Ints | slice) -> Matrix:
+        assert isinstance(rows, slice)
+        return SparseRows(self.whole, self.rows[rows], self.compiled)
+
+    def position(self, at: int) -> tuple[int, int]:
+        """Return the row and the column of one of `cells`."""
         at += self.ends[0]
         return int(np.searchsorted(self.ends, at, side="right")) - 1, int(self.whole.indices[at])
 

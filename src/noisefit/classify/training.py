@@ -1,4 +1,4 @@
-"""From a formula and data to a trained classifier, and from other data to its examples."""
+"""From a formula and data to a trained classifier, and from other data to its design."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from noisefit.classify.estimate import Estimate, estimate
-from noisefit.classify.options import Options
-from noisefit.classify.tables import Reading, TableExamples
-from noisefit.design.blocks import Tally
-from noisefit.design.dataset import Dataset, model_roles, rounding_of
+from noisefit.classify.densities import Gaussians
+from noisefit.classify.features import Features
+from noisefit.classify.options import ClassifierOptions
+from noisefit.classify.solution import ClassifierSolution, solve_classifier
+from noisefit.design.blocks import Design, Tally
+from noisefit.design.dataset import Dataset, rounding_of
 from noisefit.design.learn import learn
 from noisefit.design.model import Model
 from noisefit.design.screen import Screen
@@ -22,95 +23,132 @@ from noisefit.design.spec import TERMS_ONLY, Needs, Spec
 from noisefit.errors import DataError, FormulaError, NoisefitError, listed, quoted
 from noisefit.formula.evaluate import Learnt
 from noisefit.formula.levels import sorting_key
-from noisefit.numerics import Floats
+from noisefit.formula.terms import Formula
+from noisefit.numerics import Flags, Floats
 from noisefit.sources import MemoryRows
 from noisefit.sources.base import Chunk, Level
 
 MAX_CLASSES = 2000
-_FRACTIONAL_CLASSES = 20  # more fractions than this are measurements, not labels
+_FRACTIONAL_CLASSES = 20  # More fractions than this are measurements, not labels.
 # Classifying the rows costs more than the fit, so for a large table in memory it waits until it is wanted.
-_PUT_OFF_FROM_CELLS = 200_000
+_DEFERRED_FROM_CELLS = 200_000
+_BINARY_WITHIN = 1e-9  # This covers the rounding of a variance, relative to its size.
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedClassifier:
+    """A solution, with the formula that makes its features from a table."""
+
     model: Model
-    estimate: Estimate
+    solution: ClassifierSolution
     tally: Tally
     confusion: Floats | None  # of the training rows: true classes x predicted ones
-    # The same training, with the confusion matrix that was put off.
-    again: Callable[[], Trained] | None = None
-
-    def completed(self) -> Trained:
-        """Without the training rows, and with their confusion matrix unless they have been changed."""
-        confusion = self.confusion
-        if self.again is not None:
-            with suppress(NoisefitError):
-                again = self.again()
-                if again._fingerprint() == self._fingerprint():
-                    confusion = again.confusion
-        return replace(self, confusion=confusion, again=None)
-
-    def _fingerprint(self) -> tuple[Any, ...]:
-        return self.estimate.loglik, self.estimate.sizes.tolist(), self.model.classes, self.tally
+    # Where the confusion matrix was deferred, this repeats the training and computes it.
+    retrain: Callable[[], TrainedClassifier] | None = None
 
     @cached_property
-    def reading(self) -> Reading:
-        return Reading(self.model, self.estimate.model == "naive_bayes")
+    def features(self) -> Features:
+        return Features.of(self.model, self.solution.model == "naive_bayes")
+
+    def completed(self) -> TrainedClassifier:
+        """Return this without the training rows, and with their confusion matrix unless they have changed."""
+        confusion = self.confusion
+        if self.retrain is not None:
+            with suppress(NoisefitError):
+                again = self.retrain()
+                if again._fingerprint() == self._fingerprint():
+                    confusion = again.confusion
+        return replace(self, confusion=confusion, retrain=None)
 
     def frequencies(self) -> dict[str, Floats]:
-        """For each level or counted column, its probability in every class."""
-        rule, (names, factors, _) = self.estimate.rule, self.reading.features
-        shares = rule.categories or rule.multinomial
-        if factors:
-            names = [f"{name}[{level}]" for name, levels in factors.items() for level in levels]
-        return {} if shares is None else dict(zip(names, shares.probabilities.T, strict=True))
+        """Return the probability of each level, or counted column, in every class."""
+        rule = self.solution.rule
+        if rule.multinomial is not None:
+            return dict(zip(self.features.names, rule.multinomial.probabilities.T, strict=True))
+        if rule.categories is None:
+            return {}
+        factors = self.features.factors
+        names = [f"{name}[{level}]" for name, levels in factors.items() for level in levels.labels]
+        return dict(zip(names, rule.categories.probabilities.T, strict=True))
 
-    def examples(self, data: Any, needs: Needs = TERMS_ONLY) -> TableExamples:
-        model = self.model
-        gappy = _feature_columns(model.spec) if self.estimate.model == "naive_bayes" else ()
-        roles = {name: role for name, role in model_roles(model, needs).items() if name in gappy}
-        return _examples(Dataset.for_model(model, data, needs, roles), self.reading)
+    def design(self, data: Any, needs: Needs = TERMS_ONLY) -> Design:
+        """Return the design of other rows. Under naive Bayes a missing feature drops none of them."""
+        model, optional = self.model, {}
+        if self.solution.model == "naive_bayes":
+            optional = {name: model.roles[name] for name in self._optional_columns}
+        dataset = Dataset.for_model(model, data, needs, optional)
+        return dataset.design(model, factors=bool(self.features.factors))
+
+    @cached_property
+    def _optional_columns(self) -> tuple[str, ...]:
+        return _feature_columns(self.model.spec)
+
+    def _fingerprint(self) -> tuple[object, ...]:
+        return self.solution.loglik, self.solution.sizes.tolist(), self.model.classes, self.tally
 
 
-def train(spec: Spec, data: Any, options: Options) -> Trained:
+def train(spec: Spec, data: Any, options: ClassifierOptions) -> TrainedClassifier:
+    """Return the classifier of a formula's response."""
+    _refuse_regression_terms(spec.mean)
     dataset, (spec,) = Dataset.open(data, [spec])
     if not dataset.rows.first().size:
         raise DataError("The data has no rows.")
     dataset.rows.expect_passes()
-    if options.model != "auto":
-        return _train(dataset, spec, options)
+    if options.model == "auto":
+        return _train_best(dataset, spec, options)
+    return _train(dataset, spec, options)
+
+
+def _refuse_regression_terms(formula: Formula) -> None:
+    if formula.offsets:
+        raise FormulaError("An offset has no meaning for a classifier. Remove it from the formula.")
+    if formula.interval is not None:
+        raise FormulaError(
+            "interval() is a response for nf.fit, and a classifier needs a label. Name a column of classes, "
+            "or write a condition such as 'low > 5'."
+        )
+    if formula.random or formula.absorbed:
+        kind = "random effects, such as (1 | g)" if formula.random else "absorbed effects, after a bar"
+        name = formula.grouping_columns[0]
+        raise FormulaError(
+            f"A classifier takes no {kind}. Remove them, or add {quoted(name)} as an ordinary factor with "
+            f"C({name})."
+        )
+
+
+def _train_best(dataset: Dataset, spec: Spec, options: ClassifierOptions) -> TrainedClassifier:
+    """Train `model="auto"`. Naive Bayes alone can use factors as such, and rows with a missing feature."""
     naive = options._replace(model="naive_bayes", shrinkage=None)
-    if factors := dataset.factors(spec):
-        trained = _train(dataset, spec, naive)
+    factors = dataset.factors(spec)
+    if factors:
         note = f"Only naive_bayes gives a probability to a factor such as {quoted(factors[0].label)}."
-        return _noted(trained, note)
+        return _noted(_train(dataset, spec, naive), note)
     try:
         chosen = _train(dataset, spec, options)
-    except DataError:  # unless missing values are the cause, this fails in the same way
+    except DataError:  # Unless missing values are the cause, naive Bayes fails in the same way.
         return _noted(_train(dataset, spec, naive), "Too few rows have every value to weigh other models.")
-    if chosen.estimate.model != "naive_bayes" or not chosen.tally.dropped:
+    if chosen.solution.model != "naive_bayes" or not chosen.tally.dropped:
         return chosen
     whole = _train(dataset, spec, naive)
     if whole.tally == chosen.tally:
         return chosen
-    whole = replace(whole, estimate=replace(whole.estimate, ranking=chosen.estimate.ranking))
+    whole = replace(whole, solution=replace(whole.solution, ranking=chosen.solution.ranking))
     return _noted(whole, f"The models were weighed on the {chosen.tally.nobs:,} rows that have every value.")
 
 
-def _noted(trained: Trained, *notes: str) -> Trained:
-    return replace(trained, estimate=replace(trained.estimate, notes=(*trained.estimate.notes, *notes)))
+def _noted(trained: TrainedClassifier, note: str) -> TrainedClassifier:
+    return replace(trained, solution=replace(trained.solution, notes=(*trained.solution.notes, note)))
 
 
-def _train(dataset: Dataset, spec: Spec, options: Options, at_once: bool = False) -> Trained:
-    naive = options.model == "naive_bayes"
-    screen = dataset.screen._replace(optional=_feature_columns(spec) if naive else ())
-    if known := _classes_of_all_rows(dataset, spec):
-        try:
-            return _train_on(dataset.screened(screen, known), spec, options, at_once)
-        except NoisefitError:
-            pass  # the fault may lie with a class that only dropped rows hold
-    return _train_on(dataset.screened(screen), spec, options, at_once)
+def _train(dataset: Dataset, spec: Spec, options: ClassifierOptions, defer: bool = True) -> TrainedClassifier:
+    screen = dataset.screen._replace(
+        optional=_feature_columns(spec) if options.model == "naive_bayes" else ()
+    )
+    known = _classes_of_all_rows(dataset, spec)
+    if known is not None:
+        with suppress(NoisefitError):  # The fault may lie with a class that only dropped rows hold.
+            return _train_screened(dataset.screened(screen, known), spec, options, defer)
+    return _train_screened(dataset.screened(screen), spec, options, defer)
 
 
 def _classes_of_all_rows(dataset: Dataset, spec: Spec) -> Learnt | None:
@@ -127,29 +165,46 @@ def _classes_of_all_rows(dataset: Dataset, spec: Spec) -> Learnt | None:
     return known
 
 
-def _train_on(dataset: Dataset, spec: Spec, options: Options, at_once: bool) -> Trained:
-    model = _with_sorted_classes(dataset.learn(spec))
-    if options.model == "multinomial" and (model.factors or len(model.mean.names) - model.mean.intercept < 2):
-        cause = f"{quoted(model.factors[0].label)} is a factor" if model.factors else "there are fewer"
-        raise FormulaError(
-            f"model='multinomial' takes two or more columns of counts, and {cause}. Use model='naive_bayes'."
-        )
-    reading = Reading(model, options.model == "naive_bayes")
-    examples = _examples(dataset, reading, rounding_of(model, dataset.rows.first().columns))
-    found = estimate(examples, options, whole_loglik=True)
-    found, tally = replace(found, notes=(*_notes(reading, found), *found.notes)), examples.design.tally
-    if tally.dropped and (lost := _lost_classes(dataset, model)):
-        note = f"Every row of {listed(lost)} misses a value, so no row can be given that class."
-        found = replace(found, notes=(*found.notes, note))
-    if not at_once and (examples.size or 0) * len(model.mean.names) >= _PUT_OFF_FROM_CELLS:
-        return Trained(model, found, tally, None, partial(_train, dataset, spec, options, True))
-    return Trained(model, found, tally, found.rule.confusion(examples))
+def _train_screened(
+    dataset: Dataset, spec: Spec, options: ClassifierOptions, defer: bool
+) -> TrainedClassifier:
+    model, rows = _with_sorted_classes(dataset.learn(spec)), dataset.rows
+    if options.model == "multinomial":
+        _require_counted_columns(model)
+    features = Features.of(model, options.model == "naive_bayes", rounding_of(model, rows.first().columns))
+    design = dataset.design(model, factors=bool(features.factors))
+    solution = solve_classifier(design, features, options, whole_loglik=True)
+    notes = [*_feature_notes(model, features, solution.rule.gaussians), *solution.notes]
+    lost = _lost_classes(dataset, model) if design.tally.dropped else []
+    if lost:
+        notes.append(f"Every row of {listed(lost)} misses a value, so no row can be given that class.")
+    if notes:
+        solution = replace(solution, notes=tuple(notes))
+    if defer and rows.in_memory and design.tally.seen * len(model.mean.names) >= _DEFERRED_FROM_CELLS:
+        retrain = partial(_train, dataset, spec, options, defer=False)
+        return TrainedClassifier(model, solution, design.tally, None, retrain)
+    return TrainedClassifier(
+        model, solution, design.tally, solution.rule.agreement(design, features).confusion
+    )
+
+
+def _require_counted_columns(model: Model) -> None:
+    if model.factors:
+        cause = f"{quoted(model.factors[0].label)} is a factor"
+    elif sum(map(len, model.mean.spans.values())) < 2:
+        cause = "there are fewer"
+    else:
+        return
+    raise FormulaError(
+        f"model='multinomial' takes two or more columns of counts, and {cause}. Use model='naive_bayes'."
+    )
 
 
 def _lost_classes(dataset: Dataset, model: Model) -> list[Level]:
+    """Return the classes of which every row was dropped."""
     others = [name for name in dataset.roles if name not in model.response.columns()]
     known = Learnt(states=model.learnt.states)
-    with suppress(DataError):  # a label that only dropped rows hold may be faulty
+    with suppress(DataError):  # A label that only dropped rows hold may be faulty.
         learn([model.response], [], dataset.rows, dataset.screen._replace(optional=others), known)
     return [level for level in known.levels.get(model.response.key, ()) if level not in model.classes]
 
@@ -168,38 +223,39 @@ def _with_sorted_classes(model: Model) -> Model:
         )
     if classes == model.classes:
         return model
-    learnt = Learnt({**model.learnt.levels, model.response.key: classes}, model.learnt.states)
+    learnt = replace(model.learnt, levels={**model.learnt.levels, model.response.key: classes})
     return Model(model.spec, model.roles, learnt, model.headers)
 
 
 def _feature_columns(spec: Spec) -> tuple[str, ...]:
+    """Return the data's columns that only features read."""
     needed = {*spec.response.columns(), *spec.special_columns}
     return tuple(name for name in spec.roles(TERMS_ONLY) if name not in needed)
 
 
-def _examples(dataset: Dataset, reading: Reading, rounding: Floats | None = None) -> TableExamples:
-    design, rows = dataset.design(reading.model, factors=bool(reading.factors)), dataset.rows
-    return TableExamples(reading, design, rows.size if rows.in_memory else None, rounding)
-
-
-def _notes(reading: Reading, found: Estimate) -> Iterator[str]:
-    model, gaussians = reading.model, found.rule.gaussians
-    if not reading.factors:
+def _feature_notes(model: Model, features: Features, gaussians: Gaussians | None) -> Iterator[str]:
+    if not features.factors:
         yield from model.notes
-    if model.factors and not reading.factors:
+    if model.factors and not features.factors:
         yield (
             f"Factors enter as Gaussian columns of zeros and ones: {listed(f.label for f in model.factors)}. "
             "So the log-likelihood cannot be weighed against that of naive_bayes."
         )
     if gaussians is not None and gaussians.independent:
-        # Of all columns between 0 and 1, only one of zeros and ones has this variance.
-        means = gaussians.class_means()
-        with np.errstate(all="ignore"):
-            extreme = np.abs(gaussians.covariances() / (means * (1 - means)) - 1) < 1e-9
-        binary = (extreme | (means == 0) | (means == 1)).all(axis=0) & gaussians.used
-        if binary.any():
-            names = [reading.features.names[at] for at in np.flatnonzero(binary).tolist()]
+        names = [features.names[at] for at in np.flatnonzero(_is_binary(gaussians)).tolist()]
+        if names:
             yield (
                 f"Taken as Gaussian, though they hold only 0 and 1: {listed(names)}. "
                 f"For a Bernoulli column, write C({names[0]})."
             )
+
+
+def _is_binary(gaussians: Gaussians) -> Flags:
+    """Among columns between 0 and 1, only one of zeros and ones has the variance mean (1 - mean)."""
+    means = gaussians.class_means()
+    between = ((means >= 0) & (means <= 1)).all(axis=0) & gaussians.used
+    if not between.any():
+        return np.asarray(between)
+    with np.errstate(all="ignore"):
+        extreme = np.abs(gaussians.covariances() / (means * (1 - means)) - 1) < _BINARY_WITHIN
+    return np.asarray((extreme | (means == 0) | (means == 1)).all(axis=0) & between)

@@ -1,14 +1,19 @@
-"""The page that a classifier prints."""
+"""The pages that a classifier and its score print."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from noisefit.classify.training import Trained
+from noisefit.classify.rule import Agreement, recall_and_precision
+from noisefit.classify.training import TrainedClassifier
+from noisefit.design.blocks import Tally
+from noisefit.errors import listed, quoted
 from noisefit.numerics import Floats
-from noisefit.render.page import Grid, Heading, Page, number
+from noisefit.render.page import Grid, Heading, Page, number, percent
+from noisefit.sources.base import Level, Role
 from noisefit.sources.columns import level_text
 
 TITLES = {
@@ -18,68 +23,89 @@ TITLES = {
     "multinomial": "multinomial naive Bayes (columns of counts)",
 }
 _CLASSES_SHOWN, _ROWS_SHOWN = 10, 60
+RARELY_FOUND = 0.2  # A class whose recall is lower is as good as lost, whatever the accuracy.
+MOSTLY_FOUND = 0.5  # A class whose recall is lower is missed more often than it is found.
 
 
-def classifier_page(trained: Trained) -> Page:
-    estimate = trained.estimate
+def classifier_page(trained: TrainedClassifier) -> Page:
+    solution = trained.solution
     return [
         Heading(formula_text(trained)),
         *setting(trained),
         parameter_grid(trained),
-        f"log-likelihood {estimate.loglik:.2f}, AIC {estimate.aic:.2f}, "
-        f"BIC {estimate.bic:.2f}, {estimate.parameters:,} parameters",
+        f"log-likelihood {solution.loglik:.2f}, AIC {solution.aic:.2f}, "
+        f"BIC {solution.bic:.2f}, {solution.parameters:,} parameters",
         *ranking_grids(trained),
         *confusion_lines(trained),
-        *(f"Note: {note}" for note in estimate.notes),
+        *([] if trained.confusion is None else missed_classes(trained.model.classes, trained.confusion)),
+        *(f"Note: {note}" for note in solution.notes),
     ]
 
 
-def formula_text(trained: Trained) -> str:
+def formula_text(trained: TrainedClassifier) -> str:
     return " ".join(trained.model.spec.formula.split())
 
 
-def setting(trained: Trained) -> Iterator[str]:
-    estimate, tally, counts = trained.estimate, trained.tally, trained.model.spec.counts
-    parts = [TITLES[estimate.model]]
-    parts += ["stated priors"] * estimate.stated_priors + [f"counts {counts}"] * bool(counts)
-    if estimate.smoothing is not None:
-        parts.append(f"smoothing {estimate.smoothing:g}")
-    if estimate.shrinkage is not None:
-        ends = dict.fromkeys(f"{end:.3g}" for end in (estimate.shrinkage.min(), estimate.shrinkage.max()))
+def setting(trained: TrainedClassifier) -> Iterator[str]:
+    solution, tally, counts = trained.solution, trained.tally, trained.model.spec.counts
+    parts = [TITLES[solution.model]]
+    if solution.stated_priors:
+        parts.append("stated priors")
+    if counts:
+        parts.append(f"counts {counts}")
+    if solution.smoothing is not None:
+        parts.append(f"smoothing {solution.smoothing:g}")
+    if solution.shrinkage is not None:
+        ends = dict.fromkeys(f"{end:.3g}" for end in (solution.shrinkage.min(), solution.shrinkage.max()))
         parts.append(f"shrinkage {' to '.join(ends)}")
     yield ", ".join(parts)
+    yield _rows_and_classes(tally, len(solution.sizes))
+
+
+def _rows_and_classes(tally: Tally, classes: int) -> str:
     dropped = f"; {tally.dropped:,} dropped for a missing value" if tally.dropped else ""
-    classes = len(estimate.sizes)
     hidden = f"; the first {_CLASSES_SHOWN} are shown" if classes > _CLASSES_SHOWN else ""
-    yield f"{tally.nobs:,} rows{dropped}; {classes:,} classes{hidden}"
+    return f"{tally.nobs:,} rows{dropped}; {classes:,} classes{hidden}"
 
 
-def class_labels(trained: Trained) -> list[str]:
-    return [level_text(level) for level in trained.model.classes[:_CLASSES_SHOWN]]
+def class_labels(classes: Sequence[Level]) -> list[str]:
+    """Return the labels of the classes that are shown."""
+    return [level_text(level) for level in classes[:_CLASSES_SHOWN]]
 
 
-def parameter_grid(trained: Trained) -> Grid:
-    estimate, labels = trained.estimate, class_labels(trained)
+def is_date(trained: TrainedClassifier, feature: str) -> bool:
+    """Return whether the feature is a column of dates, which the model holds as days since 1970."""
+    return trained.model.roles.get(feature) is Role.DATE
+
+
+def _date_text(days: float) -> str:
+    return str(np.datetime64(math.floor(days), "D"))
+
+
+def parameter_grid(trained: TrainedClassifier) -> Grid:
+    solution, labels = trained.solution, class_labels(trained.model.classes)
     shown = slice(len(labels))
 
     def lines(prefix: str, values: Mapping[str, Floats], member: str) -> Iterator[list[str]]:
         for name in list(values)[:_ROWS_SHOWN]:
-            yield [f"{prefix} {name}", *map(number, values[name][shown].tolist())]
+            text = _date_text if member == "means" and is_date(trained, name) else number
+            yield [f"{prefix} {name}", *map(text, values[name][shown].tolist())]
         if len(values) > _ROWS_SHOWN:
             yield [f"and {len(values) - _ROWS_SHOWN:,} more in {member}", *[""] * len(labels)]
 
     rows = [
-        ["rows", *(f"{size:,.0f}" for size in estimate.sizes[shown])],
-        ["prior", *map(number, estimate.rule.priors[shown].tolist())],
+        ["rows", *(f"{size:,.0f}" for size in solution.sizes[shown])],
+        ["prior", *map(number, solution.rule.priors[shown].tolist())],
     ]
-    if (gaussians := estimate.rule.gaussians) is not None:
-        means = dict(zip(trained.reading.features.names, gaussians.class_means().T, strict=True))
+    gaussians = solution.rule.gaussians
+    if gaussians is not None:
+        means = dict(zip(trained.features.names, gaussians.class_means().T, strict=True))
         rows += lines("mean", means, "means")
     return Grid(["", *labels], [*rows, *lines("share", trained.frequencies(), "frequencies")])
 
 
-def ranking_grids(trained: Trained) -> list[Grid]:
-    ranking = trained.estimate.ranking
+def ranking_grids(trained: TrainedClassifier) -> list[Grid]:
+    ranking = trained.solution.ranking
     if len(ranking) < 2:
         return []
     rows = [
@@ -89,18 +115,59 @@ def ranking_grids(trained: Trained) -> list[Grid]:
     return [Grid(["chosen by BIC", "log-likelihood", "parameters", "BIC above best"], rows)]
 
 
-def confusion_lines(trained: Trained) -> list[Grid | str]:
-    labels, confusion = class_labels(trained), trained.confusion
+def confusion_lines(trained: TrainedClassifier) -> list[Grid | str]:
+    confusion = trained.confusion
     if confusion is None:
         return ["There is no confusion matrix: the training rows were changed after the fit."]
+    total = confusion.sum()
+    wrong = total - np.trace(confusion)
+    return [
+        _confusion_grid(trained.model.classes, confusion),
+        f"{wrong:,.0f} of the {total:,.0f} training rows are misclassified ({wrong / total:.1%}). "
+        "New rows usually fare worse.",
+    ]
+
+
+def score_page(classes: Sequence[Level], agreement: Agreement, tally: Tally) -> Page:
+    confusion = agreement.confusion
+    accuracy, log_score = np.trace(confusion) / tally.nobs, agreement.log_probability / tally.nobs
+    return [
+        Heading(f"accuracy {percent(accuracy)}, log score {number(log_score)} (higher is better)"),
+        _rows_and_classes(tally, len(classes)),
+        _confusion_grid(classes, confusion),
+        recall_grid(classes, confusion),
+        *missed_classes(classes, confusion),
+    ]
+
+
+def recall_grid(classes: Sequence[Level], confusion: Floats) -> Grid:
+    rows = [
+        [name, *("" if np.isnan(share) else percent(share) for share in shares)]
+        for name, *shares in zip(class_labels(classes), *recall_and_precision(confusion), strict=False)
+    ]
+    return Grid(["class", "recall", "precision"], rows)
+
+
+def missed_classes(classes: Sequence[Level], confusion: Floats) -> list[str]:
+    """Return sentences on the classes that are missed more often than found, if there are any."""
+    recall, sizes = recall_and_precision(confusion)[0], confusion.sum(axis=1)
+    worst, *others = np.argsort(recall, kind="stable").tolist()
+    if not recall[worst] < MOSTLY_FOUND:
+        return []
+    sentences = [
+        f"Class {quoted(classes[worst])} is found in {confusion[worst, worst]:,.0f} of its "
+        f"{sizes[worst]:,.0f} rows ({percent(recall[worst])})."
+    ]
+    also = [classes[k] for k in others if recall[k] < MOSTLY_FOUND]
+    if also:
+        sentences.append(f"Also missed more often than found: {listed(also)}.")
+    return sentences
+
+
+def _confusion_grid(classes: Sequence[Level], confusion: Floats) -> Grid:
+    labels = class_labels(classes)
     rows = [
         [label, *(f"{count:,.0f}" for count in confusion[at, : len(labels)])]
         for at, label in enumerate(labels)
     ]
-    total = confusion.sum()
-    wrong = total - np.trace(confusion)
-    return [
-        Grid(["true \\ predicted", *labels], rows),
-        f"{wrong:,.0f} of the {total:,.0f} training rows are misclassified ({wrong / total:.1%}). "
-        "New rows usually fare worse.",
-    ]
+    return Grid(["true \\ predicted", *labels], rows)

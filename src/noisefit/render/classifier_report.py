@@ -6,21 +6,27 @@ from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.lines import Line2D
 
-from noisefit.classify.training import Trained
+from noisefit.classify.rule import recall_and_precision
+from noisefit.classify.training import TrainedClassifier
 from noisefit.numerics import Floats
 from noisefit.render import classifier as summary
 from noisefit.render.classifier_explanation import explain_classifier
-from noisefit.render.page import Grid
+from noisefit.render.page import percent
 from noisefit.render.plots.canvas import COLOURS, INK, Panel, label
 from noisefit.render.report.document import Figures, Item, Report, Section, Verdict
 
 _COLUMNS_DRAWN, _LEVELS_DRAWN = 4, 8
+_LABEL_LENGTH = 24  # Longer labels would leave a panel no room.
+_TICK_GAPS = 4  # With no more gaps than this, labels of ten characters stay apart.
+_SMALL_PRIOR = 0.5  # Against the largest prior, one below this share moves the boundaries noticeably.
 
 
-def classifier_report(trained: Trained) -> Report:
-    estimate = trained.estimate
-    figures = {"log-likelihood": estimate.loglik, "AIC": estimate.aic, "BIC": estimate.bic}
+def classifier_report(trained: TrainedClassifier) -> Report:
+    solution = trained.solution
+    figures = {"log-likelihood": solution.loglik, "AIC": solution.aic, "BIC": solution.bic}
     goodness = Figures([(name, f"{value:,.1f}") for name, value in figures.items()])
     return Report(
         summary.formula_text(trained),
@@ -29,51 +35,78 @@ def classifier_report(trained: Trained) -> Report:
         [
             Section("Estimates", [summary.parameter_grid(trained), goodness]),
             Section("Choice of model", summary.ranking_grids(trained)),
-            Section("The training rows", list(_errors(trained))),
+            Section("The training rows", _errors(trained)),
             Section("What tells the classes apart", [*_densities(trained), *_shares(trained)]),
             Section("Derivation", [explain_classifier(trained)]),
         ],
     )
 
 
-def _verdict(trained: Trained) -> Verdict:
-    confusion, notes = trained.confusion, trained.estimate.notes
+def _verdict(trained: TrainedClassifier) -> Verdict:
+    confusion, notes = trained.confusion, trained.solution.notes
     if confusion is None:
         return Verdict(
             "skipped", "The training rows were changed after the fit, so they are not judged.", notes
         )
-    right, guessed = np.trace(confusion) / confusion.sum(), confusion.sum(axis=1).max() / confusion.sum()
-    return Verdict(
-        "ok" if right > guessed else "minor",
-        f"{right:.1%} of the training rows get their own class.",
-        [f"Always naming the largest class would get {guessed:.1%}.", *notes],
-    )
+    accuracy = np.trace(confusion) / confusion.sum()
+    largest_share = confusion.sum(axis=1).max() / confusion.sum()
+    overall = f"{percent(accuracy)} of the training rows get their own class."
+    baseline = f"Always naming the largest class would get {percent(largest_share)}."
+    missed = summary.missed_classes(trained.model.classes, confusion)
+    if not missed:
+        # With stated priors, errors in a large class may have been accepted for the sake of a small one.
+        useful = accuracy > largest_share or trained.solution.stated_priors
+        return Verdict("ok" if useful else "minor", overall, [baseline, *notes])
+    recall, priors = recall_and_precision(confusion)[0], trained.solution.rule.priors
+    details = [*missed[1:], f"{overall} {baseline}"]
+    if priors[recall.argmin()] < _SMALL_PRIOR * priors.max():
+        details.append(
+            "Its small prior counts against it. With priors='equal' it is found more often, at the cost of "
+            "more errors in the other classes."
+        )
+    return Verdict("fail" if recall.min() < summary.RARELY_FOUND else "minor", missed[0], [*details, *notes])
 
 
-def _errors(trained: Trained) -> Iterator[Item]:
-    confusion, labels = trained.confusion, summary.class_labels(trained)
-    if confusion is None:
-        return
-    yield from summary.confusion_lines(trained)
-    rows = [
-        [
-            name,
-            *(
-                f"{confusion[k, k] / total:.1%}" if total else ""
-                for total in (confusion[k].sum(), confusion[:, k].sum())
-            ),
-        ]
-        for k, name in enumerate(labels)
+def _errors(trained: TrainedClassifier) -> list[Item]:
+    if trained.confusion is None:
+        return []
+    return [
+        *summary.confusion_lines(trained),
+        summary.recall_grid(trained.model.classes, trained.confusion),
+        "Recall is the share of a class's rows that are found, and precision the share of its predictions "
+        "that are right.",
     ]
-    yield Grid(["class", "found (recall)", "right when named (precision)"], rows)
 
 
-def _drawn(trained: Trained) -> list[str]:
-    return [label(name, 24) for name in summary.class_labels(trained)[: len(COLOURS)]]
+def _drawn(trained: TrainedClassifier) -> list[str]:
+    """Return the labels of the classes that are drawn, one for each colour."""
+    return [
+        label(name, _LABEL_LENGTH) for name in summary.class_labels(trained.model.classes[: len(COLOURS)])
+    ]
 
 
-def _densities(trained: Trained) -> Iterator[Panel]:
-    gaussians, names = trained.estimate.rule.gaussians, trained.reading.features.names
+def _legend(axes: Axes, marks: list[Line2D], classes: list[str]) -> None:
+    """Put the legend above the panel, where it hides nothing."""
+    columns = 3 if max(map(len, classes)) <= _LABEL_LENGTH // 2 else 2
+    figure = axes.get_figure()
+    assert figure is not None
+    figure.legend(marks, classes, loc="outside upper center", ncols=columns, frameon=False)
+
+
+def _space_ticks(axes: Axes) -> None:
+    """Thin out the ticks of the horizontal axis, whose labels may be long numbers."""
+    axes.locator_params(axis="x", nbins=_TICK_GAPS, min_n_ticks=3)
+
+
+def _date_ticks(axes: Axes) -> None:
+    """Label the horizontal axis with dates. They are days since 1970, for matplotlib as in the model."""
+    locator = AutoDateLocator(minticks=3, maxticks=_TICK_GAPS + 2)  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
+
+def _densities(trained: TrainedClassifier) -> Iterator[Panel]:
+    gaussians, names = trained.solution.rule.gaussians, trained.features.names
     if gaussians is None:
         return
     classes = _drawn(trained)
@@ -93,14 +126,18 @@ def _densities(trained: Trained) -> Iterator[Panel]:
                 )
             ]
             axes.set(xlabel=label(names[at]), ylabel="density", yticks=[])
-            axes.legend(curves, classes)
+            if summary.is_date(trained, names[at]):
+                _date_ticks(axes)
+            else:
+                _space_ticks(axes)
+            _legend(axes, curves, classes)
 
         yield Panel(
             names[at], "Each class's fitted density. The less they overlap, the more the column tells.", draw
         )
 
 
-def _shares(trained: Trained) -> Iterator[Panel]:
+def _shares(trained: TrainedClassifier) -> Iterator[Panel]:
     frequencies, classes = trained.frequencies(), _drawn(trained)
     if not frequencies:
         return
@@ -115,9 +152,10 @@ def _shares(trained: Trained) -> Iterator[Panel]:
             axes.plot(own, places, "o", color=colour)[0]
             for own, colour in zip(shares[chosen].T, COLOURS, strict=False)
         ]
-        axes.set_yticks(places, [label(names[at], 24) for at in chosen])
+        axes.set_yticks(places, [label(names[at], _LABEL_LENGTH) for at in chosen])
         axes.set(xlabel="probability within the class", ylim=(-0.5, len(chosen) - 0.5))
-        axes.legend(dots, classes)
+        _space_ticks(axes)
+        _legend(axes, dots, classes)
 
     yield Panel(
         "The largest differences in shares", "The further apart the dots, the more that value tells.", draw

@@ -8,51 +8,49 @@ from typing import Any
 import numpy as np
 
 from noisefit.classify.densities import Frequencies, Gaussians
-from noisefit.classify.estimate import Candidate, Estimate
+from noisefit.classify.features import Features
 from noisefit.classify.options import MODELS
-from noisefit.classify.rule import Rule
-from noisefit.classify.tables import Reading
-from noisefit.classify.training import Trained
+from noisefit.classify.rule import BayesRule
+from noisefit.classify.solution import ClassifierSolution, RankedModel
+from noisefit.classify.training import TrainedClassifier
 from noisefit.design.model import Model
 from noisefit.numerics import Floats
 from noisefit.results.storage import lower_triangle, read_float, read_floats, read_symmetric, read_tally
 
 
-def trained_to_json(trained: Trained) -> dict[str, Any]:
-    estimate, rule = trained.estimate, trained.estimate.rule
+def trained_to_json(trained: TrainedClassifier) -> dict[str, Any]:
+    solution, rule = trained.solution, trained.solution.rule
     gaussians, shares = rule.gaussians, rule.categories or rule.multinomial
     return {
         "model": trained.model.to_json(),
-        "classifier": estimate.model,
+        "classifier": solution.model,
         "priors": rule.priors,
-        "gaussians": gaussians
-        and {
-            "shift": gaussians.shift,
-            "unit": gaussians.unit,
-            "means": gaussians.means,
-            "whiteners": [w if gaussians.independent else lower_triangle(w) for w in gaussians.whiteners],
-        },
-        "frequencies": shares and shares.probabilities,
-        "estimate": {name: value for name, value in vars(estimate).items() if name not in ("model", "rule")},
+        "gaussians": None if gaussians is None else _gaussians_to_json(gaussians),
+        "frequencies": None if shares is None else shares.probabilities,
+        "estimate": {name: value for name, value in vars(solution).items() if name not in ("model", "rule")},
         "tally": trained.tally._asdict(),
         "confusion": trained.confusion,
     }
 
 
-def trained_from_json(document: Mapping[str, Any]) -> Trained:
+def trained_from_json(document: Mapping[str, Any]) -> TrainedClassifier:
     model, saved = Model.from_json(document["model"]), document["estimate"]
-    kind = MODELS[MODELS.index(document["classifier"])]
-    names, factors, classes = Reading(model, kind == "naive_bayes").features
-    count, counted = len(classes), kind == "multinomial"
-    gaussians = _gaussians(document["gaussians"], kind, count, len(names)) if names and not counted else None
-    width = len(names) if counted else sum(map(len, factors.values()))
+    kind = document["classifier"]
+    if kind not in MODELS:
+        raise ValueError("the kind of classifier is unknown")
+    features = Features.of(model, kind == "naive_bayes")
+    count, counted = len(features.classes), kind == "multinomial"
+    gaussians = None
+    if features.names and not counted:
+        gaussians = _gaussians_from_json(document["gaussians"], kind, count, len(features.names))
+    width = len(features.names) if counted else sum(features.level_counts)
     shares = Frequencies(_finite(document["frequencies"], count, width)) if width else None
     priors, sizes = _finite(document["priors"], count), _finite(saved["sizes"], count)
     if not (priors.min() > 0 and sizes.min() > 0 and model.spec.label_response):
         raise ValueError("a prior or a count is out of range")
-    estimate = Estimate(
+    solution = ClassifierSolution(
         model=kind,
-        rule=Rule(priors, gaussians, None if counted else shares, shares if counted else None),
+        rule=BayesRule(priors, gaussians, None if counted else shares, shares if counted else None),
         sizes=sizes,
         loglik=read_float(saved["loglik"]),
         parameters=int(saved["parameters"]),
@@ -61,16 +59,26 @@ def trained_from_json(document: Mapping[str, Any]) -> Trained:
         shrinkage=None if saved["shrinkage"] is None else _finite(saved["shrinkage"], -1),
         notes=tuple(map(str, saved["notes"])),
         ranking=tuple(
-            Candidate(str(name), read_float(loglik), int(free), read_float(bic))
+            RankedModel(str(name), read_float(loglik), int(free), read_float(bic))
             for name, loglik, free, bic in saved["ranking"]
         ),
     )
     tally = read_tally(document["tally"])
     confusion = None if document["confusion"] is None else _finite(document["confusion"], count, count)
-    return Trained(model, estimate, tally, confusion)
+    return TrainedClassifier(model, solution, tally, confusion)
 
 
-def _gaussians(saved: Mapping[str, Any], kind: str, classes: int, width: int) -> Gaussians:
+def _gaussians_to_json(gaussians: Gaussians) -> dict[str, Any]:
+    whiteners = [each if gaussians.independent else lower_triangle(each) for each in gaussians.whiteners]
+    return {
+        "shift": gaussians.shift,
+        "unit": gaussians.unit,
+        "means": gaussians.means,
+        "whiteners": whiteners,
+    }
+
+
+def _gaussians_from_json(saved: Mapping[str, Any], kind: str, classes: int, width: int) -> Gaussians:
     if kind == "naive_bayes":
         whiteners = _finite(saved["whiteners"], classes, width)
     else:

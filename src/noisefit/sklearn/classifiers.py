@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
-from noisefit.classify.arrays import ArrayExamples
+from noisefit.classify.arrays import ArrayDesign
 from noisefit.classify.densities import Gaussians
-from noisefit.classify.estimate import Estimate, estimate
-from noisefit.classify.options import DEFAULT_SMOOTHING, read_options
+from noisefit.classify.options import DEFAULT_SMOOTHING, Priors, read_options
+from noisefit.classify.solution import ClassifierSolution, solve_classifier
 from noisefit.errors import DataError, row_label
 from noisefit.formula.levels import as_factor, present_levels
 from noisefit.numerics import Array, Floats, Ints
@@ -21,69 +21,75 @@ from noisefit.sources.codes import encode_objects
 
 class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     _model: ClassVar[str]
-    _estimate: Estimate
-    priors: Any
+    _solution: ClassifierSolution
+    priors: Priors
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A row's weight multiplies its log-likelihood, so a whole one repeats the row."""
-        self.__dict__.pop("_estimate", None)
+        """Fit the classes `y` to the rows of `X`, and return this estimator.
+
+        A row's `sample_weight` multiplies its log-likelihood, so a whole one repeats the row.
+        """
+        self.__dict__.pop("_solution", None)
         options = read_options(self._model, self.priors, **self._options())
         X = read_matrix(self, X, True, self._model == "multinomial")
         y, weights = read_target(self, X, y), read_weights(X, sample_weight)
         if weights is not None and not weights.all():
             (kept,) = weights.nonzero()
             X, y, weights = X[kept], y[kept], weights[kept]
-        if self._model != "multinomial":  # whose weighted counts stand beside the smoothing as they are
+        if self._model != "multinomial":  # Its weighted counts stand beside the smoothing as they are.
             weights, _ = as_counts(weights)
         classes, labels = _classes(y)
-        self._estimate = estimate(
-            self._examples(X, labels=labels, classes=classes.tolist(), counts=weights), options
-        )
+        design = self._design(X, labels=labels, classes=classes.tolist(), counts=weights)
+        self._solution = solve_classifier(design, design.features, options)
         self.classes_ = classes
-        self.class_count_ = self._estimate.sizes
-        self.priors_ = self._estimate.rule.priors
-        self.notes_ = self._estimate.notes
+        self.class_count_ = self._solution.sizes
+        self.priors_ = self._solution.rule.priors
+        self.notes_ = self._solution.notes
         return self
 
     def predict(self, X: Any) -> Array:
-        examples = self._new(X)
-        return np.asarray(self.classes_[self._estimate.rule.places(examples)])
+        """Return the most probable class of each row of `X`."""
+        design = self._new_design(X)
+        return np.asarray(self.classes_[self._solution.rule.places(design, design.features)])
 
     def predict_proba(self, X: Any) -> Floats:
-        examples = self._new(X)
-        return self._estimate.rule.probabilities(examples)
+        """Return the probabilities as rows x classes, in the order of `classes_`."""
+        design = self._new_design(X)
+        return self._solution.rule.probabilities(design, design.features)
 
     def predict_log_proba(self, X: Any) -> Floats:
-        examples = self._new(X)
-        return self._estimate.rule.probabilities(examples, logs=True)
+        """Return the logs of `predict_proba`, exact even where a probability is too small for a float."""
+        design = self._new_design(X)
+        return self._solution.rule.probabilities(design, design.features, logs=True)
 
     def _options(self) -> dict[str, Any]:
         return {}
 
-    def _new(self, X: Any) -> ArrayExamples:
-        return self._examples(read_matrix(self, X, False, self._model == "multinomial"))
+    def _new_design(self, X: Any) -> ArrayDesign:
+        return self._design(read_matrix(self, X, False, self._model == "multinomial"))
 
-    def _examples(self, X: Any, **known: Any) -> ArrayExamples:
+    def _design(self, X: Any, **known: Any) -> ArrayDesign:
         names = vars(self).get("feature_names_in_")
-        return ArrayExamples(X, **known, names=names, gaps=self._model == "naive_bayes")
+        return ArrayDesign(X, **known, names=names, allow_nan=self._model == "naive_bayes")
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_estimate" in vars(self)
+        return "_solution" in vars(self)
 
 
 class _Gaussian(_Classifier):
     @property
     def _density(self) -> Gaussians:
-        assert self._estimate.rule.gaussians is not None
-        return self._estimate.rule.gaussians
+        assert self._solution.rule.gaussians is not None
+        return self._solution.rule.gaussians
 
     @property
     def means_(self) -> Floats:
+        """The means, as classes x features."""
         return self._density.class_means()
 
 
 class _Discriminant(_Gaussian):
-    def __init__(self, *, priors: Any = None, shrinkage: float | str | None = None) -> None:
+    def __init__(self, *, priors: Priors = None, shrinkage: float | str | None = None) -> None:
         self.priors = priors
         self.shrinkage = shrinkage
 
@@ -91,7 +97,7 @@ class _Discriminant(_Gaussian):
         return {"shrinkage": self.shrinkage}
 
     def decision_function(self, X: Any) -> Floats:
-        """The log probabilities; for two classes, the log odds of the second."""
+        """Return the log probabilities or, for two classes, the log odds of the second."""
         logs = self.predict_log_proba(X)
         return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
@@ -103,18 +109,21 @@ class LDA(_Discriminant):
 
     @property
     def covariance_(self) -> Floats:
+        """The covariance that the classes share, as features x features."""
         return np.asarray(self._density.covariances()[0])
 
     @property
     def coef_(self) -> Floats:
+        """The slopes of `decision_function`, as classes x features; one row for two classes."""
         return _against_first(self._density.linear()[0])
 
     @property
     def intercept_(self) -> Floats:
+        """The intercepts of `decision_function`, one for each row of `coef_`."""
         return _against_first(self._density.linear()[1] + np.log(self.priors_))
 
     def decision_function(self, X: Any) -> Floats:
-        """`X @ coef_.T + intercept_`; for two classes, the log odds of the second."""
+        """Return `X @ coef_.T + intercept_`, which is for two classes the log odds of the second."""
         logs = super().decision_function(X)
         if logs.ndim == 1:
             return logs
@@ -130,6 +139,7 @@ class QDA(_Discriminant):
 
     @property
     def covariance_(self) -> Floats:
+        """The covariances, as classes x features x features."""
         return self._density.covariances()
 
 
@@ -138,15 +148,17 @@ class GaussianNB(_Gaussian):
 
     _model = "naive_bayes"
 
-    def __init__(self, *, priors: Any = None) -> None:
+    def __init__(self, *, priors: Priors = None) -> None:
         self.priors = priors
 
     @property
     def theta_(self) -> Floats:
+        """The means, as classes x features."""
         return self.means_
 
     @property
     def var_(self) -> Floats:
+        """The variances, as classes x features."""
         return self._density.covariances()
 
     def __sklearn_tags__(self) -> Any:
@@ -160,7 +172,7 @@ class MultinomialNB(_Classifier):
 
     _model = "multinomial"
 
-    def __init__(self, *, priors: Any = None, smoothing: float = DEFAULT_SMOOTHING) -> None:
+    def __init__(self, *, priors: Priors = None, smoothing: float = DEFAULT_SMOOTHING) -> None:
         self.priors = priors
         self.smoothing = smoothing
 
@@ -169,14 +181,15 @@ class MultinomialNB(_Classifier):
 
     @property
     def feature_log_prob_(self) -> Floats:
-        assert self._estimate.rule.multinomial is not None
+        """The log of each column's share of the counts, as classes x features."""
+        assert self._solution.rule.multinomial is not None
         with np.errstate(divide="ignore"):
-            return np.log(self._estimate.rule.multinomial.probabilities)
+            return np.log(self._solution.rule.multinomial.probabilities)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.positive_only = True
-        tags.classifier_tags.poor_score = True  # on the Gaussian blobs that the checks use
+        tags.classifier_tags.poor_score = True  # The checks use Gaussian blobs.
         return tags
 
 
@@ -186,14 +199,16 @@ def _against_first(values: Floats) -> Floats:
 
 
 def _classes(y: Array) -> tuple[Array, Ints]:
-    """The sorted labels, and each row's place among them."""
+    """Return the sorted labels, and each row's place among them."""
     factor = as_factor(y) if y.dtype.kind in "biuf" else encode_objects(y)
     present = present_levels(factor).tolist()
     found = [factor.levels[code] for code in present]
     kinds = set(map(type, found))
     if kinds not in ({int}, {bool}, {str}) or factor.codes.min() < 0:
-        for row in np.flatnonzero((y != y) | np.equal(y, np.array(None)))[:1].tolist():
-            raise DataError(f"y holds NaN or None in {row_label(row)}. Remove the rows that have no label.")
+        missing = (y != y) | np.equal(y, np.array(None))
+        if missing.any():
+            row = row_label(int(missing.argmax()))
+            raise DataError(f"y holds NaN or None in {row}. Remove the rows that have no label.")
         with np.errstate(invalid="ignore"):
             check_classification_targets(y)
     classes, order = np.unique(np.array(found, y.dtype), return_inverse=True)
