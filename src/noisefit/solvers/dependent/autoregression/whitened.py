@@ -1,0 +1,87 @@
+"""The rows of a design less what their past predicts, so that their residuals are independent."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from noisefit.design.blocks import Block, Design, Tally
+from noisefit.design.series import Keys, Series
+from noisefit.design.series_gaps import Timeline
+from noisefit.numerics import Floats
+from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.threads import Summary, serial_blas
+from noisefit.solvers.dependent.autoregression.process import Process
+from noisefit.solvers.dependent.autoregression.states import States
+
+
+def weighted_table(block: Block, y: Floats) -> Floats:
+    """Return [X y] as columns x rows, each row times the root of its weight: those follow the process."""
+    table = block.x.with_column(y).table()
+    return table if block.weights is None else table * np.sqrt(block.weights)
+
+
+class WhitenedSeries(Design):
+    """Each row keeps its place in the data, its weight and its labels. The intercept is no longer constant."""
+
+    def __init__(self, series: Series, timeline: Timeline, process: Process) -> None:
+        self._series, self._timeline, self._process = series, timeline, process
+        self.layout = replace(series.design.layout, has_intercept=False)
+        self.in_memory = series.design.in_memory
+        self._stored = self._in_order_of_data() if series.rearranged else None
+
+    def _along_series(self) -> Iterator[tuple[Block, Keys, Floats]]:
+        from noisefit.solvers.dependent.autoregression.kalman import run_filter
+
+        state, last = None, list[Keys]()
+        for block, own in self._series.blocks():
+            keys = Keys.stack([*last, own])
+            gaps = self._timeline.gaps(keys)[len(keys.times) - block.size :]
+            state = state or States.zeros(1, self._process.order, block.x.width + 1)
+            yield block, own, run_filter(self._process, weighted_table(block, block.y).T, gaps, state).values
+            last = [keys.take(slice(-1, None))]
+
+    def _in_order_of_data(self) -> Floats:
+        design = self._series.design
+        stored = np.empty((design.tally.seen, design.first(1).x.width + 1))
+        for _, keys, values in self._along_series():
+            stored[keys.positions] = values
+        return stored
+
+    def blocks(self) -> Iterator[Block]:
+        stored = self._stored
+        if stored is None:
+            return (_with_values(block, values) for block, _, values in self._along_series())
+        return (_with_values(block, stored[block.positions()]) for block in self._series.design.blocks())
+
+    def fold(
+        self,
+        summarise: Callable[[Block], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        *,
+        finite: Callable[[Summary], bool] | None = None,
+        block_rows: int | None = None,
+    ) -> Summary:
+        """The blocks come one after the other, since each needs the state that the one before leaves."""
+        with np.errstate(all="ignore"), serial_blas():
+            return reduce(merge, map(summarise, self.blocks()))
+
+    def first(self, rows: int) -> Block:
+        block = next(self.blocks())
+        return block.take(np.arange(min(rows, block.size)))
+
+    @property
+    def tally(self) -> Tally:
+        return self._series.design.tally
+
+    def expect_passes(self) -> None:
+        self._series.design.expect_passes()
+
+
+def _with_values(block: Block, values: Floats) -> Block:
+    if block.weights is not None:
+        values /= np.sqrt(block.weights)[:, None]
+    return replace(block, x=Matrix.of(values[:, :-1], block.x.compiled), y=values[:, -1].copy())
