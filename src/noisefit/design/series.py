@@ -52,7 +52,7 @@ class Keys(NamedTuple):
 
     def sorting(self) -> Ints:
         """Return the permutation that sorts by series and then by time. Ties keep their order."""
-        by_time = np.argsort(self.times)
+        by_time: Ints = np.argsort(self.times)
         if (np.diff(self.times[by_time]) == 0).any():
             by_time = _stable_order(self.times)
         return by_time[_stable_order(self.series[by_time])] if self.series.any() else by_time
@@ -75,7 +75,9 @@ class KeyReader(NamedTuple):
     def __call__(self, block: Block) -> Keys:
         positions = block.positions()
         times = np.asarray(positions if self.order is None else block.columns[self.order], dtype=float)
-        series = np.zeros(block.size, np.int32) if self.grouping is None else self.grouping.codes(block.columns)
+        series = (
+            np.zeros(block.size, np.int32) if self.grouping is None else self.grouping.codes(block.columns)
+        )
         return Keys(series, times, positions)
 
 
@@ -154,7 +156,9 @@ class Series:
         """Run one pass along the series, under the rules of `Design.fold`."""
         rows, keys_of = self._sorted, self._keys_of
         if rows is None:
-            return self.design.fold(lambda block: summarise(block, keys_of(block)), merge, block_rows=block_rows)
+            return self.design.fold(
+                lambda block: summarise(block, keys_of(block)), merge, block_rows=block_rows
+            )
         return fold_in_threads(rows.cuts(block_rows), lambda cut: summarise(*rows.take(cut)), merge)
 
     def blocks(self) -> Iterator[tuple[Block, Keys]]:

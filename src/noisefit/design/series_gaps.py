@@ -1,4 +1,4 @@
-"""How many steps each row of a series lies after the one before it, and the errors where that is undefined."""
+"""How many steps each row of a series lies after the one before, and the errors where that is undefined."""
 
 from __future__ import annotations
 
@@ -89,5 +89,6 @@ def refuse_ties(keys: Keys, order: str | None, group: str | None, dated: bool) -
         within, remedy = f" within one level of {quoted(group)}", "Choose a group= that tells them apart"
     raise DataError(
         f"{quoted(order)} is {time_text(keys.times[tied[0]], dated)} in both {row_label(first)} and "
-        f"{row_label(second)}{within}, and a series has one row for each time. {remedy}, or average such rows."
+        f"{row_label(second)}{within}, and a series has one row for each time. {remedy}, or average "
+        "such rows."
     )

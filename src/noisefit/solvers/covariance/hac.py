@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +12,8 @@ from noisefit.design.blocks import Block, Design
 from noisefit.design.series import Keys, Series
 from noisefit.errors import DataError
 from noisefit.numerics import Floats, Ints
-from noisefit.numerics.matrix import Matrix
 from noisefit.solvers.covariance.kinds import MAX_LAGS, Covariance
+from noisefit.solvers.covariance.scores import Scores
 
 _BLOCK_CELLS = 1 << 18
 # The scores sum to zero, so a window that spans this share of the rows loses two fifths of the variance.
@@ -22,24 +22,24 @@ _WIDEST_CHOSEN_WINDOW = 1 / 4
 _LARGEST_CORRELATION = 0.97  # the rule for the lags has a pole at 1
 _NEGLIGIBLE_VARIANCE = 1e-10  # as a share of the largest; the scores in such a direction are rounding
 
-_ScoresOf = Callable[[Block], Sequence[tuple[Matrix, Floats]]]
-
 
 def hac_meat(
-    design: Design, scores: _ScoresOf, covariance: Covariance, width: int, fitted: int
+    design: Design, scores: Callable[[Block], Scores], covariance: Covariance, width: int, fitted: int
 ) -> tuple[Floats, int]:
-    """Return the meat and its lags. The first `fitted` of the `width` scores choose them if none are stated."""
+    """Return the meat and its lags. Unless stated, the first `fitted` of the `width` scores choose them."""
     series = Series(design, covariance.order, covariance.group)
     nobs, lags = design.tally.nobs, covariance.lags
     longest = nobs if design.layout.counted else series.longest
     if lags is None:
         own = slice(fitted or width)
         plain, with_next = (_meat(series, scores, few, width)[own, own] for few in (0, 1))
-        lags = min(_chosen_lags(plain, with_next - plain, nobs), longest - 1 if series.count == 1 else MAX_LAGS)
+        lags = min(
+            _chosen_lags(plain, with_next - plain, nobs), longest - 1 if series.count == 1 else MAX_LAGS
+        )
     elif min(lags, longest) > _WIDEST_WINDOW * nobs:
         raise DataError(
-            f"cov='hac({lags})' has more lags than {nobs:,} rows can support, and its errors would be far too "
-            f"small. Use at most {int(_WIDEST_WINDOW * nobs):,}, or cov='hac', which chooses them."
+            f"cov='hac({lags})' has more lags than {nobs:,} rows can support, and its errors would be far "
+            f"too small. Use at most {int(_WIDEST_WINDOW * nobs):,}, or cov='hac', which chooses them."
         )
     return _meat(series, scores, lags, width), lags
 
@@ -76,7 +76,7 @@ class _Scored(NamedTuple):
         return _Scored(np.hstack([self.scores, other.scores]), np.append(self.series, other.series))
 
 
-def _meat(series: Series, scores: _ScoresOf, lags: int, width: int) -> Floats:
+def _meat(series: Series, scores: Callable[[Block], Scores], lags: int, width: int) -> Floats:
     """A summary is the meat of its own rows, with the first and the last `lags` of them."""
 
     def with_ends(meat: Floats, head: _Scored, tail: _Scored) -> tuple[Floats, _Scored, _Scored]:

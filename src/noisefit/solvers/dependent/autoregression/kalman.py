@@ -126,7 +126,13 @@ def _step(transitions: Floats, means: Floats, covariances: Floats, slot: int, sp
 
 @callee
 def _leap(
-    transitions: Floats, noises: Floats, bit: int, means: Floats, covariances: Floats, slot: int, spare: Floats
+    transitions: Floats,
+    noises: Floats,
+    bit: int,
+    means: Floats,
+    covariances: Floats,
+    slot: int,
+    spare: Floats,
 ) -> None:
     order, width = means.shape[1:]
     _multiply(transitions, bit, means, slot, spare)

@@ -151,15 +151,21 @@ class SeriesLikelihood:
         order, width, windows = self.order, self._width, self._products[1]
         first_order = self._levels[-1] - _ASSUMED_CORRELATIONS[:, None] * self._levels[-2]
         weights = first_order[:, :, None] * first_order[:, None]
-        grams = (weights.reshape(len(weights), -1) @ windows.reshape(-1, width * width)).reshape(-1, width, width)
+        grams = (weights.reshape(len(weights), -1) @ windows.reshape(-1, width * width)).reshape(
+            -1, width, width
+        )
         residual = np.linalg.inv(_with_ridge(grams))[:, -1]
         outer = residual[:, :, None] * residual[:, None]
-        squares = (outer.reshape(len(outer), -1) @ windows.reshape(-1, width * width).T).reshape(weights.shape)
+        squares = (outer.reshape(len(outer), -1) @ windows.reshape(-1, width * width).T).reshape(
+            weights.shape
+        )
         squares = _with_ridge(self._levels @ squares @ self._levels.T)
         partials = np.empty((len(squares), order))
         for lag in range(1, order + 1):
             precision = np.linalg.inv(squares[:, -lag - 1 :, -lag - 1 :])
-            partials[:, lag - 1] = -precision[:, 0, -1] / np.sqrt(np.abs(precision[:, 0, 0] * precision[:, -1, -1]))
+            partials[:, lag - 1] = -precision[:, 0, -1] / np.sqrt(
+                np.abs(precision[:, 0, 0] * precision[:, -1, -1])
+            )
         largest = math.tanh(self.bound - _BOUND_MARGIN)
         return np.asarray(np.arctanh(partials.clip(-largest, largest)))
 

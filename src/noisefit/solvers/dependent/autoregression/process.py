@@ -84,7 +84,7 @@ class Process:
         return transitions, noises
 
     def forecast(self, steps: Ints) -> tuple[Floats, Floats]:
-        """Return the weights on a state that forecast each number of steps ahead, and the error's variance."""
+        """Return the weights on a state that forecast so many steps ahead, and the error's variance."""
         weights, variances = np.zeros((len(steps), self.order)), np.zeros(len(steps))
         weights[:, 0] = 1.0
         for bit, (transition, noise) in enumerate(zip(*self.leaps(int(steps.max(initial=1))), strict=True)):

@@ -23,7 +23,7 @@ class Stretches(NamedTuple):
 
     @classmethod
     def cut(cls, table: Floats, gaps: Ints, begins: Ints, ends: Ints, given: Ints) -> Stretches:
-        """Return the rows `begins` to `ends` of a table of columns x rows, each after `given` earlier ones."""
+        """Return the rows `begins` to `ends` of a table (columns x rows), after `given` earlier ones."""
         lengths = ends - begins + given
         places = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         rows = np.repeat(begins - given, lengths) + places
@@ -61,7 +61,7 @@ class Stretches(NamedTuple):
         return Stretches.stack([self.take(kept), *factors]) if factors else self
 
     def _factor(self, alike: Ints) -> Stretches:
-        factor = np.linalg.qr(self.values[alike].reshape(len(alike), -1), mode="r")
+        factor = np.asarray(np.linalg.qr(self.values[alike].reshape(len(alike), -1), mode="r"))
         return Stretches(
             factor.reshape(-1, self.values.shape[1]),
             np.tile(self.gaps[alike[0]], len(factor)),

@@ -82,7 +82,7 @@ class _SortedTable(NamedTuple):
     keys: Keys
 
     def copied(self, rows: slice) -> _SortedTable:
-        return _SortedTable(self.table[:, rows].copy(), Keys(*(key[rows].copy() for key in self.keys)))
+        return _SortedTable(self.table[:, rows].copy(), Keys.stack([self.keys.take(rows)]))
 
     def followed_by(self, other: _SortedTable) -> _SortedTable:
         return _SortedTable(np.hstack([self.table, other.table]), Keys.stack([self.keys, other.keys]))
@@ -216,7 +216,9 @@ class _Summing(NamedTuple):
         return np.asarray(cells @ cells.T)
 
 
-def lagged_sums(series: Series, timeline: Timeline, order: int, columns: Callable[[Block], Floats]) -> LaggedSums:
+def lagged_sums(
+    series: Series, timeline: Timeline, order: int, columns: Callable[[Block], Floats]
+) -> LaggedSums:
     """Return the sums of the table, columns x rows, that `columns` makes of each block."""
     design = series.design
     x = design.first(1).x

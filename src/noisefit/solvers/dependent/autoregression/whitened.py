@@ -18,14 +18,16 @@ from noisefit.solvers.dependent.autoregression.process import Process
 from noisefit.solvers.dependent.autoregression.states import States
 
 
-def weighted_table(block: Block, y: Floats) -> Floats:
-    """Return [X y] as columns x rows, each row times the root of its weight: those follow the process."""
-    table = block.x.with_column(y).table()
-    return table if block.weights is None else table * np.sqrt(block.weights)
+def weighted_table(block: Block) -> Floats:
+    """Return a new table of [X y], columns x rows, with each row times the root of its weight."""
+    table = block.x.with_column(block.y).table()
+    if block.weights is not None:
+        table *= np.sqrt(block.weights)
+    return table
 
 
 class WhitenedSeries(Design):
-    """Each row keeps its place in the data, its weight and its labels. The intercept is no longer constant."""
+    """Each row keeps its place in the data, its weight and its labels. No column stays constant."""
 
     def __init__(self, series: Series, timeline: Timeline, process: Process) -> None:
         self._series, self._timeline, self._process = series, timeline, process
@@ -41,7 +43,7 @@ class WhitenedSeries(Design):
             keys = Keys.stack([*last, own])
             gaps = self._timeline.gaps(keys)[len(keys.times) - block.size :]
             state = state or States.zeros(1, self._process.order, block.x.width + 1)
-            yield block, own, run_filter(self._process, weighted_table(block, block.y).T, gaps, state).values
+            yield block, own, run_filter(self._process, weighted_table(block).T, gaps, state).values
             last = [keys.take(slice(-1, None))]
 
     def _in_order_of_data(self) -> Floats:

@@ -1,0 +1,1 @@
+"""Gaussian noise that is an autoregression along one series or many."""
