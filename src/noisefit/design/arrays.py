@@ -34,7 +34,8 @@ class ArraySource(Source):
         self._table = table
         self._vectors = vectors
         for name, vector in vectors.items():
-            if (length := len(vector) if hasattr(vector, "__len__") else 1) != self.size:
+            length = len(vector) if hasattr(vector, "__len__") else 1
+            if length != self.size:
                 raise DataError(
                     f"X has {self.size:,} rows, but {name} has {length:,} values. Give one for each row."
                 )
@@ -74,7 +75,7 @@ def array_problem(
     censor: Any = None,
     labels: Mapping[str, Any] | None = None,
 ) -> tuple[Spec, ArraySource]:
-    """The spec and the data for arguments in which arrays stand in place of column names."""
+    """Return the spec and the data for arguments in which arrays stand in place of column names."""
     vectors = {"y": y, **(labels or {})}
 
     def named(name: str, value: Any) -> Any:
@@ -96,17 +97,13 @@ def array_problem(
 
 
 def new_arrays(data: Any, model: Model) -> ArraySource | None:
-    """X, or a tuple of X and y, for a model of arrays. None for a table with columns x0, x1, ..."""
+    """Open X, or a tuple of X and y, for a model of arrays. Return None for a table of x0, x1, ..."""
     X, vectors = data, {}
     if isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) > 0:
         X, vectors = data[0], dict(data[1]) if isinstance(data[1], Mapping) else {"y": data[1]}
     elif isinstance(data, tuple) and len(data) == 3 and isinstance(data[2], Mapping):
         X, vectors = data[0], {"y": data[1], **data[2]}
-    elif (
-        isinstance(data, Source | Files | str | os.PathLike)
-        or ((table := open_table(data)) is not None and not model.headers and "x0" in table.names)
-        or (table is None and not isinstance(data, list | tuple | range) and not hasattr(data, "__array__"))
-    ):
+    elif not _is_matrix(data, model):
         return None
     width = len(model.spec.dot)
     if width > 1 and open_table(X) is None and np.ndim(X) == 1:
@@ -115,6 +112,16 @@ def new_arrays(data: Any, model: Model) -> ArraySource | None:
     if len(source.terms) != width:
         raise DataError(f"X has {len(source.terms):,} columns, but the model was fitted to {width:,}.")
     return source
+
+
+def _is_matrix(data: Any, model: Model) -> bool:
+    """Return whether the data is X itself, and not a table or a stream that names its columns x0, x1, ..."""
+    if isinstance(data, Source | Files | str | os.PathLike):
+        return False
+    table = open_table(data)
+    if table is None:
+        return isinstance(data, list | tuple | range) or hasattr(data, "__array__")
+    return bool(model.headers) or "x0" not in table.names
 
 
 @lru_cache(maxsize=64)
@@ -135,13 +142,17 @@ def _matrix(X: Any) -> Array:
             "X is a sparse matrix. Pass X.toarray(), or use a formula, which keeps factors as codes."
         )
     try:
-        matrix: Array = np.ma.filled(X.astype(float), np.nan) if hasattr(X, "recordmask") else np.asarray(X)
+        matrix: Array = np.asarray(X)
         if matrix.dtype.kind in "cmM":
             raise TypeError(f"its type is {matrix.dtype}")
-        if matrix.dtype == bool:
+        # A float32 stays one, since its rounding decides which columns count as aliased.
+        float_type = np.float32 if matrix.dtype.char == "f" else np.float64
+        if type(X) is not np.ndarray and np.ma.is_masked(X):
+            matrix = np.ma.filled(X.astype(float_type), np.nan)
+        elif matrix.dtype == bool:
             matrix = matrix.view(np.uint8)
         elif matrix.dtype.char not in "fdbhilqBHILQ" or not (matrix.dtype.isnative and matrix.flags.aligned):
-            matrix = matrix.astype(float)
+            matrix = matrix.astype(float_type)
     except (TypeError, ValueError) as error:
         raise DataError(
             f"X must be a matrix of real numbers, but {quoted(str(error))}. For labels, use nf.fit."

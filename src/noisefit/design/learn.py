@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,55 +21,63 @@ NO_ROW_LEFT = "No row is left to fit: each has a missing value, or a weight or c
 _BLOCK_ROWS = 1 << 17
 
 
+class _Job(NamedTuple):
+    """One thing to learn: the levels of a factor, or the state of a transform."""
+
+    node: Node
+    is_factor: bool
+
+    def input(self, values: Values, counts: Floats | None) -> tuple[Any, Floats | None]:
+        if self.is_factor:
+            return values.factor(self.node), counts
+        x = values.floats(self.node.parts[0])
+        present = ~np.isnan(x)  # An optional column keeps its missing values.
+        return (x, counts) if present.all() else (x[present], None if counts is None else counts[present])
+
+
 def learn(
     factors: Sequence[Node], transforms: Sequence[Node], rows: Rows, screen: Screen, learnt: Learnt
 ) -> None:
     """Add to `learnt` what it lacks."""
-    waiting: dict[tuple[Node, bool], Passes[Any]] = {
-        (node, True): learn_levels(node, rows.from_text) for node in factors if node.key not in learnt.levels
-    }
+    waiting: dict[_Job, Passes[Any]] = {}
+    for node in factors:
+        if node.key not in learnt.levels:
+            waiting[_Job(node, is_factor=True)] = learn_levels(node, rows.from_text)
     for node in transforms:
-        if node.key not in learnt.states and (transform := transform_of(node)):
-            waiting[node, False] = transform.learn()
-    unknown = {node for node, is_factor in waiting if not is_factor}
-    asked: dict[tuple[Node, bool], Pass] = {}
-    answers: dict[tuple[Node, bool], Any] = {}
+        transform = transform_of(node)
+        if transform is not None and node.key not in learnt.states:
+            waiting[_Job(node, is_factor=False)] = transform.learn()
+    unlearnt = {job.node for job in waiting if not job.is_factor}
+    answers: dict[_Job, Any] = {}
     while waiting:
+        asked: dict[_Job, Pass] = {}
         for job, learner in list(waiting.items()):
-            node, is_factor = job
-            if unknown.isdisjoint(part for part in node.walk() if part is not node):
-                try:
-                    asked[job] = learner.send(answers.get(job))
-                except StopIteration as finished:
-                    (learnt.levels if is_factor else learnt.states)[node.key] = finished.value
-                    unknown.discard(node)
-                    del waiting[job]
+            if any(part in unlearnt for part in job.node.walk() if part is not job.node):
+                continue
+            try:
+                asked[job] = learner.send(answers.get(job))
+            except StopIteration as finished:
+                (learnt.levels if job.is_factor else learnt.states)[job.node.key] = finished.value
+                unlearnt.discard(job.node)
+                del waiting[job]
         if asked:
             rows.expect_passes()
-            answers, asked = _one_pass(asked, rows, screen, learnt), {}
+            answers = _one_pass(asked, rows, screen, learnt)
 
 
-def _one_pass(
-    asked: dict[tuple[Node, bool], Pass], rows: Rows, screen: Screen, learnt: Learnt
-) -> dict[tuple[Node, bool], Any]:
-    def summarise(chunk: Chunk) -> list[Any]:
+def _one_pass(asked: dict[_Job, Pass], rows: Rows, screen: Screen, learnt: Learnt) -> dict[_Job, Any]:
+    def summarise_all(chunk: Chunk) -> tuple[int, list[Any]]:
         with np.errstate(all="ignore"):
             used = screen.apply(chunk, learnt)
-            summaries = (ask[0](*_input(*job, used.values, used.counts)) for job, ask in asked.items())
-            return [used.values.size, *summaries]
+            return used.values.size, [
+                summarise(*job.input(used.values, used.counts)) for job, (summarise, _) in asked.items()
+            ]
 
-    merges: list[Callable[[Any, Any], Any]] = [int.__add__, *(merge for _, merge in asked.values())]
-    size, *summaries = rows.fold(
-        summarise, lambda a, b: [merge(*pair) for merge, *pair in zip(merges, a, b, strict=True)], _BLOCK_ROWS
-    )
+    def merge_all(left: tuple[int, list[Any]], right: tuple[int, list[Any]]) -> tuple[int, list[Any]]:
+        pairs = zip(asked.values(), left[1], right[1], strict=True)
+        return left[0] + right[0], [merge(earlier, later) for (_, merge), earlier, later in pairs]
+
+    size, summaries = rows.fold(summarise_all, merge_all, _BLOCK_ROWS)
     if not size:
         raise DataError(NO_ROW_LEFT)
     return dict(zip(asked, summaries, strict=True))
-
-
-def _input(node: Node, is_factor: bool, values: Values, counts: Floats | None) -> tuple[Any, Floats | None]:
-    if is_factor:
-        return values.factor(node), counts
-    x = values.floats(node.parts[0])
-    present = ~np.isnan(x)  # an optional column keeps its missing values
-    return (x, counts) if present.all() else (x[present], None if counts is None else counts[present])

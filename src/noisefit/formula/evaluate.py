@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from noisefit.errors import DataError, listed, quoted, row_label, unknown
-from noisefit.formula.functions import (
-    ELEMENTWISE,
-    FLAGS,
-    OPERATORS,
-    is_call,
-    is_condition,
-    label_test,
-    transform_of,
-)
+from noisefit.formula.arguments import is_number
+from noisefit.formula.dates import CALENDAR, WEEKDAYS, calendar_part, days_of
+from noisefit.formula.factors import factor_argument
+from noisefit.formula.functions import LabelTest, is_condition, label_test, log_base, transform_of, unwrapped
+from noisefit.formula.levels import Numbering as Numbering
 from noisefit.formula.levels import as_factor
-from noisefit.formula.syntax import Node
-from noisefit.numerics import Array, Floats, Ints
+from noisefit.formula.operators import ELEMENTWISE, EXTREMES, OPERATORS
+from noisefit.formula.precision import as_decimals, is_float32, tied_to
+from noisefit.formula.syntax import COMPARISONS, REMAINDERS, Node, has_operator, is_call
+from noisefit.numerics import Array, Flags, Floats, Ints
 from noisefit.sources.base import Column, Factor, Level
 from noisefit.sources.codes import looked_up
-from noisefit.sources.columns import level_text
+from noisefit.sources.columns import FLAG_LEVELS, level_text
 
 
 @dataclass(slots=True)
@@ -36,12 +35,15 @@ class Learnt:
 
 
 def all_finite(values: Array) -> bool:
-    """Quick, and wrong only on the safe side: where the sum overflows."""
+    """Return whether no value is NaN or infinite. It errs only on the safe side, where the sum overflows."""
     return values.dtype.kind != "f" or math.isfinite(np.add.reduce(values, None))
 
 
 class Values:
-    """Floating-point warnings must be off. A missing input gives a missing value; any other is an error."""
+    """Evaluates variables on some columns, each once. Floating-point warnings must be off.
+
+    A missing input gives a missing value. Any other value that is not finite is an error.
+    """
 
     def __init__(
         self, columns: Mapping[str, Column], size: int, position: Callable[[int], int], learnt: Learnt
@@ -51,9 +53,10 @@ class Values:
         self.position = position  # of a row in the whole data
         self.learnt = learnt
         self._computed: dict[str, Any] = {}
+        self._numbered: dict[str, tuple[Factor, Ints]] = {}
 
     def numbers(self, node: Node) -> Array:
-        """A value for each row, or a row of them. A bare column comes as it is stored."""
+        """Return a value for each row, or a row of them. A bare column comes as it is stored."""
         if node.kind == "name":
             return self.column(node.value)
         values = self._value(node)
@@ -63,6 +66,7 @@ class Values:
         return np.asarray(self.numbers(node), dtype=float)
 
     def column(self, name: str) -> Array:
+        """Return a column as numbers, even if it was read as labels."""
         column = self.columns[name]
         if not isinstance(column, Factor):
             return column
@@ -79,59 +83,76 @@ class Values:
         return looked_up(numbers, column.codes, np.nan)
 
     def factor(self, variable: Node) -> Factor:
-        node = variable.parts[0] if is_call(variable, "C") else variable
+        """Return a variable's values as labels."""
+        node = factor_argument(variable)
         if node.kind == "name":
             return as_factor(self.columns[node.value])
-        values = self.numbers(node)
         if is_condition(node):
-            return Factor(np.nan_to_num(values, nan=-1).astype(np.int8), (False, True))
-        return as_factor(values)
+            return Factor(_codes(self.numbers(node)), FLAG_LEVELS)
+        if is_call(node, "weekday"):
+            return Factor(_codes(self.numbers(node)), WEEKDAYS, declared=True)
+        return as_factor(self._with_decimals(node).numbers(node))
+
+    def unseen(self, variable: Node, numbering: Numbering) -> Flags:
+        """Return which rows hold a level that is not among the learnt ones. A missing value is not such."""
+        factor, places = self._placed(variable, numbering)
+        return looked_up(places < 0, factor.codes, False)
 
     def numbered(self, variable: Node, numbering: Numbering) -> tuple[Ints, Ints]:
-        """Codes, and for each code the place of its level among the learnt ones."""
-        key = f"#{variable.key}"
-        if key not in self._computed:
-            factor = self.factor(variable)
-            places = numbering.places(factor.levels)
-            if places.min(initial=0) < 0 and (unseen := looked_up(places < 0, factor.codes, False)).any():
+        """Return codes, and for each code the place of its level among the learnt ones.
+
+        A row with any other level is an error.
+        """
+        factor, places = self._placed(variable, numbering)
+        if places.min(initial=0) < 0:
+            unseen = self.unseen(variable, numbering)
+            if unseen.any():
                 row = int(unseen.argmax())
                 level = level_text(factor.levels[factor.codes[row]])
                 raise DataError(
                     f"{quoted(variable.label)} has a level in {row_label(self.position(row))} that the model "
                     f"was not fitted to. {unknown('level', level, numbering.labels)}"
                 )
-            self._computed[key] = factor.codes, places
-        codes, places = self._computed[key]
-        return codes, places
+        return factor.codes, places
 
     def checked(self, values: Any, text: str, *inputs: Node) -> Any:
+        """Return the values of `text`, after refusing any that is undefined though no input is missing."""
         if all_finite(np.asarray(values)):
             return values
         wrong = ~np.isfinite(values)
         wrong = wrong.any(axis=1) if wrong.ndim == 2 else np.broadcast_to(wrong, self.size)
-        names = list(dict.fromkeys(name for node in inputs for name in self._names(node)))
+        names = list(dict.fromkeys(name for node in inputs for name in node.columns()))
         for name in names:
             column = self.columns[name]
             wrong = wrong & (column.codes >= 0 if isinstance(column, Factor) else ~np.isnan(column))
         if not wrong.any():
             return values
         row = int(wrong.argmax())
-        cells = [self.columns[name][row : row + 1] for name in names]
-        shown = listed(
-            cell.levels[cell.codes[0]] if isinstance(cell, Factor) else cell.item() for cell in cells
-        )
+        cells = [as_factor(self.columns[name][row : row + 1]) for name in names]
+        shown = listed(cell.levels[cell.codes[0]] for cell in cells)
         cause = f", where column {listed(names)} holds {shown}" if names else ""
         raise DataError(
             f"{quoted(text)} is undefined or infinite in {row_label(self.position(row))}{cause}. "
             "Remove such rows, or change the formula."
         )
 
-    def _names(self, node: Node) -> list[str]:
-        return [name for name in node.columns() if name in self.columns or name not in FLAGS]
+    def _placed(self, variable: Node, numbering: Numbering) -> tuple[Factor, Ints]:
+        if variable.key not in self._numbered:
+            factor = self.factor(variable)
+            self._numbered[variable.key] = factor, numbering.places(factor.levels)
+        return self._numbered[variable.key]
+
+    def _with_decimals(self, node: Node) -> Values:
+        """Return values in which the node's float32 columns hold the decimals that they stand for."""
+        columns = {name: self.columns[name] for name in node.columns()}
+        decimals = {name: as_decimals(self.column(name)) for name in columns if is_float32(columns[name])}
+        return Values(columns | decimals, self.size, self.position, self.learnt) if decimals else self
 
     def _value(self, node: Node) -> Any:
-        if node.kind == "number":
+        if node.kind in ("number", "flag"):
             return np.float64(node.value)
+        if node.kind == "text":
+            return np.float64(days_of(node.value))
         if node.kind == "name":
             return self.floats(node)
         if node.kind == "group" or is_call(node, "I"):
@@ -141,43 +162,69 @@ class Values:
         return self._computed[node.key]
 
     def _compute(self, node: Node) -> Any:
-        if test := label_test(node):
-            name, label = test
-            factor = as_factor(self.columns[name])
-            equal = np.array([level == label or level_text(level) == label for level in factor.levels], float)
-            return looked_up(equal if node.value == ("==",) else 1 - equal, factor.codes, np.nan)
-        if transform := transform_of(node):
-            return transform.apply(self.floats(node.parts[0]), self.learnt.states.get(node.key, ()))
-        value = self._value(node.parts[0])
         if node.kind == "call":
-            return ELEMENTWISE[node.value](value)
+            return self._call(node)
         if node.kind == "sign":
+            value = self._value(node.parts[0])
+            if node.value == "!":
+                return _apply("==", value, np.float64(0))
             return -value if node.value == "-" else value
-        for operator, part in zip(node.value, node.parts[1:], strict=True):
-            other = self._value(part)
-            result = value**other if operator == "^" else OPERATORS[operator](value, other)
-            value = result + 0.0 * value + 0.0 * other if result.dtype.kind == "b" else result  # keeps NaN
+        test = label_test(node)
+        if test is not None:
+            matches = self._matches(test)
+            return 1 - matches if test.negated else matches
+        value, *others = self._operands(node)
+        for operator, other in zip(node.value, others, strict=True):
+            value = _apply(operator, value, other)
         return value
 
+    def _operands(self, chain: Node) -> list[Any]:
+        """Return the values of a chain's parts, such that a float32 of 0.2 is not above 0.2."""
+        compares = has_operator(chain, *COMPARISONS)
+        if compares or chain.value == ("-",):
+            for place, part in enumerate(map(unwrapped, chain.parts)):
+                other = chain.parts[1 - place]
+                is_stored_short = part.kind == "name" and is_float32(self.columns[part.value])
+                if is_stored_short and (compares or not other.columns()):
+                    pair = [self._value(part), tied_to(self.column(part.value), self._value(other))]
+                    return pair[::-1] if place else pair
+        values = self._with_decimals(chain) if compares or has_operator(chain, *REMAINDERS) else self
+        return [values._value(part) for part in chain.parts]
 
-class Numbering:
-    """The learnt levels of one factor."""
+    def _call(self, call: Node) -> Any:
+        transform = transform_of(call)
+        if transform is not None:
+            return transform.apply(self.floats(call.parts[0]), self.learnt.states.get(call.key, ()))
+        if call.value in EXTREMES:
+            return reduce(EXTREMES[call.value], map(self._value, call.parts))
+        value = self._value(call.parts[0])
+        if call.value in CALENDAR:
+            return calendar_part(call.value, value)
+        base = log_base(call) if call.value == "log" else None
+        if base is None:
+            return ELEMENTWISE[call.value](value)
+        # The functions for the usual bases are exact at their powers.
+        return ELEMENTWISE[f"log{base}"](value) if base in (2, 10) else np.log(value) / math.log(base)
 
-    def __init__(self, levels: Sequence[Level]) -> None:
-        self.labels = [level_text(level) for level in levels]
-        self._places = {label: place for place, label in enumerate(self.labels)}
-        for flag, digit in ("False", "0"), ("True", "1"):
-            if flag in self._places and len(self.labels) <= 2:
-                self._places.setdefault(digit, self._places[flag])
-        self._last: tuple[Sequence[Level], Ints] = ((), np.empty(0, np.intp))
+    def _matches(self, test: LabelTest) -> Floats:
+        """Return 1 where the subject has one of the labels, 0 where it has none, and NaN if it is missing."""
+        subject = test.subject
+        numbers = [label if is_number(label) else days_of(label) for label in test.labels]
+        if subject.kind == "name" and not isinstance(self.columns[subject.value], Factor):
+            column = self.column(subject.value)
+            if None not in numbers:
+                wanted = np.array(numbers, np.float32 if is_float32(column) else float)
+                return np.where(np.isnan(column), np.nan, np.isin(column, wanted))
+        factor, labels = self.factor(subject), set(test.labels)
+        found = [level in labels or level_text(level) in labels for level in factor.levels]
+        return looked_up(np.array(found, float), factor.codes, np.nan)
 
-    def places(self, levels: Sequence[Level]) -> Ints:
-        """The place of each of these levels, or -1. Blocks of one table mostly ask the same."""
-        last = self._last
-        if last[0] is not levels and (type(levels) is not range or last[0] != levels):
-            last = levels, np.array([self._places.get(level_text(level), -1) for level in levels], np.intp)
-            self._last = last
-        return last[1]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Numbering, (self.labels,)  # without the labels of other data
+def _apply(operator: str, left: Any, right: Any) -> Any:
+    result = OPERATORS[operator](left, right)
+    # Adding zero times each side turns true and false into numbers, and keeps a missing value missing.
+    return result + 0.0 * left + 0.0 * right if result.dtype.kind == "b" else result
+
+
+def _codes(places: Array) -> Ints:
+    return np.nan_to_num(places, nan=-1).astype(np.int8)

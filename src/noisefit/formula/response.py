@@ -8,12 +8,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from noisefit.formula.evaluate import Learnt, Values
-from noisefit.formula.functions import is_condition, unwrapped
-from noisefit.formula.syntax import Node
+from noisefit.formula.functions import is_condition, log_base, unwrapped
+from noisefit.formula.syntax import REMAINDERS, Node, has_operator, is_call
 from noisefit.numerics import Floats
 
 
-class Step(NamedTuple):
+class ResponseStep(NamedTuple):
     kind: Literal["line", "log", "exp", "power"]
     number: float = 1.0  # the slope or the power
     shift: float = 0.0
@@ -23,19 +23,25 @@ class Step(NamedTuple):
         return self.number > 0 and self.number % 2 == 1
 
 
+def _logarithm(base: float | None) -> list[ResponseStep]:
+    natural = [ResponseStep("log")]
+    return natural if base is None else [*natural, ResponseStep("line", 1 / math.log(base))]
+
+
 _CALLS = {
-    "log": [Step("log")],
-    "log2": [Step("log"), Step("line", 1 / math.log(2))],
-    "log10": [Step("log"), Step("line", 1 / math.log(10))],
-    "log1p": [Step("line", 1.0, 1.0), Step("log")],
-    "exp": [Step("exp")],
-    "sqrt": [Step("power", 0.5)],
+    "log2": _logarithm(2),
+    "log10": _logarithm(10),
+    "log1p": [ResponseStep("line", 1.0, 1.0), ResponseStep("log")],
+    "exp": [ResponseStep("exp")],
+    "sqrt": [ResponseStep("power", 0.5)],
 }
 
 
 class Response(NamedTuple):
+    """A response as the steps that lead to it from its column."""
+
     column: str
-    steps: list[Step]
+    steps: list[ResponseStep]
 
     @property
     def rising(self) -> bool:
@@ -48,7 +54,7 @@ class Response(NamedTuple):
         return all(step.odd or (step.number > 0 and step.number % 1) for step in powers)
 
     def undo(self, values: Floats) -> Floats:
-        """A value that the response cannot take becomes the nearest that the column can."""
+        """Return the column's values. One that the response cannot take becomes the nearest possible."""
         for step in reversed(self.steps):
             if step.kind == "line":
                 values = (values - step.shift) / step.number
@@ -62,7 +68,7 @@ class Response(NamedTuple):
         return values
 
     def log_slopes(self, column: Floats) -> Floats:
-        """The log of the Jacobian at each value; NaN where two values could give one response."""
+        """Return the log of the Jacobian at each value, and NaN where two values could give one response."""
         logs = np.zeros(len(column))
         for step in self.steps:
             logs += math.log(abs(step.number))
@@ -81,7 +87,7 @@ class Response(NamedTuple):
 
 
 def read_response(node: Node, learnt: Learnt) -> Response | None:
-    """None unless the response reads one column once, through functions that can be undone."""
+    """Return None unless the response reads one column once, through functions that can be undone."""
     names = [part.value for part in node.walk() if part.kind == "name"]
     with np.errstate(all="ignore"):
         steps = _steps(node, learnt) if len(names) == 1 else None
@@ -90,34 +96,37 @@ def read_response(node: Node, learnt: Learnt) -> Response | None:
     return Response(names[0], [step for step in steps if step[:2] != ("power", 1)])
 
 
-def _steps(node: Node, learnt: Learnt) -> list[Step] | None:
+def _steps(node: Node, learnt: Learnt) -> list[ResponseStep] | None:
     node = unwrapped(node)
     if node.kind == "name":
         return []
-    at = next(at for at, part in enumerate(node.parts) if part.columns())
+    at = next(at for at, part in enumerate(node.operands) if part.columns())
     inner = _steps(node.parts[at], learnt)
-    if inner is None or is_condition(node):
+    if inner is None or is_condition(node) or has_operator(node, *REMAINDERS):
         return None
     if node.kind == "sign":
-        return [*inner, Step("line", -1.0 if node.value == "-" else 1.0)]
+        return [*inner, ResponseStep("line", -1.0 if node.value == "-" else 1.0)]
     if node.value in ("center", "scale"):
         centre, spread = [*learnt.states[node.key], 1.0][:2]
-        return [*inner, Step("line", 1 / spread, -centre / spread)]
+        return [*inner, ResponseStep("line", 1 / spread, -centre / spread)]
+    if is_call(node, "log"):
+        return [*inner, *_logarithm(log_base(node))]
     if node.kind == "call":
         return inner + _CALLS[node.value] if node.value in _CALLS else None
+    return inner + _arithmetic_steps(node, at, learnt)
 
+
+def _arithmetic_steps(node: Node, at: int, learnt: Learnt) -> list[ResponseStep]:
+    """Return the steps of a chain whose part `at` holds the column, and whose other parts are constants."""
     constants = Values({}, 1, int, learnt)
     numbers: list[Any] = [None if k == at else constants.floats(part)[0] for k, part in enumerate(node.parts)]
     if node.value == ("^",):
-        return inner + (
-            [Step("line", np.log(numbers[0])), Step("exp")] if at else [Step("power", numbers[1])]
-        )
-    signs = [1.0, *(-1.0 if operator in "-/" else 1.0 for operator in node.value)]
+        if at == 0:
+            return [ResponseStep("power", numbers[1])]
+        return [ResponseStep("line", np.log(numbers[0])), ResponseStep("exp")]
+    signs = [1.0, *(-1.0 if operator in ("-", "/") else 1.0 for operator in node.value)]
     others = [(sign, number) for sign, number in zip(signs, numbers, strict=True) if number is not None]
-    if node.value[0] in "+-":
-        return [*inner, Step("line", signs[at], sum(sign * number for sign, number in others))]
-    return [
-        *inner,
-        Step("power", signs[at]),
-        Step("line", math.prod(number**sign for sign, number in others)),
-    ]
+    if has_operator(node, "+", "-"):
+        return [ResponseStep("line", signs[at], sum(sign * number for sign, number in others))]
+    factor = math.prod(number**sign for sign, number in others)
+    return [ResponseStep("power", signs[at]), ResponseStep("line", factor)]

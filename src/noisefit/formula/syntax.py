@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from noisefit.errors import FormulaError, quoted
+from noisefit.formula.operators import EXTREMES
 
 MAX_LENGTH = 100_000
 MAX_NESTING = 30
@@ -16,20 +17,32 @@ MAX_NESTING = 30
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 LOGIC = ("|", "&")
 BARS = ("|", "||")
+REMAINDERS = ("%", "%%")
+FLAGS = {"True": True, "TRUE": True, "T": True, "False": False, "FALSE": False, "F": False}
+# These names are constants only in a table that has no such column.
+CONSTANTS = ("pi", "T", "F")
+
+# The operators run from the loosest binding to the tightest. `%` binds as in Python and the rest as in R.
+# Signs and powers bind tighter still.
+_PRECEDENCE = (BARS, ("&",), COMPARISONS, ("+", "-"), ("*", "/", "%"), ("%%", "%in%"), (":",))
+_RANK = {operator: rank for rank, operators in enumerate(_PRECEDENCE) for operator in operators}
 # Every positional argument of these is computed from the rows. Other functions take options after the first.
-_SEVERAL_OPERANDS = ("interval",)
-# From the loosest binding to the tightest, as in R. Signs and powers bind tighter still.
-_LEVELS = (BARS, ("&",), COMPARISONS, ("+", "-"), ("*", "/"), (":",))
-_RANK = {operator: rank for rank, level in enumerate(_LEVELS) for operator in level}
+_SEVERAL_OPERANDS = ("interval", *EXTREMES)
+_SYNONYMS = {"factor": "C", "as.factor": "C"}
+_PACKAGE = re.compile(r"^(?:np\.|numpy\.|math\.|\w+::)")
 # Any character beyond ASCII may be in a name: \w alone would miss the vowel signs of many scripts.
 _LETTER = r"(?:[\w.]|[^\x00-\x7f\s])"
 _PLAIN_NAME = re.compile(rf"(?![0-9]|\.[0-9]|\.$){_LETTER}+")
 _TOKEN = re.compile(
     rf"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
-    |(?P<name>{_LETTER}+)|(?P<ticked>`(?:[^`]|``)+`)|(?P<text>"[^"]*"|'[^']*')
-    |(?P<symbol>\*\*|\|\||[<>=!]=|\S))""",
+    |(?P<name>(?:(?:base|stats|splines)::)?{_LETTER}+)|(?P<ticked>`(?:[^`]|``)+`)|(?P<text>"[^"]*"|'[^']*')
+    |(?P<symbol>\*\*|\|\||%%|%in%|[<>=!]=|\S))""",
     re.VERBOSE,
 )
+
+NodeKind: TypeAlias = Literal[
+    "name", "number", "text", "flag", "dot", "list", "call", "group", "chain", "sign"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,36 +51,50 @@ class Node:
 
     key: str
     text: str = field(compare=False)  # as it was typed
-    kind: Literal["name", "number", "text", "dot", "list", "call", "group", "chain", "sign"] = field(
-        compare=False
-    )
+    kind: NodeKind = field(compare=False)
     value: Any = field(default=None, compare=False)  # the literal, the function, or the operators
     parts: tuple[Node, ...] = field(default=(), compare=False)
     keywords: tuple[tuple[str, Node], ...] = field(default=(), compare=False)
 
     @property
     def label(self) -> str:
-        """The name of its term."""
-        return str(self.value) if self.kind == "name" else self.text
+        """Its term is named as it was typed, less the backticks around a bare name."""
+        return str(self.value) if self.kind == "name" and self.text == self.key else self.text
 
     @property
     def operands(self) -> tuple[Node, ...]:
-        """Its parts, without those that are options of a call."""
+        """These are its parts, without the options of a call or the list after %in%."""
         has_options = self.kind == "call" and self.value not in _SEVERAL_OPERANDS
-        return self.parts[:1] if has_options else self.parts
+        return self.parts[:1] if has_options or self.value == ("%in%",) else self.parts
 
     def walk(self) -> Iterator[Node]:
-        """Every node within, inner ones first, but for the options of a call."""
+        """Yield its operands at every depth, inner ones first, and then the node itself."""
         for part in self.operands:
             yield from part.walk()
         yield self
 
     def columns(self) -> list[str]:
+        """Return the names of the columns that it reads."""
         return list(dict.fromkeys(node.value for node in self.walk() if node.kind == "name"))
 
 
+class Token(NamedTuple):
+    kind: str
+    text: str
+    begin: int
+    end: int
+
+
+def is_call(node: Node, *functions: str) -> bool:
+    return node.kind == "call" and node.value in functions
+
+
+def has_operator(node: Node, *operators: str) -> bool:
+    return node.kind == "chain" and any(operator in operators for operator in node.value)
+
+
 def spelt(name: str) -> str:
-    """A column's name as it stands in a formula."""
+    """Return a column's name as it must stand in a formula."""
     return name if _PLAIN_NAME.fullmatch(name) else f"`{name.replace('`', '``')}`"
 
 
@@ -75,64 +102,66 @@ def name_node(name: str) -> Node:
     return Node(spelt(name), spelt(name), "name", name)
 
 
-def parse(text: str) -> tuple[Node | None, Node]:
-    """The two sides of the `~`."""
-    return _Parser(text).sides()
+def constants_among(names: Collection[str]) -> tuple[str, ...]:
+    """Return those of pi, T and F that are constants in a table with these columns."""
+    return tuple(constant for constant in CONSTANTS if constant not in names)
 
 
-def parse_side(text: str) -> Node:
-    """Text without a `~`."""
-    parser = _Parser(text)
-    node = parser.expression()
-    parser.expect("")
-    return node
+def tokens_of(text: str) -> list[Token]:
+    """Split the text. The last token is an empty one that marks the end."""
+    if len(text) > MAX_LENGTH:
+        raise FormulaError(
+            f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}. "
+            "Use '.' for all other columns."
+        )
+    tokens = []
+    for match in _TOKEN.finditer(text.rstrip()):
+        kind = str(match.lastgroup)
+        tokens.append(Token(kind, match[kind], *match.span(kind)))
+    return [*tokens, Token("end", "", len(text), len(text))]
 
 
-class _Token(NamedTuple):
-    kind: str
-    text: str
-    begin: int
-    end: int
+def parse(text: str, constants: Collection[str] = ()) -> tuple[Node | None, Node]:
+    """Return the two sides of the `~`. `constants` holds those of pi, T and F that name no column."""
+    parser = _Parser(text, constants)
+    if not any(token.text == "~" for token in parser.tokens):
+        raise FormulaError(f"The formula {quoted(text)} has no '~'. Write it like 'y ~ x + z'.")
+    left = None if parser.next.text == "~" else parser.expression()
+    parser.expect("~")
+    return left, parser.rest()
+
+
+def parse_side(text: str, constants: Collection[str] = ()) -> Node:
+    """Return the node of a text without a `~`."""
+    return _Parser(text, constants).rest()
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
-        if len(text) > MAX_LENGTH:
-            raise FormulaError(
-                f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}. "
-                "Use '.' for all other columns."
-            )
+    def __init__(self, text: str, constants: Collection[str]) -> None:
         self.text = text
-        self.tokens = [
-            _Token(kind, match[kind], *match.span(kind))
-            for match in _TOKEN.finditer(text.rstrip())
-            if (kind := match.lastgroup)
-        ]
-        self.tokens.append(_Token("end", "", len(text), len(text)))
+        self.tokens = tokens_of(text)
+        self.constants = constants
         self.at = 0
         self.depth = 0
 
-    def sides(self) -> tuple[Node | None, Node]:
-        if not any(token.text == "~" for token in self.tokens):
-            raise FormulaError(f"The formula {quoted(self.text)} has no '~'. Write it like 'y ~ x + z'.")
-        left = None if self.next.text == "~" else self.expression()
-        self.expect("~")
-        right = self.expression()
+    def rest(self) -> Node:
+        node = self.expression()
         self.expect("")
-        return left, right
+        return node
 
     @property
-    def next(self) -> _Token:
+    def next(self) -> Token:
         return self.tokens[self.at]
 
-    def takes(self, *symbols: str) -> str | None:
-        if self.next.text not in symbols:
-            return None
-        self.at += 1
-        return self.tokens[self.at - 1].text
+    def takes(self, *symbols: str) -> bool:
+        """Step over the next token if it is one of these, and say whether it was."""
+        found = self.next.text in symbols
+        if found:
+            self.at += 1
+        return found
 
     def expect(self, symbol: str) -> None:
-        if self.takes(symbol) is None:
+        if not self.takes(symbol):
             raise self.unexpected(quoted(symbol) if symbol else "an operator such as '+'")
 
     def unexpected(self, wanted: str) -> FormulaError:
@@ -149,12 +178,22 @@ class _Parser:
     def expression(self, loosest: int = 0) -> Node:
         """Operators of one rank form one flat chain, so that a long sum does not nest."""
         first, node = self.at, self.signed()
-        while (rank := _RANK.get(self.next.text, -1)) >= loosest:
+        while _RANK.get(self.next.text, -1) >= loosest:
+            rank = _RANK[self.next.text]
             parts, operators = [node], []
-            while operator := self.takes(*_LEVELS[rank]):
-                operators.append(operator)
+            while self.takes(*_PRECEDENCE[rank]):
+                operators.append(self.tokens[self.at - 1].text)
                 parts.append(self.expression(rank + 1))
+            if operators in (["=="], ["!="]):
+                parts = [self.as_flag(parts[0], parts[1]), self.as_flag(parts[1], parts[0])]
             node = self.chain(first, parts, operators)
+        return node
+
+    def as_flag(self, node: Node, compared_with: Node) -> Node:
+        """TRUE and its kin are values only in a test of equality. Elsewhere they name columns."""
+        is_flag = node.text in FLAGS and (node.text not in CONSTANTS or node.text in self.constants)
+        if is_flag and compared_with.columns():
+            return replace(node, kind="flag", value=FLAGS[node.text])
         return node
 
     def chain(self, first: int, parts: list[Node], operators: list[str]) -> Node:
@@ -165,9 +204,9 @@ class _Parser:
         self.depth += 1
         if self.depth > MAX_NESTING:
             raise FormulaError(f"The formula nests more than {MAX_NESTING} deep, which is the limit.")
-        first = self.at
-        if sign := self.takes("-", "+"):
-            inner = self.signed()
+        first, sign = self.at, self.next.text
+        if self.takes("-", "+", "!"):
+            inner = self.expression(_RANK["=="]) if sign == "!" else self.signed()
             node = Node(f"({sign}{inner.key})", self.since(first), "sign", sign, (inner,))
         else:
             node = self.atom()
@@ -188,18 +227,22 @@ class _Parser:
             raise self.unexpected("a column or a term")
         self.at += 1
         if token.kind == "number":
-            if math.isinf(value := float(token.text)):
+            value = float(token.text)
+            if math.isinf(value):
                 raise FormulaError(f"The number {quoted(token.text)} in the formula is too large.")
             return Node(repr(value).removesuffix(".0"), token.text, "number", value)
         if token.kind == "text":
             return Node(repr(token.text[1:-1]), token.text, "text", token.text[1:-1])
         if token.kind == "ticked":
             return name_node(token.text[1:-1].replace("``", "`"))
+        unqualified = _PACKAGE.sub("", token.text)
         if self.takes("("):
-            return self.call(first, token.text.removeprefix("np.").removeprefix("numpy."), ")")
-        return (
-            Node(".", ".", "dot") if token.text == "." else Node(token.text, token.text, "name", token.text)
-        )
+            return _as_literal(self.call(first, _SYNONYMS.get(unqualified, unqualified), ")"))
+        if token.text == ".":
+            return Node(".", ".", "dot")
+        if unqualified == "pi" and (token.text != "pi" or "pi" in self.constants):
+            return Node(token.text, token.text, "number", math.pi)
+        return Node(token.text, token.text, "name", token.text)
 
     def call(self, first: int, function: str, closing: str) -> Node:
         parts, keywords = [], []
@@ -213,6 +256,16 @@ class _Parser:
             if self.next.text != closing and not self.takes(","):
                 raise self.unexpected(quoted(closing))
         inside = [part.key for part in parts] + sorted(f"{name}={part.key}" for name, part in keywords)
-        kind: Literal["list", "call"] = "list" if function == "c" else "call"
         key = f"{function}({','.join(inside)})"
+        kind: NodeKind = "list" if function == "c" else "call"
         return Node(key, self.since(first), kind, function, tuple(parts), tuple(keywords))
+
+
+def _as_literal(call: Node) -> Node:
+    """Q("a name") is a column and as.Date("2010-01-31") a quoted date. Other calls come back unchanged."""
+    if not is_call(call, "Q", "as.Date"):
+        return call
+    if [part.kind for part in call.parts] != ["text"] or call.keywords:
+        raise FormulaError(f"In {quoted(call.text)}, {call.value} takes one text in quotes.")
+    inner = name_node(call.parts[0].value) if call.value == "Q" else call.parts[0]
+    return replace(inner, text=call.text)

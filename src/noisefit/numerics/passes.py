@@ -6,6 +6,7 @@ A generator yields the `summarise(values, counts)` and the `merge` of a pass, an
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,8 +18,8 @@ Result = TypeVar("Result")
 Pass: TypeAlias = tuple[Callable[[Any, Floats | None], Any], Callable[[Any, Any], Any]]
 Passes: TypeAlias = Generator[Pass, Any, Result]
 
-_GATHERED_ROWS = 1 << 18
-_DIGIT_BITS = 13
+_GATHERED_ROWS = 1 << 18  # Up to this many candidates are collected and sorted.
+_DIGIT_BITS = 13  # A pass settles this many bits, with a histogram of 64 kB for each quantile.
 _SIGN = np.uint64(1 << 63)
 
 
@@ -34,6 +35,8 @@ def total(values: Floats, counts: Floats | None) -> float:
 
 
 def extent() -> Passes[Extent]:
+    """Compute the number of values, their mean and their range."""
+
     def summarise(x: Floats, counts: Floats | None) -> tuple[float, ...]:
         size = len(x) if counts is None else float(counts.sum())
         return size, total(x, counts), float(x.min(initial=np.inf)), float(x.max(initial=-np.inf))
@@ -45,8 +48,25 @@ def extent() -> Passes[Extent]:
     return Extent(size, summed / size if size else np.nan, least, most)
 
 
+def within(least: float, most: float, statistic: Passes[Result]) -> Passes[Result]:
+    """Compute a statistic of only the values between two bounds."""
+
+    def restricted(summarise: Callable[[Any, Floats | None], Any], x: Floats, counts: Floats | None) -> Any:
+        inside = (least <= x) & (x <= most)
+        return summarise(x[inside], None if counts is None else counts[inside])
+
+    summary = None
+    while True:
+        try:
+            summarise, merge = statistic.send(summary)
+        except StopIteration as finished:
+            result: Result = finished.value
+            return result
+        summary = yield partial(restricted, summarise), merge
+
+
 def quantiles(probs: Floats, size: float) -> Passes[Floats]:
-    """Exact, interpolated as NumPy's are. Each pass settles more leading bits of the values wanted."""
+    """Compute exact quantiles, interpolated as NumPy's are. Each pass settles more of their leading bits."""
     if not len(probs):
         return probs
     places = probs * (size - 1)
@@ -87,6 +107,6 @@ def quantiles(probs: Floats, size: float) -> Passes[Floats]:
 
 
 def _ordered_bits(x: Floats) -> Array:
-    """Whole numbers that sort as the floats do."""
+    """Return whole numbers that sort as the floats do."""
     bits = np.ascontiguousarray(x).view(np.uint64)
     return np.where(bits & _SIGN, ~bits, bits | _SIGN)
