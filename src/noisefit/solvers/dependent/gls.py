@@ -59,7 +59,9 @@ class Regression:
     def __init__(self, whitened: Whitened, exact_fit_allowed: bool) -> None:
         self.whitened = whitened
         gram = whitened.gram
-        self.inverse, self.log_information = _inverse_and_log_det(gram[:-1, :-1])
+        root = inverse_root(gram[:-1, :-1])
+        self.inverse = root.T @ root
+        self.log_information = -2 * float(np.log(root.diagonal()).sum())
         self.coef = self.inverse @ gram[-1, :-1]
         self.squares = float(gram[-1, -1] - self.coef @ gram[-1, :-1])
         if not (self.squares > 0 or exact_fit_allowed):
@@ -90,15 +92,16 @@ class Regression:
         return np.einsum("iaa->i", relative), direct - np.einsum("iab,jba->ij", relative, relative)
 
 
-def _inverse_and_log_det(matrix: Floats) -> tuple[Floats, float]:
+def inverse_root(matrix: Floats) -> Floats:
+    """Return the inverse of the lower Cholesky factor, or raise LinAlgError."""
     # LAPACK is called directly because NumPy's wrappers cost more than the arithmetic of a small fit.
     if not len(matrix):
-        return matrix, 0.0
+        return matrix
     factor, failed = dpotrf(matrix, lower=True)
     if failed:
         raise np.linalg.LinAlgError
-    root = dtrtri(factor, lower=True)[0]
-    return root.T @ root, 2 * float(np.log(factor.diagonal()).sum())
+    root: Floats = dtrtri(factor, lower=True)[0]
+    return root
 
 
 @dataclass(frozen=True, slots=True)
