@@ -179,7 +179,8 @@ class GeneralisedLeastSquares:
         found = self._from_each(starts, reml)
         if not reml:
             return found[0], found[0]
-        return found[0], self._from_each([found[0].theta, *starts[1:]], reml=False)[0]
+        others = starts if len(starts) > 1 else []
+        return found[0], self._from_each([found[0].theta, *others], reml=False)[0]
 
     def _from_each(self, starts: Sequence[Floats], reml: bool) -> list[Maximum]:
         found, failures = [], []
