@@ -4,10 +4,9 @@ import formulaic
 import numpy as np
 import pandas as pd
 import pytest
+from designs import columns
 
 import noisefit as nf
-from noisefit.design.dataset import prepare
-from noisefit.design.spec import make_spec
 from noisefit.numerics import passes
 
 ATOMS = [
@@ -34,12 +33,6 @@ def table():
     return pd.DataFrame(
         {**numbers, **labels, "w": random.uniform(1, 3, size), "k": random.choice([4, 10, 6], size)}
     )
-
-
-def columns(formula, data, **options):
-    design = prepare(make_spec(formula, **options), data).design
-    cells = np.hstack([block.x.table() for block in design.blocks()])
-    return dict(zip(design.layout.names, cells, strict=True))
 
 
 def generated(random, depth):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import numpy as np
 
@@ -26,14 +27,17 @@ def days_of(text: object) -> float | None:
         moment = datetime.fromisoformat(text)
     except ValueError:
         return None
-    since_epoch = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
-    return since_epoch / since_epoch.resolution / (1000 * _MILLISECONDS_A_DAY)
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) / timedelta(days=1)
+
+
+def milliseconds_of(days: Any) -> Any:
+    """Return whole milliseconds. A fraction of a day is inexact, and 14:00 may be held as just before it."""
+    return np.rint(days * _MILLISECONDS_A_DAY)
 
 
 def calendar_part(part: str, days: Floats) -> Floats:
     """Return each date's year, month from 1, hour from 0, or place in `WEEKDAYS`."""
-    # A fraction of a day is inexact, so a full hour may be stored as a moment just before it.
-    milliseconds = np.rint(days * _MILLISECONDS_A_DAY)
+    milliseconds: Floats = milliseconds_of(days)
     if part == "hour":
         return np.floor(milliseconds / (_MILLISECONDS_A_DAY / 24)) % 24
     whole_days = np.floor(milliseconds / _MILLISECONDS_A_DAY)

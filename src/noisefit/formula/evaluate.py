@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from noisefit.errors import DataError, listed, quoted, row_label, unknown
+from noisefit.errors import DataError, FormulaError, listed, quoted, row_label, unknown
 from noisefit.formula.arguments import is_number
-from noisefit.formula.dates import CALENDAR, WEEKDAYS, calendar_part, days_of
+from noisefit.formula.dates import CALENDAR, WEEKDAYS, calendar_part, days_of, milliseconds_of
 from noisefit.formula.factors import factor_argument
 from noisefit.formula.functions import LabelTest, is_condition, label_test, log_base, transform_of, unwrapped
 from noisefit.formula.levels import Numbering as Numbering
@@ -181,6 +181,8 @@ class Values:
     def _operands(self, chain: Node) -> list[Any]:
         """Return the values of a chain's parts, such that a float32 of 0.2 is not above 0.2."""
         compares = has_operator(chain, *COMPARISONS)
+        if compares and any(part.kind == "text" for part in chain.parts):
+            return [milliseconds_of(self._value(part)) for part in chain.parts]
         if compares or chain.value == ("-",):
             for place, part in enumerate(map(unwrapped, chain.parts)):
                 other = chain.parts[1 - place]
@@ -192,6 +194,8 @@ class Values:
         return [values._value(part) for part in chain.parts]
 
     def _call(self, call: Node) -> Any:
+        if call.value == "interval":
+            raise FormulaError(f"{quoted(call.text)} is a range, and this needs one value for each row.")
         transform = transform_of(call)
         if transform is not None:
             return transform.apply(self.floats(call.parts[0]), self.learnt.states.get(call.key, ()))
@@ -208,13 +212,13 @@ class Values:
 
     def _matches(self, test: LabelTest) -> Floats:
         """Return 1 where the subject has one of the labels, 0 where it has none, and NaN if it is missing."""
-        subject = test.subject
-        numbers = [label if is_number(label) else days_of(label) for label in test.labels]
+        subject, days = test.subject, [days_of(label) for label in test.labels]
         if subject.kind == "name" and not isinstance(self.columns[subject.value], Factor):
             column = self.column(subject.value)
-            if None not in numbers:
-                wanted = np.array(numbers, np.float32 if is_float32(column) else float)
-                return np.where(np.isnan(column), np.nan, np.isin(column, wanted))
+            if all(map(is_number, test.labels)):
+                return _among(column, np.array(test.labels, np.float32 if is_float32(column) else float))
+            if None not in days:
+                return _among(milliseconds_of(column), milliseconds_of(np.array(days)))
         factor, labels = self.factor(subject), set(test.labels)
         found = [level in labels or level_text(level) in labels for level in factor.levels]
         return looked_up(np.array(found, float), factor.codes, np.nan)
@@ -224,6 +228,10 @@ def _apply(operator: str, left: Any, right: Any) -> Any:
     result = OPERATORS[operator](left, right)
     # Adding zero times each side turns true and false into numbers, and keeps a missing value missing.
     return result + 0.0 * left + 0.0 * right if result.dtype.kind == "b" else result
+
+
+def _among(values: Array, wanted: Array) -> Floats:
+    return np.where(np.isnan(values), np.nan, np.isin(values, wanted))
 
 
 def _codes(places: Array) -> Ints:

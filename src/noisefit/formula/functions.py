@@ -138,7 +138,10 @@ def _numeric_uses(node: Node) -> Iterator[tuple[str, Role]]:
 def _test_uses(test: LabelTest) -> Iterator[tuple[str, Role]]:
     if is_call(test.subject, "weekday") and not set(test.labels) <= set(WEEKDAYS):
         raise FormulaError(f"The levels of {quoted(test.subject.text)} are {listed(WEEKDAYS)}.")
-    if all(is_number(label) for label in test.labels) and not makes_factor(test.subject):
+    are_numbers = all(is_number(label) for label in test.labels)
+    if is_call(test.subject, "year", "month", "hour") and not are_numbers:
+        raise FormulaError(f"Compare {quoted(test.subject.text)} with numbers, unquoted.")
+    if are_numbers and not makes_factor(test.subject):
         return _numeric_uses(test.subject)
     if test.subject.kind == "name" and all(days_of(label) is not None for label in test.labels):
         return column_uses(test.subject, Role.EITHER)  # Dates then come as days, however they are written.

@@ -1,0 +1,12 @@
+"""The columns that a formula gives."""
+
+import numpy as np
+
+from noisefit.design.dataset import prepare
+from noisefit.design.spec import make_spec
+
+
+def columns(formula, data, **options):
+    design = prepare(make_spec(formula, **options), data).design
+    cells = np.hstack([block.x.table() for block in design.blocks()])
+    return dict(zip(design.layout.names, cells, strict=True))
