@@ -21,7 +21,7 @@ NO_ROW_LEFT = "No row is left to fit: each has a missing value, or a weight or c
 _BLOCK_ROWS = 1 << 17
 
 
-class _Job(NamedTuple):
+class _LearningTask(NamedTuple):
     """One thing to learn: the levels of a factor, or the state of a transform."""
 
     node: Node
@@ -39,18 +39,18 @@ def learn(
     factors: Sequence[Node], transforms: Sequence[Node], rows: Rows, screen: Screen, learnt: Learnt
 ) -> None:
     """Add to `learnt` what it lacks."""
-    waiting: dict[_Job, Passes[Any]] = {}
+    waiting: dict[_LearningTask, Passes[Any]] = {}
     for node in factors:
         if node.key not in learnt.levels:
-            waiting[_Job(node, is_factor=True)] = learn_levels(node, rows.from_text)
+            waiting[_LearningTask(node, is_factor=True)] = learn_levels(node, rows.from_text)
     for node in transforms:
         transform = transform_of(node)
         if transform is not None and node.key not in learnt.states:
-            waiting[_Job(node, is_factor=False)] = transform.learn()
+            waiting[_LearningTask(node, is_factor=False)] = transform.learn()
     unlearnt = {job.node for job in waiting if not job.is_factor}
-    answers: dict[_Job, Any] = {}
+    answers: dict[_LearningTask, Any] = {}
     while waiting:
-        asked: dict[_Job, Pass] = {}
+        asked: dict[_LearningTask, Pass] = {}
         for job, learner in list(waiting.items()):
             if any(part in unlearnt for part in job.node.walk() if part is not job.node):
                 continue
@@ -65,7 +65,9 @@ def learn(
             answers = _one_pass(asked, rows, screen, learnt)
 
 
-def _one_pass(asked: dict[_Job, Pass], rows: Rows, screen: Screen, learnt: Learnt) -> dict[_Job, Any]:
+def _one_pass(
+    asked: dict[_LearningTask, Pass], rows: Rows, screen: Screen, learnt: Learnt
+) -> dict[_LearningTask, Any]:
     def summarise_all(chunk: Chunk) -> tuple[int, list[Any]]:
         with np.errstate(all="ignore"):
             used = screen.apply(chunk, learnt)

@@ -210,5 +210,5 @@ def _random_effects(bar: Node) -> list[Formula]:
 
 
 def _terms_and_intercept(formula: Formula) -> list[Term]:
-    """The intercept is the empty term."""
+    """Return its terms, with the empty one for the intercept."""
     return [(), *formula.terms] if formula.intercept else list(formula.terms)

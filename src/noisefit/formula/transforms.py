@@ -67,7 +67,7 @@ class Transform(ABC):
 
 
 @dataclass(frozen=True)
-class Centre(Transform):
+class Centring(Transform):
     @property
     def state_size(self) -> int:
         return 1
@@ -311,7 +311,7 @@ class Fourier(Transform):
 
 
 TRANSFORMS: dict[str, type[Transform]] = {
-    "center": Centre,
+    "center": Centring,
     "scale": Standardise,
     "poly": Poly,
     "bs": BasisSpline,
