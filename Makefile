@@ -1,7 +1,7 @@
 PYTHON ?= python3
 ENVS := .venvs
 
-.PHONY: demo test lint wheel bench
+.PHONY: demo test lint lowest wheel bench
 
 demo: $(ENVS)/demo/ready
 	$(ENVS)/demo/bin/noisefit fit examples/engel.csv "foodexp ~ income"
@@ -15,6 +15,9 @@ lint: $(ENVS)/test/ready
 	$(ENVS)/test/bin/ruff format --check .
 	$(ENVS)/test/bin/mypy
 	$(ENVS)/test/bin/lint-imports
+
+lowest:
+	bash .ci/try-lowest $(PYTHON)
 
 wheel: $(ENVS)/test/ready
 	bash .ci/try-wheel $(ENVS)/test/bin/python

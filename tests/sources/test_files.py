@@ -4,7 +4,6 @@ import csv
 import datetime
 import gzip
 import io
-import multiprocessing
 import os
 import subprocess
 import sys
@@ -20,13 +19,12 @@ from columns import values_of
 
 import noisefit as nf
 from noisefit.errors import DataError
-from noisefit.sources import open_source, read, stream
+from noisefit.sources import open_source, read
 from noisefit.sources.base import Role
-from noisefit.sources.files import formats
 from noisefit.sources.files.text import delimited
 
-CLEAN = {"y": [1.5, 2250.25, -3.0, 4.0], "x": [10, None, 30, 40], "g": ["a", "NA", "é b", None]}
-TEXT = "y,x,g\n1.5,10,a\n2250.25,,NA\n-3,30,é b\n4,40,\n"
+CLEAN = {"y": [1.5, 2250.25, -3.0, 4.0], "x": [10, None, 30, 40], "g": ["a", "N/A", "é b", None]}
+TEXT = "y,x,g\n1.5,10,a\n2250.25,,N/A\n-3,30,é b\n4,40,\n"
 SPELLINGS = {
     "clean": TEXT,
     "no last newline": TEXT[:-1],
@@ -62,25 +60,6 @@ SPELLINGS = {
     "gzip": gzip.compress(TEXT.encode()),
     "gzip of utf-16": gzip.compress(TEXT.encode("utf-16")),
 }
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="data.csv"):
-        path = tmp_path / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
-
-
-@pytest.fixture
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(delimited, "_HEAD_BYTES", 400)
-    monkeypatch.setattr(delimited, "_FIRST_BLOCK_BYTES", 300)
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 500)
-    monkeypatch.setattr(formats, "BLOCK_CELLS", 100)
-    monkeypatch.setattr(stream, "_HELD_BYTES", 3000)
 
 
 @pytest.mark.parametrize("tiny", [True, False])
@@ -139,7 +118,7 @@ def test_stray_quotes_are_text(saved, small_blocks):
         ("1,234", "2,5", [1.234, 2.5]),
         ("1,234", "1,234,567", [1234, 1234567]),
         ("", "word", [None, "word"]),
-        ("NA", "word", ["NA", "word"]),
+        ("NA", "word", [None, "word"]),
         ("NA", "3", [None, 3]),
         ("01/01/1970", "13/01/1970", [0, 12]),
         ("01/02/1970", "01/13/1970", [1, 12]),
@@ -164,7 +143,7 @@ def test_late_rows_settle_a_column(saved, small_blocks, early, late, expected):
 def test_factors_keep_their_labels_apart(saved, small_blocks, cells, expected):
     path = saved("y,g\n" + "".join(f"1,{cell}\n" for cell in cells))
     assert values_of(path, {"g": Role.FACTOR})["g"] == expected
-    assert values_of(path, {"g": Role.TEXT})["g"] == cells
+    assert values_of(path, {"g": Role.VERBATIM})["g"] == cells
 
 
 @pytest.mark.parametrize(
@@ -237,8 +216,8 @@ def test_faults_name_their_row(saved, small_blocks, before, used, rows, message)
         ("\n\n", "No header"),
         ("y,y\n1,2\n", "2 columns .* named 'y'"),
         (gzip.compress(TEXT.encode())[:-9], "cut short"),
-        (bytes(range(256)) * 4, "encoding"),
-        (b"\xd0\xcf\x11\xe0 and so on", "Save it as xlsx"),
+        (bytes(range(256)) * 4, "format is unknown"),
+        (b"\xd0\xcf\x11\xe0 and so on", "as a workbook"),
     ],
 )
 def test_unusable_files(saved, content, message):
@@ -284,7 +263,7 @@ def test_workbook(tmp_path):
         sheet.write_row(4, 1, [1.23456789e-12, datetime.date(1970, 1, 3), "NA", True])
         sheet.write_row(6, 1, ["NA", datetime.datetime(1970, 1, 1, 6), "b", False])
         sheet.write_row(7, 1, [" 2.5", None, "b", True])
-    expected = {"y": [1.23456789e-12, None, 2.5], "day": [2, 0.25, None], "g": ["NA", "b", "b"]}
+    expected = {"y": [1.23456789e-12, None, 2.5], "day": [2, 0.25, None], "g": [None, "b", "b"]}
     for data in (open_source(path, ["y"]), read(path, sheet="Data"), read(path, sheet=2)):
         assert values_of(data) == {**expected, "flag": [True, False, True]}
     with pytest.raises(DataError, match="Did you mean 'Data'"):
@@ -324,16 +303,6 @@ def test_standard_input_and_few_imports():
         [sys.executable, "-c", script], input=TEXT.encode(), capture_output=True, check=True
     )
     assert done.stdout.split() == [b"2252.75"]
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_reads_or_explains(saved, tmp_path):
-    pl.DataFrame(CLEAN).write_parquet(tmp_path / "data.parquet")
-    assert values_of(tmp_path / "data.parquet") == CLEAN
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply_async(values_of, [saved(TEXT)]).get(10) == CLEAN
-        with pytest.raises(DataError, match="spawn"):
-            pool.apply_async(values_of, [tmp_path / "data.parquet"]).get(10)
 
 
 def far_cell():
@@ -392,7 +361,7 @@ def test_prediction_from_files_tells_dates_from_numbers(saved):
         fit = nf.fit("y ~ x", column_file(saved, fitted))
         expected = np.polyval(np.polyfit([1, 2, 4], [0, 1, 2], 1), [1, 2, 4])
         assert fit.predict(column_file(saved, fitted)) == pytest.approx(expected)
-        with pytest.raises(DataError, match=r"Column 'x'.* row 1.* fitted to"):
+        with pytest.raises(DataError, match=r"Column 'x'.* row 1.* the model"):
             fit.predict(column_file(saved, refused))
     assert fit.predict({"x": [datetime.time(6)]}) == pytest.approx(expected[0])
 
@@ -402,7 +371,7 @@ def test_files_from_pandas_keep_their_factors(tmp_path, small_blocks, write):
     frame = pd.DataFrame(
         {
             "y": np.random.default_rng(0).normal(size=60),
-            "size": pd.Categorical([1, 2, 10, None if write == "to_parquet" else 1, 2] * 12),
+            "size": pd.Categorical([1, 2, 10, None, 2] * 12),
             "day": pd.Categorical(pd.to_datetime(["2024-01-01", "2024-02-01"] * 30)),
             "g": pd.Categorical(list("abc") * 20),
         },
@@ -411,12 +380,6 @@ def test_files_from_pandas_keep_their_factors(tmp_path, small_blocks, write):
     getattr(frame, write)(tmp_path / "data")
     assert dict(nf.fit("y ~ .", tmp_path / "data").coef) == pytest.approx(dict(nf.fit("y ~ .", frame).coef))
     assert values_of(io.BytesIO((tmp_path / "data").read_bytes())) == values_of(frame)
-
-
-def test_missing_categories_in_a_feather_file_name_the_remedy(tmp_path):
-    pd.DataFrame({"g": pd.Categorical(["a", None])}).to_feather(tmp_path / "data")
-    with pytest.raises(DataError, match="Save it as Parquet"):
-        values_of(tmp_path / "data")
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pytest
 from columns import values_of
 
+import noisefit as nf
 from noisefit.errors import DataError
 from noisefit.numerics.threads import add
 from noisefit.sources import iterables, open_source, progress
@@ -129,3 +130,28 @@ def test_progress_shows_on_a_terminal_only(monkeypatch, terminal):
     monkeypatch.setattr(progress, "_PATIENCE_SECONDS", 0.01)
     total(open_source(time.sleep(0.02) or {"x": np.ones(1000)} for _ in range(3)).select(NUMBER))
     assert ("3,000 rows" in screen.getvalue()) if terminal else not screen.getvalue()
+
+
+@pytest.mark.parametrize("held", [0, 1 << 20])
+def test_a_lazy_query_runs_once(monkeypatch, held):
+    monkeypatch.setattr(iterables, "BLOCK_CELLS", 300)
+    monkeypatch.setattr(iterables, "HELD_BYTES", held)
+    random, seen = np.random.default_rng(0), []
+    frame = pl.DataFrame(
+        {"y": random.standard_t(4, 500), "x": random.normal(size=500), "g": list("ab") * 250}
+    )
+    query = frame.lazy().map_batches(lambda rows: seen.append(len(rows)) or rows)
+    fit = nf.fit("y ~ center(x) + g", query, noise="student_t")
+    fit.check()
+    assert sum(seen) == 500
+    assert dict(fit.coef) == pytest.approx(dict(nf.fit("y ~ center(x) + g", frame, noise="student_t").coef))
+
+
+def test_a_lazy_query_is_streamed_while_polars_can(monkeypatch):
+    """The first half fails when polars changes its unstable `collect_batches`."""
+    query = pl.LazyFrame({"x": [1, 2]})
+    with monkeypatch.context() as patch:
+        patch.delattr(pl.DataFrame, "iter_slices")
+        assert values_of(query) == {"x": [1, 2]}
+    monkeypatch.delattr(pl.LazyFrame, "collect_batches")
+    assert values_of(query) == {"x": [1, 2]}

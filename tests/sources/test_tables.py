@@ -214,7 +214,7 @@ def test_prediction_tells_dates_from_numbers(formula, library, tmp_path):
             )
         assert np.isnan(np.asarray(fit.predict(rows(None)))).all()
         for cell in other:
-            with pytest.raises(DataError, match=r"Column 'x'.* fitted to"):
+            with pytest.raises(DataError, match=r"Column 'x'.* the model"):
                 fit.predict(rows(cell))
 
 
@@ -227,3 +227,52 @@ def test_dates_are_remembered_beside_factors_and_in_streams():
         nf.fit_groups("y ~ x", {**data, "g": "a"}, by="g")["a"].predict({"x": [1]})
     with pytest.raises(DataError, match="both dates and numbers"):
         values_of({"x": [DAY, 5]})
+
+
+SINGLE = np.float32([0.1, np.nan, 0.3])
+
+
+@pytest.mark.parametrize("role", [Role.EITHER, Role.FACTOR, Role.AMOUNT])
+@pytest.mark.parametrize(
+    "values",
+    [
+        SINGLE.astype(">f4"),
+        np.ma.masked_invalid(SINGLE),
+        list(SINGLE),
+        pd.array(SINGLE, "Float32"),
+        pd.arrays.SparseArray(SINGLE),
+        pd.Series(SINGLE).astype("float32[pyarrow]"),
+        pa.array(SINGLE, from_pandas=True),
+        pa.chunked_array([SINGLE[:1], SINGLE[1:]]),
+        pl.Series(SINGLE, nan_to_null=True),
+    ],
+)
+def test_float32_stays_float32(values, role):
+    for data in {"x": values}, iter([{"x": values}]):
+        found = open_source(data).select({"x": role}).first().columns["x"]
+        assert found.dtype == np.float32
+        np.testing.assert_array_equal(found, SINGLE)
+
+
+def test_float32_labels_are_as_they_were_typed():
+    assert cells_of(column(SINGLE, Role.TEXT)) == ["0.1", None, "0.3"]
+    assert cells_of(column(pd.Categorical(SINGLE))) == [0.1, None, 0.3]
+    assert cells_of(column(pa.array(SINGLE, from_pandas=True).dictionary_encode())) == [0.1, None, 0.3]
+
+
+@pytest.mark.parametrize("unit", ["M", "Y", "as"])
+def test_durations_that_are_no_days_are_refused(unit):
+    values = np.array([1, 2], f"timedelta64[{unit}]")
+    for form in values, list(values), np.ma.array(values, mask=[0, 1]):
+        with pytest.raises(DataError, match="timedelta64"):
+            column(form)
+
+
+def test_chunked_dictionaries_with_nulls():
+    chunks = [["b", None, "a"], [], [None], ["c", "a"]]
+    for nulls in "encode", "mask":
+        encoded = [pa.array(chunk, pa.string()).dictionary_encode(nulls) for chunk in chunks]
+        assert cells_of(column(pa.chunked_array(encoded))) == ["b", None, "a", None, "c", "a"]
+    many = [[f"{chunk} {at}" for at in range(100)] for chunk in "ab"]
+    narrow = [pa.DictionaryArray.from_arrays(np.arange(100, dtype=np.int8), levels) for levels in many]
+    assert cells_of(column(pa.chunked_array(narrow))) == many[0] + many[1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
 import io
 import os
@@ -16,6 +17,8 @@ from noisefit.errors import NoisefitError, unknown
 COMMANDS = ("fit", "compare", "classify", "predict", "explain")
 USER_MISTAKE = 2
 INTERRUPTED = 130
+# Files report their own errors, so one of these that names no file comes from standard output.
+_WRITE_ERRORS = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF, errno.EIO)
 
 
 class _Commands(click.Group):
@@ -33,7 +36,13 @@ class _Commands(click.Group):
         try:
             super().invoke(ctx)
             sys.stdout.flush()
+        except MemoryError as error:
+            raise NoisefitError(
+                "There is too little memory for this. Free some, or raise the limit."
+            ) from error
         except OSError as error:
+            if error.filename is not None or error.errno not in _WRITE_ERRORS:
+                raise NoisefitError(f"The operating system refused a request: {error}.") from error
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
             raise NoisefitError(
                 f"The output could not be written in full: {error.strerror or error}."

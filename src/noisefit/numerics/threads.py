@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -76,13 +76,47 @@ def serial_blas() -> Iterator[None]:
                 shared.blas_limit.restore_original_limits()
 
 
-def _pool() -> ThreadPoolExecutor:
-    from concurrent.futures import ThreadPoolExecutor
+def new_pool(threads: int, name: str) -> ThreadPoolExecutor | None:
+    """A pool of threads, or None where Python allows none because the main thread has ended."""
+    try:
+        from concurrent.futures import ThreadPoolExecutor
+    except RuntimeError:
+        return None
+    return ThreadPoolExecutor(threads, thread_name_prefix=name)
 
+
+def _pool() -> ThreadPoolExecutor | None:
     with _shared.lock:
         if _shared.pool is None:
-            _shared.pool = ThreadPoolExecutor(thread_count(), thread_name_prefix="noisefit")
+            _shared.pool = new_pool(thread_count(), "noisefit")
         return _shared.pool
+
+
+def start(pool: ThreadPoolExecutor | None, job: Callable[[], Summary]) -> Callable[[], Summary]:
+    """Start a job on the pool, and return a function that waits for its result.
+
+    Where no thread is to be had, as with little memory or after the main thread has ended, that function
+    does the job itself.
+    """
+    if pool is None:
+        return job
+    from concurrent.futures import Future
+
+    outcome: Future[Summary] = Future()
+
+    def run() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(job())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+    try:
+        pool.submit(run)
+    except RuntimeError:
+        if outcome.cancel():  # The pool may have queued the job all the same, and it must not run twice.
+            return job
+    return outcome.result
 
 
 def fold_in_threads(
@@ -115,9 +149,9 @@ def fold_in_threads(
             _shared.folding.active = False
 
     with serial_blas():
-        others = [_pool().submit(run_lane, lane) for lane in range(1, lanes)]
+        others = [start(_pool(), partial(run_lane, lane)) for lane in range(1, lanes)]
         try:
-            totals = [run_lane(0), *(other.result() for other in others)]
+            totals = [run_lane(0), *(result() for result in others)]
         finally:
             abandoned.set()
     with np.errstate(all="ignore"):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from noisefit.numerics import Array, Ints
 from noisefit.numerics.threads import Summary, fold_in_threads
@@ -20,12 +22,22 @@ class Role(Enum):
     NUMBER = "number"  # a cell that is no number is an error; booleans are 0 and 1, dates are days
     EITHER = "either"  # a bare term: numbers if most cells are numbers, else a factor
     FACTOR = "factor"  # C(x), clusters, classes, groups: numbers stay numbers, any text is a level
-    TEXT = "text"  # a model learnt text levels here, so "01" and "NA" stay as they were typed
+    TEXT = "text"  # a model learnt text levels here, so "01" stays as it was typed
+    VERBATIM = "verbatim"  # as TEXT, where one of those levels is a word such as NA, which so stays a label
     AMOUNT = "amount"  # a model learnt from numbers here: as NUMBER, but a date is an error
     DATE = "date"  # a model learnt from dates here, so a number is an error
 
 
 NUMERIC_ROLES = (Role.NUMBER, Role.AMOUNT, Role.DATE)
+TEXT_ROLES = (Role.TEXT, Role.VERBATIM)
+# Programs write these for a missing label. People write "N/A" and "none" too, but as answers.
+MISSING_LABELS = frozenset(("NA", "<NA>", "#NA", "NaN", "nan", "NULL", "\\N"))
+AUDITED_ROWS = 1 << 15  # A block of this many rows stays in the cache.
+
+
+def text_role(levels: Iterable[Level]) -> Role:
+    """The role for later data in a column from which a model learnt these levels of text."""
+    return Role.TEXT if MISSING_LABELS.isdisjoint(levels) else Role.VERBATIM
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,12 +69,14 @@ class Chunk:
     start: int
     size: int
     columns: Mapping[str, Column]
+    origin: str = ""  # the file that they are from, for messages: " of 'sales.csv'"
 
     def slice(self, begin: int, end: int) -> Chunk:
+        """The rows from `begin` up to `end`, counted within this chunk."""
         if begin == 0 and end == self.size:
             return self
         columns = {name: column[begin:end] for name, column in self.columns.items()}
-        return Chunk(self.start + begin, end - begin, columns)
+        return Chunk(self.start + begin, end - begin, columns, self.origin)
 
     def fold(
         self,
@@ -118,6 +132,20 @@ class Rows(ABC):
         for chunk in chunks:
             total = merge(total, chunk.fold(summarise, merge, block_rows))
         return total
+
+    def audit(
+        self,
+        summarise: Callable[[Chunk], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        judge: Callable[[Summary], None],
+    ) -> None:
+        """Fold over all rows and pass the result to `judge`, which may raise.
+
+        Rows that are costly to read put this off, and do it along with their first pass.
+        """
+        summary = self.fold(summarise, merge, AUDITED_ROWS)
+        with np.errstate(all="ignore"):
+            judge(summary)
 
 
 class Source(ABC):

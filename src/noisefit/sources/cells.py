@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
@@ -20,7 +21,8 @@ PLACEHOLDER = r"[-.?_*/\\#:,;!\u2010-\u2015\u2212\u2026]+"
 _ROUGH_VALUE = (
     rf"(?i)\n{_ORNAMENT}(?:"
     rf"\d[\d.,_{_SPACERS}]*(?:e[+-]?\d+)?[^\w\n+]*\n"  # a number
-    rf"|\d+(?::\d\d|[-/.年 ]+\d+[-/.月 ]+\d|[a-z]*[-/. ]+{_MONTH})|{_MONTH}[-/. ]+\d"  # a time or date
+    r"|\d+(?::\d\d| days?,? \+?\d)"  # a time
+    rf"|\d+(?:[-/.年 ]+\d+[-/.月 ]+\d|[a-z]*[-/. ]+{_MONTH})|{_MONTH}[-/. ]+\d"  # a date
     rf"|(?:{_YEAR_AND_MONTH}){_ORNAMENT}\n"
     rf"|(?:true|false|inf|infinity){_ORNAMENT}\n)"
 )
@@ -29,7 +31,12 @@ _CLOCK = (
     r"(?::(?<second>[0-5]\d(?:\.\d+)?))?\s*(?<half>[AP]M)?"
     r"\s*(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?)?$"
 )
+_DURATION = (
+    r"^(?:(?<days>-?\d+) days?,? \+?)?(?<sign>-)?"
+    r"(?<hours>\d+):(?<minutes>[0-5]\d):(?<seconds>[0-5]\d(?:\.\d+)?)$"
+)
 _ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f")
+_PLAIN_NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf)", re.IGNORECASE)
 _MICROSECONDS_A_DAY = 86_400e6
 
 
@@ -38,8 +45,15 @@ def may_be_values(cells: Iterable[str]) -> bool:
     return re.search(_ROUGH_VALUE, "\n".join(["", *cells, ""])) is not None
 
 
+def plain_number(cell: str) -> float | None:
+    """The value of a cell that is a number as Python writes it, or else None."""
+    return float(cell) if _PLAIN_NUMBER.fullmatch(cell) else None
+
+
 @dataclass(frozen=True)
 class NumberStyle:
+    """Numbers with this decimal mark."""
+
     decimal: str
     thousands: str | None = None  # None: the other mark, a space or an apostrophe
 
@@ -142,18 +156,27 @@ class DateStyle:
             shape = r"^(?:\d\d-\d\d-|(?:3[2-9]|[4-9]\d)/\d\d/)\d\d$"
             short = pl.when(typed.str.contains(shape)).then(text)
             dates.append(short.str.to_date("%y-%m-%d", strict=False))
-        return pl.when(typed == "").then(0).otherwise(pl.coalesce(dates).to_physical())
+        return pl.coalesce(dates).to_physical()
 
 
 @dataclass(frozen=True)
 class TimeStyle:
-    """A time without a date is a duration since midnight."""
+    """Durations in days. A time without a date is the duration since midnight."""
 
     def parse(self, cells: pl.Series) -> pl.Series:
-        times = cells.str.contains(r"^\d\d?:").fill_null(False)
-        if not times.any():
+        import polars as pl
+
+        if not cells.str.contains(r"^-?\d+(?::| day)").any():
             return cells.clear(len(cells)).cast(float)
-        return DateStyle("ymd").parse(cells.set(~times, None))
+        clock = cells.str.extract_groups(_CLOCK).struct.unnest()
+        since_midnight = clock.select(pl.when(pl.col("date") == "").then(_clock())).to_series()
+        parts = cells.str.extract_groups(_DURATION).struct.unnest()
+        days, hours, minutes, seconds = (
+            pl.col(name).cast(pl.Float64, strict=False) for name in ("days", "hours", "minutes", "seconds")
+        )
+        sign = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+        elapsed = parts.select(days.fill_null(0) * 86_400 + sign * ((hours * 60 + minutes) * 60 + seconds))
+        return pl.Series(since_midnight.fill_null(elapsed.to_series()).to_numpy() / 86_400, nan_to_null=True)
 
 
 def _clock() -> pl.Expr:
@@ -173,6 +196,8 @@ def _clock() -> pl.Expr:
 
 @dataclass(frozen=True)
 class FlagStyle:
+    """True and false in any letter case, as 1 and 0."""
+
     def parse(self, cells: pl.Series) -> pl.Series:
         return cells.str.to_lowercase().replace_strict({"false": 0.0, "true": 1.0}, default=None)
 
@@ -188,10 +213,13 @@ class Spelling:
     decimal: str | None = None  # as the user stated it
     thousands: str | None = None
     dayfirst: bool | None = None
+    missing: tuple[str, ...] | None = None  # the user's codes for missing values, if any were stated
     likely_decimal: str | None = None  # the mark that other cells show; it decides 1,234
     plain: bool = True  # 1.234 is what it is in Python
+    favours_point: bool = False  # it is so too in a column whose every number has the point
 
     def decimals(self) -> str:
+        """The decimal marks that the user's options allow."""
         return self.decimal or {",": ".", ".": ","}.get(self.thousands or "", ".,")
 
     def sure_decimal(self) -> str | None:
@@ -199,6 +227,17 @@ class Spelling:
         if len(self.decimals()) == 1:
             return self.decimals()
         return "." if self.plain else self.likely_decimal
+
+    @cached_property
+    def missing_words(self) -> tuple[str, ...]:
+        """The cells that are missing in a column of numbers, dates or booleans."""
+        return ("", *MISSING, *(self.missing or ()))
+
+    @cached_property
+    def missing_numbers(self) -> tuple[float, ...]:
+        """The user's codes that are numbers. They match by value, so that -99 matches -99.0."""
+        codes = [code.replace(self.sure_decimal() or ",", ".") for code in self.missing or ()]
+        return tuple(number for number in map(plain_number, codes) if number is not None)
 
     def numbers(self) -> list[Style]:
         return [NumberStyle(mark, self.thousands) for mark in self.decimals()]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from noisefit.numerics import Array, Ints
 from noisefit.numerics.threads import add, fold_in_threads
-from noisefit.sources.base import Factor
+from noisefit.sources.base import Factor, Level
 
 if TYPE_CHECKING:
     import polars as pl
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _PIECE_ROWS = 1 << 19
 _SAMPLE_ROWS = 1 << 11
 _COMPARED_LEVELS = 12
+_LISTED_CELLS = 400  # Up to here a Python list is quicker than the query that polars runs for the codes.
 
 
 def narrow(codes: Ints, levels: int) -> Ints:
@@ -41,9 +42,25 @@ def _in_pieces(size: int, encode: Callable[[slice], Factor]) -> Factor:
     cuts = _cuts(size)
     if len(cuts) == 1:
         return encode(cuts[0])
-    pieces = fold_in_threads(cuts, lambda cut: [encode(cut)], add)
+    return united(fold_in_threads(cuts, lambda cut: [encode(cut)], add))
+
+
+def renamed(factor: Factor, names: Sequence[Level | None]) -> Factor:
+    """The factor with a new name for each level. Equal names merge, and None makes a level missing."""
+    levels = [name for name in dict.fromkeys(names) if name is not None]
+    if len(levels) == len(names):
+        return Factor(factor.codes, levels, factor.declared)
+    places: dict[Level | None, int] = {None: -1, **{level: place for place, level in enumerate(levels)}}
+    table = narrow(np.array([places[name] for name in names], np.intp), len(levels))
+    return Factor(looked_up(table, factor.codes, -1), levels, factor.declared)
+
+
+def united(pieces: Sequence[Factor]) -> Factor:
+    """The rows of all pieces in turn, with levels in order of appearance."""
+    if len(pieces) == 1:
+        return pieces[0]
     known: dict[Any, int] = {}
-    parts = []
+    parts: list[Ints] = [np.empty(0, np.int8)]
     for piece in pieces:
         table = np.array([known.setdefault(level, len(known)) for level in piece.levels], np.intp)
         unmoved = np.array_equal(table, np.arange(len(table)))
@@ -84,6 +101,7 @@ def _encode_objects(values: Array) -> Factor:
 
 
 def encode_arrow(values: Any) -> Factor:
+    """The codes of an Arrow column of text."""
     import pyarrow as pa
 
     def encode(cut: slice) -> list[Any]:
@@ -94,17 +112,42 @@ def encode_arrow(values: Any) -> Factor:
     if not len(values):
         return Factor(np.empty(0, np.int8), [])
     pieces = pa.chunked_array(fold_in_threads(_cuts(len(values)), encode, add)).unify_dictionaries().chunks
-    levels = pieces[0].dictionary.to_numpy(zero_copy_only=False).tolist()
-    indices = (piece.indices.fill_null(-1) if piece.null_count else piece.indices for piece in pieces)
-    return Factor(np.concatenate([narrow(each.to_numpy(), len(levels)) for each in indices]), levels)
+    return Factor(np.concatenate(list(map(arrow_codes, pieces))), pieces[0].dictionary.to_pylist())
+
+
+def arrow_codes(values: Any) -> Ints:
+    """The indices of an Arrow dictionary array, with -1 for null."""
+    indices = values.indices
+    if indices.null_count:
+        indices = indices.cast("int64").fill_null(-1)
+    return narrow(arrow_view(indices), len(values.dictionary))
+
+
+def arrow_view(values: Any) -> Array:
+    """A view of an Arrow array of numbers without nulls.
+
+    Its own `to_numpy` loads pandas where that is installed, which takes longer than most fits.
+    """
+    import pyarrow as pa
+
+    kind, end = values.type, values.offset + len(values)
+    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
+    return np.frombuffer(values.buffers()[1] or b"", f"{letter}{kind.byte_width}", end)[values.offset :]
+
+
+def encode_enum(values: pl.Series, levels: list[str]) -> Factor:
+    """The codes of an Enum column whose categories are `levels`."""
+    if len(values) + len(levels) > _LISTED_CELLS:
+        return Factor(_enum_codes(values, len(levels)), levels, declared=True)
+    places: dict[Level | None, int] = {None: -1, **dict(zip(levels, range(len(levels)), strict=True))}
+    codes = np.fromiter(map(places.__getitem__, values.to_list()), np.int16, len(values))
+    return Factor(codes, levels, declared=True)
 
 
 def encode_polars(values: pl.Series) -> Factor:
-    """Codes of a String, Categorical or Enum column."""
+    """The codes of a String or Categorical column."""
     import polars as pl
 
-    if isinstance(values.dtype, pl.Enum):
-        return Factor(_enum_codes(values), values.dtype.categories.to_list(), declared=True)
     if len(values) < _SAMPLE_ROWS:
         cells = values.to_list()
         known: dict[str, int] = {}
@@ -117,19 +160,18 @@ def encode_polars(values: pl.Series) -> Factor:
     if len(examples) < _SAMPLE_ROWS // 8:
         levels = examples.drop_nulls().cast(pl.String).sort()
         fixed = pl.Enum(levels)
-        parts = fold_in_threads(cuts, lambda cut: [_enum_codes(values[cut].cast(fixed, strict=False))], add)
+        parts = fold_in_threads(
+            cuts, lambda cut: [_enum_codes(values[cut].cast(fixed, strict=False), len(levels))], add
+        )
         if sum(np.count_nonzero(part < 0) for part in parts) == values.null_count():
             return Factor(np.concatenate(parts), levels.to_list())
-    categories = pl.Categories.random()
-    coded = pl.concat(values[cut].cast(pl.String).cast(pl.Categorical(categories)) for cut in cuts)
-    found = categories.to_series().to_list()
-    return Factor(narrow(coded.to_physical().cast(pl.Int32).fill_null(-1).to_numpy(), len(found)), found)
+    return encode_arrow(values.cast(pl.String).to_arrow())
 
 
-def _enum_codes(values: Any) -> Ints:
+def _enum_codes(values: pl.Series, levels: int) -> Ints:
     import polars as pl
 
     codes = values.to_physical()
     if codes.has_nulls():
         codes = codes.cast(pl.Int32).fill_null(-1)
-    return narrow(codes.to_numpy(), len(values.dtype.categories))
+    return narrow(codes.to_numpy(), levels)

@@ -14,11 +14,11 @@ from noisefit.errors import DataError, NoisefitError, quoted
 from noisefit.numerics.threads import Summary
 from noisefit.sources.base import Chunk, Factor, Role, Rows, Source
 from noisefit.sources.cells import Spelling
-from noisefit.sources.files.formats import Format, Request, Span
+from noisefit.sources.files.formats import ColumnRequest, OpenFile, Span
 from noisefit.sources.files.source import Files, FileSource
 from noisefit.sources.memory import open_table, position_of
 from noisefit.sources.progress import progress
-from noisefit.sources.reading import RawTable, Reading, date_columns, empty_chunk, to_chunks
+from noisefit.sources.readers import ColumnReader, RawTable, date_columns, empty_chunk, to_chunks
 from noisefit.sources.stream import changed, plain_columns
 from noisefit.sources.survey import Survey
 
@@ -26,7 +26,7 @@ _FAN_IN = 8
 _FIRST_CELLS = 1 << 16
 _CONNECT_SECONDS = 10
 
-Reader = Callable[[Any, Request], Iterable[RawTable]]
+Reader = Callable[[Any, ColumnRequest], Iterable[RawTable]]
 
 
 @contextmanager
@@ -69,7 +69,7 @@ class FrameOnCluster(Source):
         return _ClusterRows(frame.to_delayed(), partial(_read_partition, unsettled), roles, Spelling())
 
 
-def _read_partition(unsettled: Sequence[str], partition: Any, request: Request) -> Iterator[RawTable]:
+def _read_partition(unsettled: Sequence[str], partition: Any, request: ColumnRequest) -> Iterator[RawTable]:
     source = open_table(partition)
     assert source is not None
     table = source.raw_table(request.names)
@@ -94,10 +94,10 @@ class FilesOnCluster(FileSource):
 
 @dataclass(frozen=True)
 class _Part:
-    file: Format
+    file: OpenFile
     span: Span
 
-    def tables(self, request: Request) -> Iterator[RawTable]:
+    def tables(self, request: ColumnRequest) -> Iterator[RawTable]:
         self.file.stored.check_unchanged()
         for job in self.file.jobs(request, self.span):
             yield job()
@@ -134,29 +134,29 @@ class _Loader:
     """What a worker does with a partition."""
 
     read: Reader
-    readings: Mapping[str, Reading]
+    readers: Mapping[str, ColumnReader]
 
     def _tables(self, part: Any) -> Iterable[RawTable]:
-        return self.read(part, Request(list(self.readings), plain_columns(self.readings)))
+        return self.read(part, ColumnRequest(list(self.readers), plain_columns(self.readers)))
 
     def count(self, part: Any) -> int:
         """Up to a faulty row, which the first fold then reports by its true number."""
         size = 0
-        for table in self.read(part, Request([])):
+        for table in self.read(part, ColumnRequest([])):
             size += table.size
             if table.fault:
                 return size + 1
         return size
 
     def chunks(self, part: Any, start: int, size: int) -> list[Chunk]:
-        chunks = list(to_chunks(self._tables(part), self.readings, start))
+        chunks = list(to_chunks(self._tables(part), self.readers, start))
         if sum(chunk.size for chunk in chunks) != size:
             raise changed("A partition")
         return chunks
 
     def leading(self, part: Any) -> Chunk:
-        chunk = next(to_chunks(self._tables(part), self.readings))
-        return chunk.slice(0, min(chunk.size, _FIRST_CELLS // (len(self.readings) + 1) + 1))
+        chunk = next(to_chunks(self._tables(part), self.readers))
+        return chunk.slice(0, min(chunk.size, _FIRST_CELLS // (len(self.readers) + 1) + 1))
 
 
 @dataclass(frozen=True)
@@ -176,7 +176,7 @@ class _Fold(Generic[Summary]):
 
 
 def _surveyed(read: Reader, roles: Mapping[str, Role], spelling: Spelling, part: Any) -> Survey:
-    tables = read(part, Request(list(roles)))
+    tables = read(part, ColumnRequest(list(roles)))
     return Survey(roles, spelling).see(replace(table, fault="") for table in tables)  # a fold will report it
 
 
@@ -191,13 +191,14 @@ class _ClusterRows(Rows):
         self.from_text = spelling.typed
         survey = Survey(roles, spelling)
         for wave in (parts[:1], parts[1:]):
-            if unsure := {name: roles[name] for name in survey.open}:
+            unsure = {name: roles[name] for name in survey.open}
+            if unsure:
                 look = partial(_surveyed, read, unsure, spelling)
                 for found in dask.compute(*(_task(look, part) for part in wave)):
                     survey.join(found)
-        self._readings = survey.readings()
-        self.dates = date_columns(self._readings)
-        self._loader = _constant(_Loader(read, self._readings))
+        self._readers = survey.readers()
+        self.dates = date_columns(self._readers)
+        self._loader = _constant(_Loader(read, self._readers))
         sizes = dask.compute(*(_task(_Loader.count, self._loader, part) for part in parts))
         self.size = sum(sizes)
         self._parts = [part for part, size in zip(parts, sizes, strict=True) if size]
@@ -206,12 +207,13 @@ class _ClusterRows(Rows):
             for part, start, size in zip(parts, accumulate(sizes, initial=0), sizes, strict=False)
             if size
         ]
-        self._first = None if self.size else empty_chunk(self._readings)
+        self._first = None if self.size else empty_chunk(self._readers)
         self._kept = False
 
     def expect_passes(self) -> None:
         """Keep the used columns on the workers, which spill them to disk as they must."""
-        if not self._kept and (client := _client()) is not None:
+        client = None if self._kept else _client()
+        if client is not None:
             self._chunks, self._kept = client.persist(self._chunks), True
 
     def first(self) -> Chunk:

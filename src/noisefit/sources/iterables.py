@@ -12,12 +12,12 @@ import numpy as np
 
 from noisefit.errors import DataError
 from noisefit.sources.base import Factor
-from noisefit.sources.columns import Deferred, Raw, Text
 from noisefit.sources.engine import engine_errors
 from noisefit.sources.memory import TableSource, open_table, position_of
-from noisefit.sources.reading import RawTable
+from noisefit.sources.raw import Deferred, Raw, Text
+from noisefit.sources.readers import RawTable
 from noisefit.sources.spool import Spool
-from noisefit.sources.stream import BLOCK_CELLS, StreamSource, changed
+from noisefit.sources.stream import BLOCK_CELLS, HELD_BYTES, StreamSource, changed
 
 if TYPE_CHECKING:
     import polars as pl
@@ -98,14 +98,22 @@ class OneShot(StreamSource):
 
     costly = False
 
-    def __init__(self, items: Iterator[Any]) -> None:
+    def __init__(self, items: Iterator[Any], held_cells: int = 0) -> None:
+        """The first `held_cells` stay in memory. That is safe only if nobody else writes to the tables."""
         self._items = items
+        self._room = held_cells
         self._spool: Spool[tuple[int, Sequence[str], dict[str, Any]]] = Spool()
         self._lock = threading.Lock()
         self._broken = False
         if not self._reach(0):
             raise _no_tables()
         self.names = self._spool[0][1]
+
+    @property
+    def broken(self) -> bool:
+        """Whether the iterator failed, so that rows are lost."""
+        with self._lock:
+            return self._broken
 
     def _reach(self, number: int) -> bool:
         with self._lock:
@@ -116,9 +124,12 @@ class OneShot(StreamSource):
             self._broken = True  # a generator that has raised looks like one that has ended
             for item in self._items:
                 table = _open_item(item, number)
-                self._spool.write(
-                    (table.size, table.names, {name: _kept(table, name) for name in table.names})
-                )
+                block = table.size, table.names, {name: _kept(table, name) for name in table.names}
+                self._room -= table.size * len(table.names) + 1
+                if self._room >= 0:
+                    self._spool.hold(block)
+                else:
+                    self._spool.write(block)
                 break
             self._broken = False
             return number < len(self._spool)
@@ -145,19 +156,41 @@ def _kept(table: TableSource, name: str) -> Raw | DataError:
 
 
 class Lazy(StreamSource):
-    """A polars query, run by the streaming engine for the used columns only."""
+    """A polars query. It runs once, for the used columns, since another run may give other rows."""
+
+    costly = False
 
     def __init__(self, query: pl.LazyFrame) -> None:
         self._query = query
+        self._runs: list[OneShot] = []
         with engine_errors("the LazyFrame", "Mend the query."):
             self.names = query.collect_schema().names()
 
-    def tables(self, names: Sequence[str], numbers: Collection[str] = ()) -> Iterator[RawTable]:
-        import polars as pl
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_runs": []}
 
-        query = self._query.select(pl.nth([position_of(name, self.names) for name in names] or [0]))
-        with engine_errors("the LazyFrame", "Mend the query."):
-            for frame in query.collect_batches(
-                chunk_size=BLOCK_CELLS // (len(names) + 1), engine="streaming"
-            ):
-                yield _open_item(frame, 0).raw_table(names)
+    def tables(self, names: Sequence[str], numbers: Collection[str] = ()) -> Iterator[RawTable]:
+        run = next((run for run in self._runs if set(names) <= set(run.names) and not run.broken), None)
+        if run is None:
+            run = OneShot(
+                _batches(self._query, [position_of(name, self.names) for name in names]), HELD_BYTES // 8
+            )
+            self._runs.append(run)
+        return run.tables(names)
+
+
+def _batches(query: pl.LazyFrame, positions: list[int]) -> Iterator[pl.DataFrame]:
+    """The query's rows in the chosen columns. There is at least one batch."""
+    import polars as pl
+
+    query = query.select(pl.nth(positions or [0]))
+    rows = BLOCK_CELLS // (len(positions) + 1)
+    batches: Iterator[pl.DataFrame]
+    with engine_errors("the LazyFrame", "Mend the query."):
+        try:
+            batches = iter(query.collect_batches(chunk_size=rows, engine="streaming"))
+        except (AttributeError, TypeError):  # polars calls that method unstable.
+            batches = query.collect().iter_slices(rows)
+        first = next(batches, None)
+        yield pl.DataFrame(schema=query.collect_schema()) if first is None else first
+        yield from batches

@@ -4,21 +4,27 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set, Sized
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from noisefit.errors import DataError, quoted, unknown
 from noisefit.numerics.threads import Summary
-from noisefit.sources.base import Chunk, Column, Role, Rows, Source
+from noisefit.sources.arrow import column_of
+from noisefit.sources.base import TEXT_ROLES, Chunk, Column, Role, Rows, Source
 from noisefit.sources.cells import Spelling
-from noisefit.sources.columns import Deferred, Raw, is_instance, raw_column
-from noisefit.sources.reading import RawTable, date_columns
+from noisefit.sources.columns import is_instance, raw_column
+from noisefit.sources.raw import Deferred, Raw
+from noisefit.sources.readers import RawTable, date_columns
 from noisefit.sources.survey import Survey
 
 _CONVERTED_CELLS = 1 << 20  # 8 MB
 _STORED = Spelling()
-_NOT_NUMBERS = (Role.TEXT, Role.DATE)
+_NOT_NUMBERS = (*TEXT_ROLES, Role.DATE)
+_SMALL_FRAME_CELLS = (
+    20_000  # Up to here, copying a pandas frame is quicker than making a Series of each column.
+)
 
 
 class MemoryRows(Rows):
@@ -110,7 +116,7 @@ class TableSource(Source):
     def raw(self, name: str) -> Raw:
         unique = len(self._positions) == len(self.names) and name in self._positions
         return raw_column(
-            name, self._fetch(self._positions[name] if unique else position_of(name, self.names))
+            name, self._fetch, self._positions[name] if unique else position_of(name, self.names)
         )
 
     def raw_table(self, names: Sequence[str]) -> RawTable:
@@ -123,11 +129,12 @@ class TableSource(Source):
         for name, role in roles.items():
             column = self.raw(name)
             if isinstance(column, Deferred) and role in (Role.NUMBER, Role.EITHER):
-                dates |= {name} if column.dates else set()
+                if column.dates:
+                    dates |= {name}
             elif type(column) is not np.ndarray or role in _NOT_NUMBERS:
-                readings = Survey({name: role}, _STORED).see([RawTable(self.size, {name: column})]).readings()
-                column = readings[name].column(column)
-                dates |= date_columns(readings)
+                readers = Survey({name: role}, _STORED).see([RawTable(self.size, {name: column})]).readers()
+                column = readers[name].column(column)
+                dates |= date_columns(readers)
             if isinstance(column, Deferred):
                 deferred.append(name)
             columns[name] = column
@@ -141,19 +148,26 @@ class TableSource(Source):
 def open_table(data: Any) -> TableSource | None:
     """The source for a table in memory, or None if `data` is something else."""
     if is_instance(data, "pandas", "DataFrame"):
-        # The public way builds a Series for each column, which would be a tenth of a small fit's time.
-        return TableSource(
-            list(map(str, data.columns.tolist())), len(data), data._get_column_array, data.index
-        )
+        return _open_pandas(data)
     if is_instance(data, "polars", "DataFrame"):
         return TableSource(data.columns, data.height, data.to_series)
     if isinstance(data, Mapping):
         return _open_mapping(data)
     if is_instance(data, "pyarrow", "Table", "RecordBatch"):
-        return TableSource(data.schema.names, data.num_rows, data.column)
+        return TableSource(data.schema.names, data.num_rows, partial(column_of, data))
     if isinstance(data, np.ndarray) and data.dtype.names:
         return _open_mapping({name: np.atleast_1d(data)[name] for name in data.dtype.names})
     return None
+
+
+def _open_pandas(frame: Any) -> TableSource:
+    labels, size = frame.columns.tolist(), len(frame)
+    names = list(map(str, labels))
+    if size * len(labels) <= _SMALL_FRAME_CELLS and set(frame.dtypes.tolist()) == {np.dtype(float)}:
+        return TableSource(names, size, frame.to_numpy().T.__getitem__, frame.index)
+    if not frame.columns.is_unique:
+        return TableSource(names, size, lambda position: frame.iloc[:, position], frame.index)
+    return TableSource(names, size, lambda position: frame[labels[position]], frame.index)
 
 
 def _open_mapping(data: Mapping[Any, Any]) -> TableSource:

@@ -6,21 +6,24 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from noisefit.errors import DataError
-from noisefit.sources.base import Chunk, Factor, Role, Rows, Source
+from noisefit.numerics.threads import Summary, new_pool, start
+from noisefit.sources.base import AUDITED_ROWS, Chunk, Factor, Role, Rows, Source
 from noisefit.sources.cells import Spelling
 from noisefit.sources.memory import MemoryRows
 from noisefit.sources.progress import progress
-from noisefit.sources.reading import RawTable, Reading, date_columns, empty_chunk, to_chunks
+from noisefit.sources.readers import ColumnReader, RawTable, date_columns, empty_chunk, to_chunks
 from noisefit.sources.spool import Spool
 from noisefit.sources.survey import Survey
 
 Result = TypeVar("Result")
 
 BLOCK_CELLS = 1 << 21  # 16 MB of numbers
-_HELD_BYTES = 64 << 20
+HELD_BYTES = 64 << 20
 _LOOKAHEAD = 2
 
 
@@ -31,19 +34,18 @@ def ahead(jobs: Iterator[Callable[[], Result]]) -> Iterator[Result]:
     upcoming = list(islice(jobs, _LOOKAHEAD))
     if not upcoming:
         return
-    from concurrent.futures import ThreadPoolExecutor
-
-    pool = ThreadPoolExecutor(_LOOKAHEAD, thread_name_prefix="noisefit-read")
+    pool = new_pool(_LOOKAHEAD, "noisefit-read")
     try:
-        pending = deque(map(pool.submit, upcoming))
+        pending = deque(start(pool, job) for job in upcoming)
         del upcoming
         for job in jobs:
-            pending.append(pool.submit(job))
-            yield pending.popleft().result()
+            pending.append(start(pool, job))
+            yield pending.popleft()()
         while pending:
-            yield pending.popleft().result()
+            yield pending.popleft()()
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        if pool is not None:
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def changed(what: str) -> DataError:
@@ -53,8 +55,8 @@ def changed(what: str) -> DataError:
     )
 
 
-def plain_columns(readings: Mapping[str, Reading]) -> set[str]:
-    return {name for name, reading in readings.items() if reading.plain_numbers}
+def plain_columns(readers: Mapping[str, ColumnReader]) -> set[str]:
+    return {name for name, reader in readers.items() if reader.plain_numbers}
 
 
 def likely_numbers(roles: Mapping[str, Role]) -> set[str]:
@@ -63,9 +65,11 @@ def likely_numbers(roles: Mapping[str, Role]) -> set[str]:
 
 
 class StreamSource(Source):
+    """Data that is read as a series of tables."""
+
     spelling = Spelling()
     costly = True  # reading again costs more than reading a spool
-    small = False  # known to fit in memory many times over
+    small = False  # it is probably one table, so that looking for a second one costs nothing
     read_again = False  # more than one pass is sure to come
     owns_blocks = True  # nobody else writes to a block, and keeping one keeps nothing larger alive
     expected_rows: int | None = None  # a guess will do: it sizes the progress bar
@@ -77,33 +81,78 @@ class StreamSource(Source):
     def check_unchanged(self) -> None:
         """Raise if the source can tell, without a pass, that it has been altered."""
 
-    def survey(self, roles: Mapping[str, Role]) -> dict[str, Reading]:
-        numbers = likely_numbers(roles)
-        survey = Survey(roles, self.spelling).see(islice(self.tables(list(roles), numbers), 1))
+    def survey(self, roles: Mapping[str, Role], leading: Sequence[RawTable]) -> dict[str, ColumnReader]:
+        """A reader for each column. `leading` are the first tables, and more are read if they leave doubt."""
+        survey = Survey(roles, self.spelling).see(leading)
         if survey.open:
-            survey.see(islice(self.tables(survey.open), 1, None))
-        return survey.readings()
+            later = self.tables(survey.open, likely_numbers(roles).intersection(survey.open))
+            survey.see(islice(later, len(leading), None))
+        return survey.readers()
 
     def select(self, roles: Mapping[str, Role]) -> Rows:
-        if self.small:
-            tables = list(self.tables(list(roles), likely_numbers(roles)))
-            if len(tables) == 1:
-                readings = Survey(roles, self.spelling).see(tables).readings()
-                chunk = next(to_chunks(tables, readings), None) or empty_chunk(readings)
-                return MemoryRows(chunk, from_text=self.spelling.typed, dates=date_columns(readings))
-        return _StreamRows(self, self.survey(roles))
+        numbers = likely_numbers(roles)
+        tables = self.tables(list(roles), numbers)
+        leading = list(islice(tables, 2 if self.small else 1))
+        if self.small and len(leading) == 1:
+            readers = Survey(roles, self.spelling).see(leading).readers()
+            chunk = next(to_chunks(leading, readers), None) or empty_chunk(readers)
+            return MemoryRows(chunk, from_text=self.spelling.typed, dates=date_columns(readers))
+        readers = self.survey(roles, leading)
+        # The first pass can go on from here, unless the parser took a column for plainer than it is.
+        as_expected = all(readers[name].labels or readers[name].plain_numbers for name in numbers)
+        resumable = self.owns_blocks and (as_expected or not self.spelling.typed)
+        return _StreamRows(self, readers, (leading, tables) if resumable else None)
+
+
+class _Audit(NamedTuple):
+    summarise: Callable[[Chunk], Any]
+    merge: Callable[[Any, Any], Any]
+    judge: Callable[[Any], None]
+
+    def beside(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """The same chunks, which are judged after the last one."""
+        total = None
+        for chunk in chunks:
+            summary = chunk.fold(self.summarise, self.merge, AUDITED_ROWS)
+            with np.errstate(all="ignore"):
+                total = summary if total is None else self.merge(total, summary)
+            yield chunk
+        with np.errstate(all="ignore"):
+            self.judge(total)
 
 
 class _StreamRows(Rows):
-    def __init__(self, source: StreamSource, readings: Mapping[str, Reading]) -> None:
+    def __init__(
+        self,
+        source: StreamSource,
+        readers: Mapping[str, ColumnReader],
+        begun: tuple[list[RawTable], Iterator[RawTable]] | None,
+    ) -> None:
+        """`begun` holds the tables that were read already, and an iterator over the rest."""
         self.from_text = source.spelling.typed
         self.expected_size = source.expected_rows
-        self.dates = date_columns(readings)
+        self.dates = date_columns(readers)
         self._source = source
-        self._readings = readings
+        self._readers = readers
         self._spool: Spool[Chunk] | None = None
         self._first: Chunk | None = None
         self._more_passes = source.read_again
+        self._audits: list[_Audit] = []
+        self._begun: list[Iterator[RawTable]] = []
+        if begun is not None:
+            self._first = next(to_chunks(begun[0], readers), None)
+            self._begun.append(chain(*begun))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_begun": []}
+
+    def audit(
+        self,
+        summarise: Callable[[Chunk], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        judge: Callable[[Summary], None],
+    ) -> None:
+        self._audits.append(_Audit(summarise, merge, judge))
 
     def expect_passes(self) -> None:
         self._more_passes = True
@@ -122,21 +171,27 @@ class _StreamRows(Rows):
                 show(chunk.start + chunk.size)
 
     def _read(self) -> Iterator[Chunk]:
-        tables = self._source.tables(list(self._readings), plain_columns(self._readings))
-        chunks = to_chunks(tables, self._readings)
-        return chain([next(chunks, None) or empty_chunk(self._readings)], chunks)
+        try:
+            tables = self._begun.pop()  # Only one thread can get it.
+        except IndexError:
+            tables = self._source.tables(list(self._readers), plain_columns(self._readers))
+        chunks = to_chunks(tables, self._readers)
+        return chain([next(chunks, None) or empty_chunk(self._readers)], chunks)
 
     def _read_and_keep(self) -> Iterator[Chunk]:
         """Little data stays in memory. More is spooled once it is clear that passes will repeat."""
         to_disk = self._source.costly and (self._more_passes or self.size is not None)
         spool: Spool[Chunk] | None = Spool()
         rows = used = 0
-        for chunk in self._read():
+        chunks = self._read()
+        for audit in self._audits:
+            chunks = audit.beside(chunks)
+        for chunk in chunks:
             rows += chunk.size
             used += _bytes_of(chunk)
             if self.size is not None and rows > self.size:
                 break
-            if spool is not None and used <= _HELD_BYTES and self._source.owns_blocks:
+            if spool is not None and used <= HELD_BYTES and self._source.owns_blocks:
                 spool.hold(chunk)
             elif spool is not None and to_disk:
                 spool.write(chunk)
@@ -146,7 +201,7 @@ class _StreamRows(Rows):
         self._source.check_unchanged()
         if self.size not in (None, rows):
             raise changed("The number of rows")
-        self.size, self._spool = rows, spool
+        self.size, self._spool, self._audits = rows, spool, []
         self.in_memory = spool is not None and spool.in_memory
 
 

@@ -1,37 +1,122 @@
-"""The row of totals that people put under a table, which would pass for one more observation."""
+"""The row of totals that people put above or below a table, which would pass for one more observation."""
 
 from __future__ import annotations
+
+from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from noisefit.errors import DataError, listed, row_label
-from noisefit.numerics import Array
-from noisefit.sources.base import Chunk, Factor
+from noisefit.numerics import Flags, Floats
+from noisefit.sources.base import Chunk, Factor, Rows
+from noisefit.sources.memory import MemoryRows
 
-_SHOWN_DIGITS = 1e-3  # a total may have been summed before its parts were rounded
-_BEYOND_DOUBLING = 2.1  # the last of 1, 2, 4, 8, ... is also about the sum of the others
+_FEWEST_ROWS = 4
+_SHOWN_DIGITS = 1e-3  # A total may have been summed before its parts were rounded.
+_ALL_DIGITS = 1e-10
+_SMALL_COUNT = 10  # Below this, one whole number is too often the sum of the others by chance.
+_DOUBLING_ROWS = 9  # From here on, the last of 1, 2, 4, 8, ... is close to the sum of the others.
 
 
-def refuse_totals(table: Chunk) -> None:
-    """A last row that misses a value is let be, since it is dropped."""
-    numbers = {name: column for name, column in table.columns.items() if not isinstance(column, Factor)}
-    labels = [column.codes for column in table.columns.values() if isinstance(column, Factor)]
-    if (
-        table.size < 4
-        or any(codes[-1] < 0 for codes in labels)
-        or np.isnan([c[-1] for c in numbers.values()]).any()
-    ):
-        return
-    summed = [name for name, column in numbers.items() if _ends_in_total(column)]
-    if summed and len(summed) >= min(2, len(numbers)):
-        raise DataError(
-            f"The last row, {row_label(table.size - 1)}, holds the totals of {listed(summed)}, and would be "
-            "fitted as an observation. Delete it from the file."
+class _Row(NamedTuple):
+    position: int
+    values: Floats
+
+
+class _ColumnSums(NamedTuple):
+    """The sums over a file's numeric columns, and its first and last row without a missing value."""
+
+    names: list[str]
+    rows: int
+    sums: Floats
+    squares: Floats
+    first: _Row | None
+    last: _Row | None
+
+
+_SumsByFile: TypeAlias = dict[str, _ColumnSums]
+
+
+def refuse_totals(rows: Rows | Chunk, response: Collection[str] = ()) -> None:
+    """Raise if the first or last used row of a text file or sheet holds the sums of its other rows.
+
+    That is the case if a column of the response does, or any two columns do. For a large file, the error
+    comes at the end of the first pass.
+    """
+    if isinstance(rows, Chunk):
+        rows = MemoryRows(rows, from_text=True)
+    if rows.from_text:
+        rows.audit(_sum_columns, _merge, partial(_judge, response))
+
+
+def _sum_columns(chunk: Chunk) -> _SumsByFile:
+    numbers = {name: column for name, column in chunk.columns.items() if not isinstance(column, Factor)}
+    if not numbers or not chunk.size:
+        return {}
+    table = np.array(list(numbers.values()), np.float64)
+    complete = np.ones(chunk.size, bool)
+    sums = table.sum(axis=1)
+    if np.isnan(sums).any():
+        missing = np.isnan(table)
+        complete &= ~missing.any(axis=0)
+        table[missing] = 0
+        sums = table.sum(axis=1)
+    for column in chunk.columns.values():
+        if isinstance(column, Factor):
+            complete &= column.codes >= 0
+    first = last = None
+    if complete.any():
+        ends = int(complete.argmax()), chunk.size - 1 - int(complete[::-1].argmax())
+        first, last = (_Row(chunk.start + row, table[:, row].copy()) for row in ends)
+    squares = np.einsum("ij,ij->i", table, table)
+    return {chunk.origin: _ColumnSums(list(numbers), chunk.size, sums, squares, first, last)}
+
+
+def _merge(earlier: _SumsByFile, later: _SumsByFile) -> _SumsByFile:
+    for origin, right in later.items():
+        left = earlier.get(origin)
+        if left is None:
+            earlier[origin] = right
+            continue
+        earlier[origin] = _ColumnSums(
+            left.names,
+            left.rows + right.rows,
+            left.sums + right.sums,
+            left.squares + right.squares,
+            left.first or right.first,
+            right.last or left.last,
         )
+    return earlier
 
 
-def _ends_in_total(column: Array) -> bool:
-    last, others = float(column[-1]), column[:-1]
-    if not _BEYOND_DOUBLING * np.fmax.reduce(np.abs(others)) < abs(last) < np.inf:
-        return False
-    return bool(abs(np.nansum(others) - last) <= _SHOWN_DIGITS * abs(last))
+def _judge(response: Collection[str], files: _SumsByFile) -> None:
+    for origin, file in files.items():
+        for place, row in (("last", file.last), ("first", file.first)):
+            if row is None or file.rows < _FEWEST_ROWS:
+                continue
+            is_total = _is_total(row.values, file)
+            summed = {file.names[at]: row.values[at] for at in np.flatnonzero(is_total)}
+            telling = [name for name, total in summed.items() if total % 1 or abs(total) >= _SMALL_COUNT]
+            if len(summed) > 1 or any(name in response for name in telling):
+                raise DataError(
+                    f"The {place} row{origin}, {row_label(row.position)}, holds the totals of "
+                    f"{listed(summed)}, and would be fitted as an observation. Delete it from the file, or "
+                    "if it is an observation, move it between the other rows."
+                )
+
+
+def _is_total(values: Floats, file: _ColumnSums) -> Flags:
+    """For each column, whether its value is the sum of the other rows in a way that chance hardly gives."""
+    gap = np.abs(file.sums - 2 * values) / np.abs(values)
+    is_sum = gap <= _SHOWN_DIGITS
+    if not is_sum.any():
+        return is_sum
+    # The parts of a total have squares that sum to less than its own, unless their signs differ.
+    share = file.squares / values**2 - 1
+    doubling = (np.abs(share - 1 / 3) < 0.02) & (file.rows >= _DOUBLING_ROWS) & (gap > 0)
+    stands_out = (share < 0.99) & ~doubling
+    has_many_digits = np.array([float(f"{value:.3g}") != value for value in values.tolist()])
+    is_exact = (gap <= _ALL_DIGITS) & has_many_digits & (share > 1.01)
+    return np.asarray(is_sum & (stands_out | is_exact))

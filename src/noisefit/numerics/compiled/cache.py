@@ -9,20 +9,36 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
-import numba
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
-
+from noisefit.errors import NoisefitError
 from noisefit.numerics import exact
+
+try:
+    import numba
+    import numba.extending
+except (ImportError, MemoryError, OSError) as error:
+    raise NoisefitError(
+        f"Data of this size needs numba, which cannot be loaded: {error!r}. If the process has a limit on "
+        "its memory (ulimit -v), raise it; otherwise install numba again."
+    ) from error
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
     """Compile a function of numbers and arrays, free of the GIL. Division by zero is as in NumPy."""
+    if numba.config.DISABLE_JIT:
+        return cast(Function, _refuse_to_interpret)
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(_stamped(function))
-    dispatcher._cache = _Cache(function)
+    with suppress(AttributeError):
+        dispatcher._cache = _Cache(function, dispatcher._cache)
     return cast(Function, dispatcher)
+
+
+def _refuse_to_interpret(*arguments: Any) -> None:
+    raise NoisefitError(
+        "Data of this size needs compiled code, which NUMBA_DISABLE_JIT turns off. Unset that environment "
+        "variable."
+    )
 
 
 def callee(function: Function) -> Function:
@@ -37,16 +53,23 @@ def _stamped(function: Any) -> Any:
 
 
 class _Cache:
-    """numba's cache, stamped with the sources of the callees as well as the kernel's own."""
+    """numba's cache, stamped with the sources of the callees as well as the kernel's own.
 
-    cache_path = None
+    numba has no public way to do this. Wherever its private parts have changed, the kernel is compiled anew.
+    """
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, no_cache: Any) -> None:
         self.function = function
+        self._no_cache = no_cache
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._no_cache, name)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        with suppress(Exception):  # no writable folder, or a damaged file: compile instead
-            # The public method first imports all of the compiler, and SciPy, which loading has no use for.
+        with suppress(Exception):  # Without a writable folder, or with a damaged file, it is compiled.
+            from numba.core.runtime import rtsys
+
+            # numba's own method first imports all of the compiler, and SciPy, which loading has no use for.
             rtsys.initialize(context)
             return self._open()._load_overload(signature, context)
 
@@ -60,7 +83,10 @@ class _Cache:
                 disk.save_overload(signature, compiled)
 
     def _open(self) -> Any:
+        from numba.core.caching import FunctionCache
+
         disk = FunctionCache(self.function)
+        del disk._cache_file._source_stamp  # This fails if the stamp has moved, where a cache could go stale.
         disk._cache_file._source_stamp = (_SHARED_SOURCES, sorted(set(_ingredients(self.function, set()))))
         return disk
 
@@ -74,7 +100,7 @@ def _ingredients(function: Any, seen: set[Any]) -> Iterator[str]:
         names.update(code.co_names)
         codes += [inner for inner in code.co_consts if hasattr(inner, "co_names")]
     scopes = [function.__globals__]
-    scopes += [vars(module) for name in names if isinstance(module := scopes[0].get(name), ModuleType)]
+    scopes += [vars(value) for value in map(scopes[0].get, names) if isinstance(value, ModuleType)]
     for name, value in ((name, scope[name]) for scope in scopes for name in names & scope.keys()):
         value = getattr(value, "py_func", value)
         if isinstance(value, int | float | str | tuple):

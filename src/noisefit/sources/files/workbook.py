@@ -1,53 +1,70 @@
-"""Excel workbooks. A sheet has at most a million rows, and is read whole."""
+"""Excel and OpenDocument workbooks. A sheet has at most a million rows, and is read whole."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from noisefit.errors import DataError, listed, unknown
-from noisefit.sources.engine import claim_engine
-from noisefit.sources.files.formats import Format, Options, Request, Span
-from noisefit.sources.files.storage import Stored, check_expansion
+from noisefit.sources.engine import require_engine
+from noisefit.sources.files.formats import ColumnRequest, OpenFile, ReadOptions, Span
+from noisefit.sources.files.storage import StoredBytes
 from noisefit.sources.files.text.layout import SAMPLE_ROWS, find_header, names_in
-from noisefit.sources.reading import RawTable
+from noisefit.sources.files.workbook_xml import check_size, mended
+from noisefit.sources.readers import RawTable
 
 if TYPE_CHECKING:
     import polars as pl
 
-WORKBOOK_BYTES = 1 << 30
-SHEET_CELLS = 50_000_000
+# A time or a duration is stored as a date, counted from 1900 or 1904. Later dates are taken as they are.
+_EARLY_DATE = r"^(?:18\d\d|19[0-2]\d)-\d\d-\d\d \d\d:"
+_MILLISECONDS_A_DAY = 86_400_000
 
 
-class Workbook(Format):
+class Workbook(OpenFile):
+    """The stated sheet, or else the first visible one that has the most of the needed names."""
+
     small = True
 
-    def __init__(self, stored: Stored, options: Options, needed: Collection[str]) -> None:
-        super().__init__(stored)
-        claim_engine()
+    def __init__(self, stored: StoredBytes, options: ReadOptions, needed: Collection[str]) -> None:
+        super().__init__(stored, options)
+        require_engine()
         with self._explained():
-            self._check_size()
             book = self._open()
-            best = None
-            for sheet in self._candidates(book.sheet_names, options.sheet):
-                cells = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").to_polars()
-                rows = cells.head(SAMPLE_ROWS).fill_null("").rows()
-                at, hits = find_header(rows, needed) if rows else (0, -1)
-                if rows and (best is None or hits > best[0]):
-                    best = hits, sheet, cells[at + 1 :], at, rows[at]
-                if hits == len(needed):
-                    break
-            if best is None:
-                raise DataError(f"The sheet{self.origin} is empty. It needs a header row and rows of data.")
-            _, sheet, cells, at, header = best
-            numbers = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="float").to_polars()
-        self.header = names_in(header, needed)
+            sheet, cells = self._choose_sheet(book, options.sheet, needed)
+            rows = cells.head(SAMPLE_ROWS).fill_null("").rows()
+            at = find_header(rows, needed)[0]
+            numbers = _load(book, sheet, dtypes="float").to_polars()
+            cells = _with_durations(book, sheet, cells)
+        self.header = names_in(rows[at], needed)
         self.spelling = replace(options.spelling, typed=True)
-        self._frame = _combined(cells, numbers[at + 1 :], options.empty_rows)
+        self._frame = _combined(cells[at + 1 :], numbers[at + 1 :], options.empty_rows)
+
+    def _choose_sheet(
+        self, book: Any, stated: str | int | None, needed: Collection[str]
+    ) -> tuple[str, pl.DataFrame]:
+        """The sheet's name, and its cells as text."""
+        best, most_hits = None, -1
+        for name in self._candidates(book.sheet_names, stated):
+            sheet = _load(book, name, dtypes="string")
+            if stated is None and sheet.visible != "visible":
+                continue
+            cells = sheet.to_polars()
+            rows = cells.head(SAMPLE_ROWS).fill_null("").rows()
+            hits = find_header(rows, needed)[1] if rows else -1
+            if hits > most_hits:
+                best, most_hits = (name, cells), hits
+            if hits == len(set(needed)):
+                break
+        if best is None:
+            raise DataError(
+                f"The sheet{self.origin} is empty. It needs a header row and rows of data. A hidden sheet is "
+                "read only if sheet= names it."
+            )
+        return best
 
     def _candidates(self, sheets: list[str], stated: str | int | None) -> list[str]:
         if stated is None:
@@ -63,16 +80,17 @@ class Workbook(Format):
         return [sheets[int(stated) - 1]]
 
     def _open(self) -> Any:
+        from zipfile import ZipFile
+
         import fastexcel
 
-        file = self.stored.seekable()
-        return fastexcel.read_excel(
-            file if isinstance(file, str) and file.endswith(".xlsx") else self._bytes()
-        )
-
-    def _bytes(self) -> bytes:
-        with self.stored.open() as stream:
-            return bytes(stream.read())
+        with self.stored.mapped() as file:
+            content = None
+            if self.stored.start.startswith(b"PK"):
+                with ZipFile(cast(IO[bytes], file)) as archive:
+                    check_size(self.stored, archive)
+                    content = mended(archive)
+            return fastexcel.read_excel(content or file[:])
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -85,40 +103,47 @@ class Workbook(Format):
             yield
         except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
             raise DataError(
-                f"Cannot read {self.stored.name} as an Excel workbook. If it is one, it is cut short or "
-                "damaged: save it again. If it is a zip archive, unpack it first."
+                f"Cannot read {self.stored.name} as a workbook. If it is one, it is cut short, damaged or "
+                "protected by a password: save it again."
             ) from error
 
-    def _check_size(self) -> None:
-        """The reader reserves memory for the whole rectangle up to a sheet's farthest cell."""
-        import zipfile
-
-        with zipfile.ZipFile(self.stored.seekable()) as archive:
-            expanded = sum(entry.file_size for entry in archive.infolist())
-            check_expansion(self.stored.name, self.stored.size, expanded)
-            if expanded > WORKBOOK_BYTES:
-                self._refuse(f"expands to {expanded:,} bytes, and the limit is {WORKBOOK_BYTES:,}")
-            for name in archive.namelist():
-                if "worksheets/" not in name:
-                    continue
-                width, height = 26, 0
-                with archive.open(name) as sheet:
-                    while piece := sheet.read(1 << 22):
-                        for letters in set(re.findall(rb' r="([A-Z]{2,})\d+"[^>/]*>', piece)):
-                            width = max(
-                                width, sum((code - 64) * 26**at for at, code in enumerate(letters[::-1]))
-                            )
-                        height = max([height, *map(int, re.findall(rb'row r="(\d+)"[^>/]*>', piece))])
-                if width * height > SHEET_CELLS:
-                    self._refuse(
-                        f"has a sheet of {height:,} by {width:,} cells, and the limit is {SHEET_CELLS:,}"
-                    )
-
-    def _refuse(self, reason: str) -> None:
-        raise DataError(f"{self.stored.name} {reason}. Remove stray cells, or save the table as CSV.")
-
-    def jobs(self, request: Request, span: Span = None) -> Iterator[Callable[[], RawTable]]:
+    def jobs(self, request: ColumnRequest, span: Span = None) -> Iterator[Callable[[], RawTable]]:
         yield partial(self.table, self._frame, request)
+
+
+def _load(book: Any, sheet: str, skip_rows: int = 0, **arguments: Any) -> Any:
+    return book.load_sheet(sheet, header_row=None, skip_rows=skip_rows, **arguments)
+
+
+def _with_durations(book: Any, sheet: str, cells: pl.DataFrame) -> pl.DataFrame:
+    """The cells, with times and durations written like 36:00:00 where the library gives a date near 1900."""
+    import polars as pl
+
+    early = {at: column.str.contains(_EARLY_DATE).fill_null(False) for at, column in enumerate(cells)}
+    early = {at: is_early for at, is_early in early.items() if is_early.any()}
+    if not early:
+        return cells
+    durations = _load(book, sheet, dtypes="duration").to_polars()
+    for at, is_early in early.items():
+        elapsed = durations[:, at].dt.total_milliseconds()
+        is_time = is_early & (elapsed < _MILLISECONDS_A_DAY)
+        if (is_time != is_early).any():
+            # Hours beyond 24 show in the format [h]:mm, which the library tells only by a column's type.
+            one_row = _load(book, sheet, is_early.arg_true()[0], n_rows=1).to_polars()
+            under_a_year = (elapsed.filter(is_early) < 366 * _MILLISECONDS_A_DAY).all() and is_time.any()
+            if one_row.dtypes[at] == pl.Duration or (under_a_year and is_early.sum() == elapsed.count()):
+                is_time = is_early
+        text = pl.Series([_clock_text(each) for each in elapsed.to_list()], dtype=pl.String)
+        cells = cells.with_columns(text.zip_with(is_time, cells[:, at]).alias(cells.columns[at]))
+    return cells
+
+
+def _clock_text(milliseconds: int | None) -> str | None:
+    if milliseconds is None:
+        return None
+    minutes, rest = divmod(abs(milliseconds), 60_000)
+    sign = "-" if milliseconds < 0 else ""
+    return f"{sign}{minutes // 60}:{minutes % 60:02}:{rest / 1000:06.3f}".removesuffix(".000")
 
 
 def _combined(cells: pl.DataFrame, numbers: pl.DataFrame, empty_rows: bool) -> pl.DataFrame:

@@ -6,9 +6,8 @@ import codecs
 import csv
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -16,10 +15,10 @@ import numpy as np
 
 from noisefit.errors import DataError, quoted
 from noisefit.sources.codes import encode_objects
-from noisefit.sources.columns import Raw, Text
-from noisefit.sources.engine import claim_engine
-from noisefit.sources.files.formats import Format, Options, Request, Span, check_width
-from noisefit.sources.files.storage import Stored, check_expansion
+from noisefit.sources.engine import require_engine
+from noisefit.sources.files.formats import ColumnRequest, OpenFile, ReadOptions, Span, check_width
+from noisefit.sources.files.storage import StoredBytes, check_expansion
+from noisefit.sources.files.text.encoding import decoder, encoding_of, undecodable
 from noisefit.sources.files.text.layout import find_layout, is_blank, lines_of, rows_of, spelling_of
 from noisefit.sources.files.text.lines import (
     CELL_CHARACTERS,
@@ -30,7 +29,8 @@ from noisefit.sources.files.text.lines import (
     to_last_data,
     whole_rows,
 )
-from noisefit.sources.reading import RawTable
+from noisefit.sources.raw import Raw, Text
+from noisefit.sources.readers import RawTable
 from noisefit.sources.stream import BLOCK_CELLS
 
 if TYPE_CHECKING:
@@ -40,48 +40,29 @@ _HEAD_BYTES = 1 << 16
 _FIRST_BLOCK_BYTES = 1 << 19  # it is parsed again for the survey and for a look at the leading rows
 _BLOCK_BYTES = 8 << 20
 _PART_BYTES = 64 << 20
+_PADDING = (b"  ", b"\n ", b" \n", b" \r")
 
 
-def _undecodable(name: str, encoding: str | None) -> DataError:
-    tried = f"valid {encoding}" if encoding else "text in UTF-8, UTF-16 or Windows-1252"
-    return DataError(
-        f"Cannot read {name}: it is not {tried}. If it is a table in text, name its encoding, "
-        'as in nf.read(path, encoding="gb18030") (--encoding on the command line).'
-    )
+class Delimited(OpenFile):
+    """A text file. A span counts bytes."""
 
-
-def _encoding_of(sample: bytes, name: str) -> str:
-    wide = b"\0" in sample[:1000]
-    if not wide:
-        with suppress(UnicodeDecodeError):
-            codecs.utf_8_decode(sample, "strict", False)
-            return "utf-8"
-    from charset_normalizer import from_bytes
-
-    match = from_bytes(
-        sample, cp_isolation=["utf_16", "utf_16_le", "utf_16_be"] if wide else ["cp1252"]
-    ).best()
-    if match is None:
-        raise _undecodable(name, None)
-    return match.encoding
-
-
-class Delimited(Format):
+    costly = True
     sep: str
 
-    def __init__(self, stored: Stored, options: Options, needed: Collection[str]) -> None:
-        super().__init__(stored)
+    def __init__(self, stored: StoredBytes, options: ReadOptions, needed: Collection[str]) -> None:
+        super().__init__(stored, options)
         with stored.open() as stream:
             head = stream.read(_HEAD_BYTES)
             if max(head.count(b"\n"), head.count(b"\r")) < 20:
                 head += stream.read(ROW_BYTES)
             complete = not stream.read(1)
-        self._encoding = codecs.lookup(options.encoding or _encoding_of(head, stored.name)).name
-        self._undecided = options.encoding is None and head.isascii()
+        stated = "utf-8" if stored.was_text else options.encoding
+        self._encoding = codecs.lookup(stated or encoding_of(head, stored.name)).name
+        self._undecided = stated is None and head.isascii()
         try:
-            text = codecs.getincrementaldecoder(self._encoding)().decode(head, complete)
+            text = decoder(self._encoding).decode(head, complete)
         except UnicodeError:
-            raise _undecodable(stored.name, self._encoding) from None
+            raise undecodable(stored.name, self._encoding) from None
         mark = "\ufeff" if text.startswith("\ufeff") else ""
         text = text[len(mark) : None if complete else max(text.rfind("\n"), text.rfind("\r")) + 1]
         layout = find_layout(text, options.sep, needed)
@@ -93,17 +74,13 @@ class Delimited(Format):
         check_width(len(layout.header), stored.name)
         self.sep, self.header = layout.sep, layout.header
         self._empty_rows = options.empty_rows and len(self.header) > 1
-        self.spelling = spelling_of(layout.sample, layout.sep, options.spelling)
+        self.spelling = spelling_of(layout, options.spelling)
         self.small = complete or (stored.size <= _BLOCK_BYTES and not stored.compressed)
         self._tiny = complete and len(head) <= _HEAD_BYTES
         self._begin = len((mark + layout.lead).encode())
         self._returns_only = layout.lead.endswith("\r")
         self._missing_mark = layout.missing_mark()
-        decimal = self.spelling.sure_decimal()
-        self._decimal_comma = decimal == ","
-        number = rf"[-+]?(?:[0-9]+(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
-        self._plain_cells = re.compile(f"(?:(?:{number}|{re.escape(self._missing_mark or '')}|)\n)*+")
-        self._plain = layout.columns_where(self._are_plain) if decimal else set()
+        self._layout = layout
         self._direct = self._encoding == "utf-8" and not (
             stored.compressed or self._returns_only or stored.path is None
         )
@@ -111,6 +88,22 @@ class Delimited(Format):
         row_bytes = len(head) / (max(text.count("\n"), text.count("\r")) + 1)
         self._block_bytes = int(min(_BLOCK_BYTES, row_bytes * BLOCK_CELLS / len(self.header)))
         self.expected_rows = None if stored.compressed else int(stored.size / row_bytes)
+
+    @property
+    def _decimal_comma(self) -> bool:
+        return self.spelling.sure_decimal() == ","
+
+    @cached_property
+    def _plain_cells(self) -> re.Pattern[str]:
+        """Lines of numbers that can be read in one way only. Without a sure decimal mark, those are whole."""
+        mark = self.spelling.sure_decimal()
+        number = rf"(?:[0-9]++(?:[{mark}][0-9]*+)?|[{mark}][0-9]++)(?:[eE][-+]?[0-9]+)?" if mark else "[0-9]+"
+        return re.compile(f"(?:(?:[-+]?{number}|{re.escape(self._missing_mark or '')}|)\n)*+")
+
+    @cached_property
+    def _plain(self) -> set[int]:
+        """The positions of the columns that start with such numbers."""
+        return self._layout.columns_where(self._are_plain)
 
     def spans(self) -> Sequence[Span]:
         if not self._splittable:
@@ -121,7 +114,7 @@ class Delimited(Format):
             ]
         return list(pairwise([self._begin, *cuts, self.stored.size]))
 
-    def jobs(self, request: Request, span: Span = None) -> Iterator[Callable[[], RawTable]]:
+    def jobs(self, request: ColumnRequest, span: Span = None) -> Iterator[Callable[[], RawTable]]:
         blocks = whole_rows(self._pieces(span))
         for block in to_last_data(blocks, self.sep) if self._empty_rows else blocks:
             yield partial(self._parse, block, request)
@@ -138,7 +131,7 @@ class Delimited(Format):
                     yield stream.read(cut - begin)
                     begin, size = cut, self._block_bytes
                 return
-            decode = codecs.getincrementaldecoder(self._encoding)().decode
+            decode = decoder(self._encoding).decode
             skip = self._begin
             try:
                 while piece := stream.read(size):
@@ -150,20 +143,21 @@ class Delimited(Format):
                     skip, size = max(0, skip - len(piece)), self._block_bytes
                 decode(b"", True)
             except UnicodeError:
-                raise _undecodable(self.stored.name, self._encoding) from None
+                raise undecodable(self.stored.name, self._encoding) from None
 
-    def _parse(self, block: bytes, request: Request) -> RawTable:
+    def _parse(self, block: bytes, request: ColumnRequest) -> RawTable:
         positions = self.positions(request)
-        numbers = {positions[name] for name in request.numbers} & self._plain
+        numbers = {positions[name] for name in request.numbers}
         if self._tiny and not request.whole_rows:  # done long before polars would be loaded
             rows, fault = self._split(self._decode(block))
             columns = {
                 name: self._column([row[at] for row in rows], at in numbers) for name, at in positions.items()
             }
             return RawTable(len(rows), columns, self.origin, fault)
+        require_engine()
         import polars as pl
 
-        claim_engine()
+        numbers &= self._plain
         everything = range(len(self.header))
         wanted = everything if request.whole_rows else sorted({*positions.values(), everything[-1]})
         frame = self._parse_regular(block, wanted, numbers)
@@ -199,12 +193,12 @@ class Delimited(Format):
             return block.decode()
         except UnicodeDecodeError as error:
             if not self._undecided:
-                raise _undecodable(self.stored.name, self._encoding) from None
+                raise undecodable(self.stored.name, self._encoding) from None
             around = block[max(0, error.start - 200) : error.start + _HEAD_BYTES] + b"\n"
         try:
-            return block.decode(_encoding_of(around, self.stored.name))
+            return decoder(encoding_of(around, self.stored.name)).decode(block, True)
         except UnicodeDecodeError:
-            raise _undecodable(self.stored.name, None) from None
+            raise undecodable(self.stored.name, None) from None
 
     def _parse_regular(
         self, block: bytes, wanted: Sequence[int], numbers: Collection[int]
@@ -213,8 +207,11 @@ class Delimited(Format):
         import polars as pl
 
         width, has_quotes = len(self.header), b'"' in block
-        if self.sep == " " or ((has_quotes or width == 1) and not is_regular(block, self.sep, width)):
+        if self.sep == " " and (block.startswith(b" ") or any(run in block for run in _PADDING)):
             return None
+        if (has_quotes or width == 1) and not is_regular(block, self.sep, width):
+            return None
+        number = pl.Float64 if self.spelling.sure_decimal() else pl.Int64
         if self._decimal_comma and (self.sep == "," or b"." in block):  # polars would take either mark
             numbers = ()
         try:
@@ -224,7 +221,7 @@ class Delimited(Format):
                 separator=self.sep,
                 decimal_comma=self._decimal_comma and bool(numbers),
                 quote_char='"' if has_quotes else None,
-                schema={str(at): pl.Float64 if at in numbers else pl.String for at in range(width)},
+                schema={str(at): number if at in numbers else pl.String for at in range(width)},
                 columns=list(wanted) if len(wanted) < width else None,
                 null_values=dict.fromkeys(map(str, numbers), self._missing_mark)
                 if self._missing_mark and numbers

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
-from noisefit.sources.cells import MISSING, NumberStyle, Spelling
+from noisefit.sources.cells import MISSING, NumberStyle, Spelling, may_be_values
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 4000
 _SEPARATORS = ",\t;| "
+_COMMENT_MARK = re.compile(r"(?:#+|%+|//)\s*")
 
 
 def _median(counts: Iterable[int]) -> int:
@@ -74,12 +75,14 @@ def find_header(rows: Sequence[Sequence[str]], needed: Collection[str]) -> tuple
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
+    """A text file's separator and header, and the rows that follow it."""
+
     sep: str
     header: list[str]
     lead: str  # the text up to the end of the header
     sample: list[list[str]]
-    score: tuple[int, bool, bool, int, int]
+    score: tuple[int, bool, bool, int, int]  # the layout with the highest is the likeliest
 
     def missing_mark(self) -> str | None:
         cells = {cell for row in self.sample for cell in row}
@@ -91,7 +94,7 @@ class Layout:
         return {at for at, cells in enumerate(columns) if holds(cells)}
 
 
-def find_layout(head: str, sep: str | None, needed: Collection[str]) -> Layout | None:
+def find_layout(head: str, sep: str | None, needed: Collection[str]) -> TextLayout | None:
     """Try each separator on the start of a file. None if it has no row at all."""
     stated = re.match(r'"?sep=(.)"?[,;\t]*(?:\r\n?|\n)', head, re.IGNORECASE)
     skipped = stated.group() if stated else ""
@@ -107,7 +110,7 @@ def find_layout(head: str, sep: str | None, needed: Collection[str]) -> Layout |
     return max(layouts, key=lambda layout: layout.score, default=None)
 
 
-def _layout(skipped: str, lines: list[str], sep: str, needed: Collection[str]) -> Layout | None:
+def _layout(skipped: str, lines: list[str], sep: str, needed: Collection[str]) -> TextLayout | None:
     rows: list[list[str]] = []
     ends = []
     reader = rows_of(lines, sep)
@@ -120,27 +123,70 @@ def _layout(skipped: str, lines: list[str], sep: str, needed: Collection[str]) -
                 cells += len(row)
     if not rows:
         return None
-    at, hits = find_header(rows, needed)
-    header, sample = names_in(rows[at], needed), rows[at + 1 :]
+    at, hits = find_header([_uncommented(row, sep, needed) for row in rows], needed)
+    names, sample = _uncommented(rows[at], sep, needed), rows[at + 1 :]
+    header = names_in(names, needed)
     width = Counter(map(len, sample or [header])).most_common(1)[0][0]
     if len(header) > 1 and all(is_blank(row[len(header) :]) for row in sample):
         header += [""] * (width - len(header))  # only the rows end with a separator
+    elif names is rows[at] and width == len(header) + 1 and _have_row_names(sample, lines[ends[at] :], sep):
+        header = ["", *header]
     if is_blank(header[width:]):
         header = header[:width]  # only the header does
     regular = sum(len(row) == len(header) for row in sample)
     score = (hits, sep != " ", len(header) > 1, regular, -at)
-    return Layout(sep, header, skipped + "".join(lines[: ends[at]]), sample, score)
+    return TextLayout(sep, header, skipped + "".join(lines[: ends[at]]), sample, score)
 
 
-def spelling_of(sample: Sequence[Sequence[str]], sep: str, stated: Spelling) -> Spelling:
+def _uncommented(row: list[str], sep: str, needed: Collection[str]) -> list[str]:
+    """A row without the comment mark that NumPy's `savetxt` and gnuplot put before a header."""
+    mark = _COMMENT_MARK.match(row[0])
+    if mark is None or row[0] in needed:
+        return row
+    name = row[0][mark.end() :]
+    if sep == " " and not name and len(row) > 1:
+        return row[1:]
+    return [name, *row[1:]] if name in needed else row  # Otherwise it may be a name, such as "# of rooms".
+
+
+def _have_row_names(rows: Sequence[Sequence[str]], lines: Sequence[str], sep: str) -> bool:
+    """Whether rows that are one cell longer than their header start with names, as R's `write.table` has it.
+
+    The other cause of such rows is a name that is lacking, or a decimal comma in a comma-separated file.
+    """
+    names = [row[0] for row in rows]
+    if len(set(names)) < len(names):
+        return False
+    if lines[0].startswith('"'):
+        return True
+    counts_rows = names[0] == "1" and all(map(str.isdecimal, names))
+    return sep != "," and (counts_rows or not may_be_values(names))
+
+
+def spelling_of(layout: TextLayout, stated: Spelling) -> Spelling:
     """Cells such as 2.5 and 0,125 can be read in one way only, and so tell how 1,234 is meant."""
     if len(stated.decimals()) == 1:
         return replace(stated, typed=True)
-    cells = list(map(str.strip, islice(chain.from_iterable(sample), _SAMPLE_CELLS)))
+    cells = list(map(str.strip, islice(chain.from_iterable(layout.sample), _SAMPLE_CELLS)))
+    if stated.missing:
+        codes = {*stated.missing}
+        cells = [cell for cell in cells if cell not in codes]
     point, comma = (re.compile(f"[+-]?{NumberStyle(mark).pattern()}").fullmatch for mark in ".,")
     only_point = any(point(cell) and not comma(cell) for cell in cells if "." in cell or "," in cell)
-    doubtful = re.search(r",|\.\d+\.", "\n".join(cells))
-    only_comma = bool(doubtful) and any(comma(cell) and not point(cell) for cell in cells)
+    doubtful = not only_point or "," in "".join(cells)
+    only_comma = doubtful and any(
+        comma(cell) and not point(cell) for cell in cells if "." in cell or "," in cell
+    )
     likely = {(True, False): ".", (False, True): ","}.get((only_point, only_comma))
-    plain = sep == "," or likely == "." or (sep != ";" and not only_comma)
-    return replace(stated, typed=True, likely_decimal=likely, plain=plain)
+    if layout.sep == "," and not only_comma and not only_point:
+        plain = not layout.columns_where(_may_group_thousands)
+    else:
+        plain = likely == "." or (layout.sep == "," and only_point)
+    favours_point = layout.sep != ";" and not only_comma
+    return replace(stated, typed=True, likely_decimal=likely, plain=plain, favours_point=favours_point)
+
+
+def _may_group_thousands(cells: Sequence[str]) -> bool:
+    """Whether a column is like 950, 1.100. A program that kept the zeros of 1.100 would write 950.000."""
+    text = "\n".join(cells)
+    return bool(re.search(r"(?m)\d\.\d\d0$", text) and re.search(r"(?m)^[^\w\n.]*[1-9]\d{0,2}$", text))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,9 +13,8 @@ import numpy as np
 
 from noisefit.errors import DataError, quoted, row_label
 from noisefit.numerics import Array, Flags, Floats
-from noisefit.sources.base import NUMERIC_ROLES, Chunk, Column, Factor, Role
+from noisefit.sources.base import MISSING_LABELS, NUMERIC_ROLES, Chunk, Column, Factor, Level, Role
 from noisefit.sources.cells import (
-    MISSING,
     PLACEHOLDER,
     DateStyle,
     FlagStyle,
@@ -23,15 +23,18 @@ from noisefit.sources.cells import (
     Style,
     TimeStyle,
     may_be_values,
+    plain_number,
 )
-from noisefit.sources.codes import encode_objects, looked_up, narrow
-from noisefit.sources.columns import FLAG_LEVELS, Deferred, Raw, Text, level_text
+from noisefit.sources.codes import narrow, renamed
+from noisefit.sources.raw import FLAG_LEVELS, Deferred, Raw, Text, ValueLabels, level_text
 from noisefit.sources.years import century_in_doubt, order_doubt, year_may_come_first
 
 if TYPE_CHECKING:
     import polars as pl
 
 POINT = NumberStyle(".")
+_CAPITAL_CODE = re.compile("[A-Z]{2,}")
+_MISSING_OPTION = "to nf.read (--missing on the command line)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,7 @@ class RawTable:
     frame: pl.DataFrame | None = None  # every column as it was written, where that was asked for
 
     def check(self, start: int) -> None:
+        """Raise the block's fault, if it has one. `start` is the position of its first row."""
         if self.fault:
             raise DataError(f"Cannot read {row_label(start + self.size)}{self.origin}: {self.fault}")
 
@@ -52,14 +56,15 @@ class RawTable:
 class Cells:
     """One block of a text column, and what each style makes of it."""
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: Text, spelling: Spelling) -> None:
         self.text = text
+        self.spelling = spelling
         self._parsed: dict[Style, pl.Series] = {}
 
     @cached_property
     def trimmed(self) -> pl.Series:
         cells = self.text.series().str.strip_chars()
-        return cells.set(cells.is_in(["", *MISSING]).fill_null(False), None)
+        return cells.set(cells.is_in(self.spelling.missing_words).fill_null(False), None)
 
     @cached_property
     def present(self) -> Flags:
@@ -86,12 +91,12 @@ class Cells:
     def contain(self, pattern: str) -> bool:
         return bool(self.trimmed.str.contains(pattern).any())
 
-    def fitting(self, styles: Sequence[Style], spelling: Spelling) -> list[Style]:
+    def fitting(self, styles: Sequence[Style]) -> list[Style]:
         """The styles that read every cell, less those that the rest of the source speaks against."""
-        if spelling.plain and POINT in styles and not (self.bad(POINT).any() or self.contain(",")):
+        if self.spelling.plain and POINT in styles and not (self.bad(POINT).any() or self.contain(",")):
             return [POINT]
         fitting = [style for style in styles if not self.bad(style).any()]
-        likely = [style for style in fitting if getattr(style, "decimal", "") == spelling.likely_decimal]
+        likely = [style for style in fitting if getattr(style, "decimal", "") == self.spelling.likely_decimal]
         return likely or fitting
 
     def disputed(self, styles: Sequence[Style]) -> int | None:
@@ -107,7 +112,7 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ColumnReader:
     """How one column is read: as labels, or as values in the one of `styles` that suits a block."""
 
     name: str
@@ -115,6 +120,7 @@ class Reading:
     spelling: Spelling
     labels: bool
     styles: Sequence[Style] = ()
+    capital_codes: bool = False  # the labels are like EU and APAC, so that NA may be one of them
 
     @property
     def plain_numbers(self) -> bool:
@@ -125,30 +131,49 @@ class Reading:
         )
 
     def column(self, raw: Raw, start: int = 0, origin: str = "") -> Column | Deferred:
+        """A block of the column, whose first row has the position `start`."""
         if self.labels:
-            return self._labels(raw, start)
+            return self._without_missing(self._labels(raw, start), start, origin)
+        values = self._numbers(raw, start, origin)
+        if self.role not in NUMERIC_ROLES and list(self.styles) == [FlagStyle()]:
+            return Factor(np.nan_to_num(values[:], nan=-1).astype(np.int8), FLAG_LEVELS)
+        if self.spelling.missing_numbers and not self.dates:
+            values = Deferred(values, self._blank_codes)
+        if self.role is Role.FACTOR and isinstance(values, Deferred):
+            return Deferred(values, self._distinct)
+        return values
+
+    @property
+    def dates(self) -> bool:
+        """Whether the column holds dates."""
+        return bool(self.styles) and isinstance(self.styles[0], DateStyle)
+
+    def _numbers(self, raw: Raw, start: int, origin: str) -> Array | Deferred:
         if isinstance(raw, Factor):
             if self.role not in NUMERIC_ROLES and has_values(raw) and list(self.styles) != [FlagStyle()]:
                 self._changes_kind("numbers", "categories", start)
-            if any(isinstance(level, str) for level in raw.levels):
-                raw = Text(raw.levels, raw.codes)
-            else:
-                raw = Deferred(raw.codes, np.array([*raw.levels, np.nan], np.float64).take)
+            raw = uncoded(raw)
         if isinstance(raw, Text):
-            raw = self._values(Cells(raw), start, origin)
-            if self.role is Role.FACTOR and not np.any(raw % 1):
-                raw = raw.astype(np.int64)
-        elif self.role is (Role.AMOUNT if are_dates(raw) else Role.DATE) and has_values(raw):
-            held, fitted = ("dates", "numbers") if are_dates(raw) else ("numbers", "dates")
+            values = self._values(Cells(raw, self.spelling), start, origin)
+            return values.astype(np.int64) if self.role is Role.FACTOR and not np.any(values % 1) else values
+        if are_dates(raw) != self.dates and has_values(raw):
+            held, expected = ("numbers", "dates") if self.dates else ("dates", "numbers")
+            if self.role not in (Role.AMOUNT, Role.DATE):
+                self._changes_kind(expected, held, start)
             raise DataError(
-                f"Column {quoted(self.name)}{origin} holds {held}, but the model was fitted to {fitted} "
-                f"in it. Give it {fitted}."
+                f"Column {quoted(self.name)}{origin} holds {held}, but the model needs {expected} in it. "
+                f"Give it {expected}."
             )
-        if self.role not in NUMERIC_ROLES and list(self.styles) == [FlagStyle()]:
-            return Factor(np.nan_to_num(raw[:], nan=-1).astype(np.int8), FLAG_LEVELS)
-        if self.role is Role.FACTOR and isinstance(raw, Deferred):
-            return Deferred(raw, self._distinct)
         return raw
+
+    def _blank_codes(self, values: Array) -> Array:
+        # In the column's own precision, -99.99 also matches its float32.
+        with np.errstate(over="ignore"):
+            codes = np.array(
+                self.spelling.missing_numbers, values.dtype if values.dtype.kind == "f" else float
+            )
+        is_code = np.isin(values, codes)
+        return np.where(is_code, np.nan, values) if is_code.any() else values
 
     def _distinct(self, values: Array) -> Array:
         if values.dtype.kind == "f" and (np.abs(values) > 2.0**53).any():
@@ -160,7 +185,9 @@ class Reading:
 
     def _labels(self, raw: Raw, start: int) -> Factor:
         if isinstance(raw, Text):
-            factor = _trimmed(raw.factor()) if self.spelling.typed else raw.factor()
+            factor = raw.factor()
+            if self.spelling.typed:
+                factor = renamed(factor, [_trimmed(str(level)) for level in factor.levels])
             if self.role is Role.EITHER and start and _mostly_numbers(factor, self.spelling):
                 self._changes_kind("text", "numbers", start)
             return factor
@@ -174,36 +201,60 @@ class Reading:
         if are_dates(raw):
             moments = np.rint(numbers * 86_400e6).astype("datetime64[us]").tolist()
             levels = [str(moment).removesuffix(" 00:00:00") for moment in moments]
+        elif numbers.dtype == np.float32:
+            levels = [level_text(float(str(number))) for number in numbers]
         else:
             levels = [level_text(number) for number in numbers.tolist()]
         return Factor(narrow(codes, len(levels)), levels)
+
+    def _without_missing(self, factor: Factor, start: int, origin: str) -> Factor:
+        """The factor, in which the labels that stand for a missing value are missing."""
+        if self.spelling.missing is not None:
+            return renamed(factor, [None if self._is_code(level) else level for level in factor.levels])
+        if not self.spelling.typed or self.role is Role.VERBATIM or MISSING_LABELS.isdisjoint(factor.levels):
+            return factor
+        if self.capital_codes and are_capital_codes(factor.levels):
+            self._refuse_doubtful_label(factor, start, origin)
+        return renamed(factor, [None if level in MISSING_LABELS else level for level in factor.levels])
+
+    def _is_code(self, level: Level) -> bool:
+        text, numbers = level_text(level), self.spelling.missing_numbers
+        return text in (self.spelling.missing or ()) or bool(numbers and plain_number(text) in numbers)
+
+    def _refuse_doubtful_label(self, factor: Factor, start: int, origin: str) -> None:
+        for code, level in enumerate(factor.levels):
+            if level in MISSING_LABELS and _CAPITAL_CODE.fullmatch(str(level)):
+                row = row_label(start + int(np.argmax(factor.codes == code)))
+                raise DataError(
+                    f"Column {quoted(self.name)}{origin} holds {level!r} in {row}, which may be a missing "
+                    f'value or a code like its other labels. Pass missing=["{level}"] or missing=[] to '
+                    f'nf.read (--missing {level} or --missing "" on the command line).'
+                )
 
     def _values(self, cells: Cells, start: int, origin: str) -> Floats:
         def where(row: int) -> str:
             cell = quoted(cells.at(row))
             return f"Column {quoted(self.name)}{origin} holds {cell} in {row_label(start + row)}"
 
-        fitting = cells.fitting(self.styles, self.spelling)
+        fitting = cells.fitting(self.styles)
         if not fitting:
             best = min(self.styles, key=lambda style: np.count_nonzero(cells.bad(style)))
             bad = int(cells.bad(best).argmax())
-            advice = ", or wrap the column in C() if it holds labels" if self.role is Role.EITHER else ""
-            raise DataError(
-                f"{where(bad)}, which {self._flaw(cells, best, bad)}. Correct the cell or leave it "
-                f"empty{advice}."
-            )
+            flaw, remedy = self._flaw(cells, best, bad), self._remedy(cells, best, bad, origin)
+            raise DataError(f"{where(bad)}, which {flaw}. {remedy}")
         row, style = cells.disputed(fitting), fitting[0]
-        if orders := [each.order for each in fitting if isinstance(each, DateStyle)]:
+        orders = [each.order for each in fitting if isinstance(each, DateStyle)]
+        if orders:
             days = cells.parsed(style).to_numpy()
             if (row is not None and "ymd" in orders) or (
                 self.spelling.dayfirst is None and year_may_come_first(cells.trimmed, days)
             ):
                 row = int(cells.present.argmax()) if row is None else row
                 raise DataError(f"{where(row)}, and {order_doubt(orders, bool(origin))}")
-            late = century_in_doubt(cells.trimmed, days)
-            if row is None and late.any() and (rows := cells.text.by_row(late, False)).any():
+            late = cells.text.by_row(century_in_doubt(cells.trimmed, days), False)
+            if row is None and late.any():
                 raise DataError(
-                    f"{where(int(rows.argmax()))}, whose year could be in the 1900s or the 2000s. "
+                    f"{where(int(late.argmax()))}, whose year could be in the 1900s or the 2000s. "
                     "Write the years with four digits."
                 )
         if row is None:
@@ -219,11 +270,27 @@ class Reading:
         remedy = f"Pass {option}" if origin else "Convert the column before you pass it"
         raise DataError(f"{where(row)}, and {doubt}. {remedy}.")
 
+    def _remedy(self, cells: Cells, style: Style, row: int, origin: str) -> str:
+        remedy = "Correct the cell or leave it empty"
+        if origin and self._has_other_mark(cells, style, row):
+            remedy += ", or state the column's mark with decimal= to nf.read (--decimal on the command line)"
+        elif origin:
+            code = quoted(cells.at(row).strip())
+            remedy += f", or if it means a missing value pass missing=[{code}] {_MISSING_OPTION}"
+        return (
+            f"{remedy}. Wrap the column in C() if it holds labels."
+            if self.role is Role.EITHER
+            else f"{remedy}."
+        )
+
+    def _has_other_mark(self, cells: Cells, style: Style, row: int) -> bool:
+        return isinstance(style, NumberStyle) and not cells.all_bad(self.spelling.numbers())[row]
+
     def _flaw(self, cells: Cells, style: Style, row: int) -> str:
-        if isinstance(style, NumberStyle) and not cells.all_bad(self.spelling.numbers())[row]:
+        if isinstance(style, NumberStyle) and self._has_other_mark(cells, style, row):
             return f"is not written with the decimal mark {style.decimal!r} as other cells are"
         if self.role is Role.DATE:
-            return "is not a date like those that the model was fitted to"
+            return "is not a date, which the model needs here"
         if self.role is Role.AMOUNT and not cells.all_bad(self.spelling.dates())[row]:
             return "is a date, but the model was fitted to numbers"
         kinds = {DateStyle: "a date like the others", TimeStyle: "a time", FlagStyle: "true or false"}
@@ -240,10 +307,22 @@ def are_dates(raw: Raw) -> bool:
     return isinstance(raw, Deferred) and raw.dates
 
 
-def date_columns(readings: Mapping[str, Reading]) -> frozenset[str]:
-    return frozenset(
-        name for name, reading in readings.items() if reading.styles and type(reading.styles[0]) is DateStyle
-    )
+def are_capital_codes(labels: Iterable[object]) -> bool:
+    """Whether all labels but the empty and missing ones are like EU and APAC."""
+    trimmed = (_trimmed(str(label)) for label in labels)
+    return all(not label or label in MISSING_LABELS or _CAPITAL_CODE.fullmatch(label) for label in trimmed)
+
+
+def uncoded(factor: Factor) -> Text | Deferred:
+    """A factor's own values, for a model that needs numbers."""
+    levels = factor.numbers if isinstance(factor, ValueLabels) else factor.levels
+    if any(isinstance(level, str) for level in levels):
+        return Text(levels, factor.codes)
+    return Deferred(factor.codes, np.array([*levels, np.nan], np.float64).take)
+
+
+def date_columns(readers: Mapping[str, ColumnReader]) -> frozenset[str]:
+    return frozenset(name for name, reader in readers.items() if reader.dates)
 
 
 def has_values(raw: Array | Deferred | Factor) -> bool:
@@ -252,37 +331,36 @@ def has_values(raw: Array | Deferred | Factor) -> bool:
     return any(not np.isnan(raw[begin : begin + 4096]).all() for begin in range(0, len(raw), 4096))
 
 
-def _trimmed(factor: Factor) -> Factor:
-    levels = [unicodedata.normalize("NFC", str(level).strip()) for level in factor.levels]
-    levels = ["" if level == "#N/A" else level for level in levels]  # unlike NA, it is nobody's label
-    if levels == factor.levels and all(levels):
-        return factor
-    merged = encode_objects(np.array(["", *levels], object))  # the empty label gets code 0
-    return Factor(looked_up(merged.codes[1:] - 1, factor.codes, -1), merged.levels[1:])
+def _trimmed(label: str) -> str | None:
+    """The label without padding, or None if it is empty or #N/A, which unlike NA is nobody's label."""
+    label = unicodedata.normalize("NFC", label.strip())
+    return None if label in ("", "#N/A") else label
 
 
 def _mostly_numbers(factor: Factor, spelling: Spelling) -> bool:
     if not may_be_values(map(str, factor.levels)):
         return False
-    cells = Cells(Text(factor.levels, factor.codes))
+    cells = Cells(Text(factor.levels, factor.codes), spelling)
     return any(2 * cells.bad(style).sum() < cells.present.sum() for style in spelling.numbers())
 
 
-def to_chunk(table: RawTable, readings: Mapping[str, Reading], start: int) -> Chunk:
+def to_chunk(table: RawTable, readers: Mapping[str, ColumnReader], start: int) -> Chunk:
     table.check(start)
     columns = {}
-    for name, reading in readings.items():
-        column = reading.column(table.columns[name], start, table.origin)
+    for name, reader in readers.items():
+        column = reader.column(table.columns[name], start, table.origin)
         columns[name] = column[:] if isinstance(column, Deferred) else column
-    return Chunk(start, table.size, columns)
+    return Chunk(start, table.size, columns, table.origin)
 
 
-def to_chunks(tables: Iterable[RawTable], readings: Mapping[str, Reading], start: int = 0) -> Iterator[Chunk]:
+def to_chunks(
+    tables: Iterable[RawTable], readers: Mapping[str, ColumnReader], start: int = 0
+) -> Iterator[Chunk]:
     for table in tables:
         if table.size or table.fault:
-            yield to_chunk(table, readings, start)
+            yield to_chunk(table, readers, start)
             start += table.size
 
 
-def empty_chunk(readings: Mapping[str, Reading]) -> Chunk:
-    return to_chunk(RawTable(0, dict.fromkeys(readings, np.empty(0))), readings, 0)
+def empty_chunk(readers: Mapping[str, ColumnReader]) -> Chunk:
+    return to_chunk(RawTable(0, dict.fromkeys(readers, np.empty(0))), readers, 0)
