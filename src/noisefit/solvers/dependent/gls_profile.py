@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from scipy.linalg import null_space
@@ -11,12 +12,14 @@ from scipy.optimize import brentq
 
 from noisefit.numerics import Floats
 from noisefit.solvers.dependent.gls import GeneralisedLeastSquares, Maximum, Whitened
-from noisefit.solvers.dependent.gls_search import Quadratic, differences, minimise
+from noisefit.solvers.dependent.gls_search import NoMaximumError, Quadratic, differences, minimise
 
 _DOUBLINGS = 30  # of the distance from the estimate, after which an interval counts as unbounded
 _TOLERANCE = 1e-7  # of a bound, in standard errors
 _STIFFNESS = 100.0  # of the penalty that holds a parameter, as a multiple of the likelihood's curvature
 _FUNCTION_STEP = 1e-5
+_OTHER_START = 0.7  # its distance from the estimate, in each parameter
+_SAME_RISE = 1e-3
 _PROBE = 0.1  # a change of theta that shows the size of a parameter which is at its boundary
 
 
@@ -46,8 +49,8 @@ def coefficient_interval(
         return held.deviance - best.deviance, target, held.theta
 
     return (
-        _bound(held_at, best.theta, estimate, -error, -math.inf, rise),
-        _bound(held_at, best.theta, estimate, error, math.inf, rise),
+        profile_bound(held_at, best.theta, estimate, -error, -math.inf, rise),
+        profile_bound(held_at, best.theta, estimate, error, math.inf, rise),
     )
 
 
@@ -119,12 +122,12 @@ def parameter_interval(
         return deviance(point) - best.deviance, float(measure(point)), point
 
     return (
-        _bound(held_at, centre, estimate, -error, limits[0], rise),
-        _bound(held_at, centre, estimate, error, limits[1], rise),
+        profile_bound(held_at, centre, estimate, -error, limits[0], rise),
+        profile_bound(held_at, centre, estimate, error, limits[1], rise),
     )
 
 
-def _bound(
+def profile_bound(
     held_at: Callable[[float, Floats], tuple[float, float, Floats]],
     start: Floats,
     estimate: float,
@@ -149,10 +152,18 @@ def _bound(
     for _ in range(_DOUBLINGS):
         outer = limit if abs(distance) >= abs(limit - estimate) else estimate + distance
         if excess(outer) > 0:
-            root = brentq(excess, inner, outer, xtol=_TOLERANCE * abs(error))
-            excess(root)
-            return points[root][1]
-        if outer == limit:
+            outer = brentq(excess, inner, outer, xtol=_TOLERANCE * abs(error))
+            excess(outer)
+            # The path from the estimate can end on a local maximum, beside which a higher one lies.
+            others = []
+            for side in (-1, 1):
+                with suppress(NoMaximumError):
+                    others.append(held_at(outer, start + side * _OTHER_START))
+            lower = [point for point in others if point[0] < points[outer][0] - _SAME_RISE]
+            if not lower:
+                return points[outer][1]
+            points = {estimate: points[estimate], outer: min(lower, key=lambda point: point[0])}
+        elif outer == limit:
             break
         inner, distance = outer, 2 * distance
     return limit

@@ -87,10 +87,10 @@ class VarianceParameters:
         for names, factor, _ in self._stated(theta):
             sds = [math.hypot(*row) for row in factor.tolist()]
             for effect, sd in zip(names.names, sds, strict=True):
-                estimates[_name("sd", names, effect)] = sigma * sd
+                estimates[estimate_name("sd", names, effect)] = sigma * sd
             for i, j in combinations(range(len(sds)), 2):
                 cosine = (factor[i] / sds[i]) @ (factor[j] / sds[j]) if sds[i] and sds[j] else math.nan
-                estimates[_name("cor", names, names.names[i], names.names[j])] = float(cosine)
+                estimates[estimate_name("cor", names, names.names[i], names.names[j])] = float(cosine)
         return estimates
 
     def at_boundary(self, theta: Floats) -> tuple[str, ...]:
@@ -100,17 +100,20 @@ class VarianceParameters:
         found = []
         for names, factor, triangle in self._stated(theta):
             varying = [effect for effect, row in zip(names.names, factor, strict=True) if row.any()]
-            found += [_name("sd", names, effect) for effect in names.names if effect not in varying]
+            found += [estimate_name("sd", names, effect) for effect in names.names if effect not in varying]
             if np.linalg.matrix_rank(triangle) < len(varying):
-                found += [_name("cor", names, *pair) for pair in combinations(varying, 2)]
+                found += [estimate_name("cor", names, *pair) for pair in combinations(varying, 2)]
         return tuple(found)
 
     def _stated(self, theta: Floats) -> Iterator[tuple[EffectNames, Floats, Floats]]:
         """Yield each term's names, its factor for the formula's own columns, and its triangle."""
         for term, triangle in zip(self.terms, self.triangles(theta), strict=True):
-            columns = self.groupings[term.grouping]
-            stated = columns.to_stated[columns.slices[term.term]] @ term.axes @ triangle
-            yield columns.terms[term.term], stated, triangle
+            yield self.groupings[term.grouping].terms[term.term], self.stated_axes(term) @ triangle, triangle
+
+    def stated_axes(self, term: TermAxes) -> Floats:
+        """Return the matrix that turns a term's coordinates into the effects of the formula's columns."""
+        columns = self.groupings[term.grouping]
+        return columns.to_stated[columns.slices[term.term]] @ term.axes
 
     def to_json(self) -> list[dict[str, Any]]:
         """Return what `from_json` needs."""
@@ -130,5 +133,6 @@ class VarianceParameters:
         return cls(groupings, terms)
 
 
-def _name(kind: str, term: EffectNames, *effects: str) -> str:
+def estimate_name(kind: str, term: EffectNames, *effects: str) -> str:
+    """Return the name of an "sd" or a "cor" in `Fit.dependence`."""
     return f"{kind}({','.join(effects)}|{':'.join(term.grouping)})"
