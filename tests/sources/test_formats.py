@@ -100,7 +100,15 @@ def test_columns_of_rare_types(tmp_path, write):
         "span": pa.array([datetime.timedelta(1), None]),
         "runs": pc.run_end_encode(pa.array([7, 7])) if write is write_ipc else pa.array([7, 7]),
     }
-    write(pa.table({"nested": pa.array([[1], []], pa.list_view(pa.int8())), **columns}), tmp_path / "data")
+    write(
+        pa.table(
+            {
+                "nested": pa.array([[1], []], pa.list_view(pa.int8()) if write is write_ipc else None),
+                **columns,
+            }
+        ),
+        tmp_path / "data",
+    )
     found = values_of(tmp_path / "data", dict.fromkeys(columns, Role.EITHER))
     assert found == {
         "zoned": [0, 0.5],

@@ -293,6 +293,10 @@ def test_a_text_stream_is_decoded_once(saved, encoding):
         values_of(stream)
 
 
+def test_a_stray_zero_byte_leaves_a_file_text(saved):
+    assert values_of(saved("y,note\n1,a\0b\n" + "2,c\n" * 50), {"y": Role.NUMBER})["y"] == [1] + [2] * 50
+
+
 def test_a_closed_stream_is_refused():
     stream = io.StringIO("y\n1\n")
     stream.close()

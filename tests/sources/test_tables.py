@@ -2,6 +2,7 @@
 
 import datetime
 import tracemalloc
+import zoneinfo
 from decimal import Decimal
 
 import numpy as np
@@ -276,3 +277,18 @@ def test_chunked_dictionaries_with_nulls():
     many = [[f"{chunk} {at}" for at in range(100)] for chunk in "ab"]
     narrow = [pa.DictionaryArray.from_arrays(np.arange(100, dtype=np.int8), levels) for levels in many]
     assert cells_of(column(pa.chunked_array(narrow))) == many[0] + many[1]
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_the_calendar_goes_by_a_zones_own_clock(library):
+    berlin = zoneinfo.ZoneInfo("Europe/Berlin")
+    moments = [
+        datetime.datetime(2024, 1, 1, tzinfo=berlin),
+        None,
+        datetime.datetime(2024, 7, 1, tzinfo=berlin),
+    ]
+    for cells in moments, [moment and moment.isoformat() for moment in moments]:
+        data = LIBRARIES[library]({"x": cells})
+        assert values_of(data, {"x": Role.CALENDAR})["x"] == [19_723, None, 19_905]
+        assert values_of(data, {"x": Role.DATE})["x"][2] == pytest.approx(19_905 - 2 / 24, abs=1e-9)
+    assert values_of(iter([pa.table({"x": [NOON]})]), {"x": Role.CALENDAR})["x"] == [14 / 24]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -53,7 +54,8 @@ def thread_count() -> int:
 
 
 @cache
-def _blas() -> Any:
+def _blas(with_scipy: bool) -> Any:
+    """The loaded BLAS libraries. SciPy brings one of its own, so they are sought again once it is there."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
@@ -65,7 +67,7 @@ def serial_blas() -> Iterator[None]:
     shared = _shared
     with shared.lock:
         if not shared.blas_users:
-            shared.blas_limit = _blas().limit(limits=1)
+            shared.blas_limit = _blas("scipy.linalg" in sys.modules).limit(limits=1)
         shared.blas_users += 1
     try:
         yield

@@ -98,13 +98,22 @@ def from_objects(values: Array) -> Raw:
         dates = {isinstance(level, datetime.date | np.datetime64) for level in levels}
         if len(dates) > 1:
             raise UnusableColumnError("both dates and numbers")
+        wall_clock = None
+        if any(getattr(level, "tzinfo", None) and isinstance(level, datetime.datetime) for level in levels):
+            # Equal moments in different zones share a level, so this goes by the rows.
+            wall_clock = Deferred(values, _wall_clock_days, True)
         stored = np.float32 if set(map(type, levels)) == {np.float32} else np.float64
-        return Deferred(codes, np.append(numbers, np.nan).astype(stored).take, True in dates)
+        return Deferred(codes, np.append(numbers, np.nan).astype(stored).take, True in dates, wall_clock)
     merged = encode_objects(np.array([level_text(level) for level in levels], object))
     return Text(merged.levels, looked_up(merged.codes, codes, -1))
 
 
 _NUMERIC = (Number, datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+
+
+def _wall_clock_days(values: Array) -> Array:
+    naive = (value.replace(tzinfo=None) if getattr(value, "tzinfo", None) else value for value in values)
+    return np.array([np.nan if _is_missing(value) else _number(value) for value in naive])
 
 
 def _is_missing(value: Any) -> bool:

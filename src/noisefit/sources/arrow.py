@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import datetime
 import json
 from typing import Any
 
 import numpy as np
 
+from noisefit.numerics import Array
 from noisefit.sources.arrays import from_numpy
 from noisefit.sources.base import Factor
 from noisefit.sources.codes import arrow_codes, arrow_view, encode_arrow, united
@@ -75,10 +77,27 @@ def from_arrow(values: Any) -> Raw:
     if types.is_boolean(kind):
         return Factor(values.cast(pa.int8()).fill_null(-1).to_numpy(), FLAG_LEVELS)
     if types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind):
-        return Deferred(values, lambda some: as_days(np.asarray(some)), dates=not types.is_duration(kind))
+        wall_clock = Deferred(values, _wall_clock_days, True) if getattr(kind, "tz", None) else None
+        return Deferred(values, _days, not types.is_duration(kind), wall_clock)
     if types.is_nested(kind):
         raise UnusableColumnError(f"values of type {kind}")
     return from_numpy(np.asarray(values))
+
+
+def _days(values: Any) -> Array:
+    return as_days(np.asarray(values))
+
+
+def _wall_clock_days(values: Any) -> Array:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    zone = values.type.tz
+    if zone[0] not in "+-":
+        return _days(pc.local_timestamp(values))
+    # Older releases of pyarrow know only named zones.
+    offset = datetime.datetime.strptime(zone, "%z").utcoffset() or datetime.timedelta()
+    return _days(pc.add(values.cast(pa.timestamp(values.type.unit)), pa.scalar(offset, pa.duration("s"))))
 
 
 def _levels(dictionary: Any) -> list[Any]:

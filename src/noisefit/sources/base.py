@@ -26,9 +26,11 @@ class Role(Enum):
     VERBATIM = "verbatim"  # as TEXT, where one of those levels is a word such as NA, which so stays a label
     AMOUNT = "amount"  # a model learnt from numbers here: as NUMBER, but a date is an error
     DATE = "date"  # a model learnt from dates here, so a number is an error
+    CALENDAR = "calendar"  # as DATE, but a time in a zone is as its own clock shows it, not in UTC
 
 
-NUMERIC_ROLES = (Role.NUMBER, Role.AMOUNT, Role.DATE)
+NUMERIC_ROLES = (Role.NUMBER, Role.AMOUNT, Role.DATE, Role.CALENDAR)
+DATE_ROLES = (Role.DATE, Role.CALENDAR)
 TEXT_ROLES = (Role.TEXT, Role.VERBATIM)
 # Programs write these for a missing label. People write "N/A" and "none" too, but as answers.
 MISSING_LABELS = frozenset(("NA", "<NA>", "#NA", "NaN", "nan", "NULL", "\\N"))

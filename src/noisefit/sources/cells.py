@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 MISSING = ("NA", "N/A", "#N/A", "#NA", "<NA>", "n/a", "na", "NaN", "nan", "NAN", "NaT", "NULL", "null", "\\N")
 _SPACERS = " '\u2019\u00a0\u202f\u2009"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH_ENDING = r"(?i)\b([a-z]{3})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)\b"
 _ORNAMENT = r"[^\w\n<>]*"
 _YEAR = r"(?:1[89]|2[01])\d\d"
 _YEAR_AND_MONTH = rf"{_YEAR}(?:[-/]\d\d|年\d\d?月)|(?:\d\d[-/]|{_MONTH}[-/., ]+){_YEAR}"
@@ -113,6 +114,7 @@ class DateStyle:
     """Days since 1970 in UTC. The order matters only to dates such as 01/02/03."""
 
     order: str  # "dmy", "mdy" or "ymd"
+    wall_clock: bool = False  # a time's offset from UTC is ignored
 
     def parse(self, cells: pl.Series) -> pl.Series:
         import polars as pl
@@ -128,7 +130,7 @@ class DateStyle:
         distinct = cells.drop_nulls().unique()
         parts = distinct.str.extract_groups(_CLOCK).struct.unnest()
         microseconds = parts.select(
-            self._day(pl.col("date")) * _MICROSECONDS_A_DAY + _clock() * 1e6
+            self._day(pl.col("date")) * _MICROSECONDS_A_DAY + _clock(self.wall_clock) * 1e6
         ).to_series()
         days = pl.Series(microseconds.to_numpy() / _MICROSECONDS_A_DAY, nan_to_null=True)
         return cells.replace_strict(distinct, days, default=None, return_dtype=pl.Float64)
@@ -136,12 +138,13 @@ class DateStyle:
     def _day(self, typed: pl.Expr) -> pl.Expr:
         import polars as pl
 
-        text = typed.str.replace(r"(?i)(\d)(?:st|nd|rd|th)\b|日$", "$1").str.replace(r"(?i)\bsept\b", "Sep")
+        text = typed.str.replace(r"(?i)(\d)(?:st|nd|rd|th)\b|日$", "$1")
+        text = text.str.replace(_MONTH_ENDING, "$1")
         text = text.str.replace_all(r"[-/.,\s年月]+", "-")
         forms = {r"\d{4}-\d\d?-\d\d?": "%Y-%m-%d"}
         for year, digits in (("%Y", r"\d{4}"), ("%y", r"\d\d")):
-            forms[rf"\d\d?-{_MONTH}-{digits}"] = f"%d-%B-{year}"
-            forms[rf"{_MONTH}-\d\d?-{digits}"] = f"%B-%d-{year}"
+            forms[rf"\d\d?-{_MONTH}-{digits}"] = f"%d-%b-{year}"
+            forms[rf"{_MONTH}-\d\d?-{digits}"] = f"%b-%d-{year}"
             if self.order != "ymd":
                 forms[rf"\d\d?-\d\d?-{digits}"] = f"%{self.order[0]}-%{self.order[1]}-{year}"
         dates = [
@@ -150,7 +153,7 @@ class DateStyle:
         ]
         month = pl.when(typed.str.contains(f"(?i)^(?:{_YEAR_AND_MONTH})$")).then(text.str.strip_chars("-"))
         dates += [
-            (month + "-1").str.to_date(f"{form}-%d", strict=False) for form in ("%Y-%m", "%m-%Y", "%B-%Y")
+            (month + "-1").str.to_date(f"{form}-%d", strict=False) for form in ("%Y-%m", "%m-%Y", "%b-%Y")
         ]
         if self.order == "ymd":  # with slashes the year comes last, unless the first part can be no day
             shape = r"^(?:\d\d-\d\d-|(?:3[2-9]|[4-9]\d)/\d\d/)\d\d$"
@@ -179,8 +182,8 @@ class TimeStyle:
         return pl.Series(since_midnight.fill_null(elapsed.to_series()).to_numpy() / 86_400, nan_to_null=True)
 
 
-def _clock() -> pl.Expr:
-    """Seconds since midnight in UTC, from the groups of _CLOCK."""
+def _clock(wall_clock: bool = False) -> pl.Expr:
+    """Seconds since midnight, in UTC unless `wall_clock`, from the groups of _CLOCK."""
     import polars as pl
 
     def part(name: str) -> pl.Expr:
@@ -188,9 +191,8 @@ def _clock() -> pl.Expr:
 
     half = pl.col("half").str.to_uppercase()
     hour = pl.when(half.is_null()).then(part("hour")).otherwise(part("hour") % 12 + 12 * (half == "PM"))
-    zone = (part("zone_hour") * 60 + part("zone_minute")) * pl.when(pl.col("sign") == "-").then(-1).otherwise(
-        1
-    )
+    sign = 0 if wall_clock else pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    zone = (part("zone_hour") * 60 + part("zone_minute")) * sign
     return (hour * 60 + part("minute") - zone) * 60 + part("second")
 
 
@@ -242,6 +244,6 @@ class Spelling:
     def numbers(self) -> list[Style]:
         return [NumberStyle(mark, self.thousands) for mark in self.decimals()]
 
-    def dates(self) -> list[Style]:
+    def dates(self, wall_clock: bool = False) -> list[Style]:
         orders = {None: ["dmy", "mdy", "ymd"], True: ["dmy"], False: ["mdy"]}[self.dayfirst]
-        return [DateStyle(order) for order in orders]
+        return [DateStyle(order, wall_clock) for order in orders]

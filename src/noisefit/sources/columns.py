@@ -79,7 +79,8 @@ def _from_pandas(values: Any) -> Raw:
     if isinstance(values, pd.arrays.ArrowExtensionArray):
         return from_arrow(values.__arrow_array__())
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return from_numpy(np.asarray(values.tz_convert(None)))
+        wall_clock = Deferred(values, lambda some: as_days(np.asarray(some.tz_localize(None))), True)
+        return Deferred(np.asarray(values.tz_convert(None)), as_days, True, wall_clock)
     if isinstance(dtype, pd.PeriodDtype):
         return from_numpy(np.asarray(values.to_timestamp()))
     if isinstance(values, pd.arrays.BooleanArray):
@@ -120,6 +121,9 @@ def _from_polars(values: pl.Series) -> Raw:
         return encode_polars(values)
     if dtype == pl.Time:
         return _from_polars(values.cast(pl.Duration("ns")))
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+        wall_clock = Deferred(values, lambda some: as_days(some.dt.replace_time_zone(None).to_numpy()), True)
+        return Deferred(values, lambda some: as_days(some.to_numpy()), True, wall_clock)
     if dtype.is_temporal():
         return Deferred(values, lambda some: as_days(some.to_numpy()), dates=dtype != pl.Duration)
     if dtype.is_numeric() or dtype == pl.Null:

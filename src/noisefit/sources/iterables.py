@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _CHECKED_ROWS = 256
+_STREAMING_POLARS = (1, 37)  # Before this release, a query that failed ended its batches without an error.
 
 
 def _open_item(item: Any, number: int) -> TableSource:
@@ -152,7 +154,12 @@ def _kept(table: TableSource, name: str) -> Raw | DataError:
         column = table.raw(name)
     except DataError as error:
         return error
-    return Deferred(column[:], np.asarray, column.dates) if isinstance(column, Deferred) else column
+    return _converted(column) if isinstance(column, Deferred) else column
+
+
+def _converted(column: Deferred) -> Deferred:
+    wall_clock = None if column.wall_clock is None else _converted(column.wall_clock)
+    return Deferred(column[:], np.asarray, column.dates, wall_clock)
 
 
 class Lazy(StreamSource):
@@ -185,11 +192,12 @@ def _batches(query: pl.LazyFrame, positions: list[int]) -> Iterator[pl.DataFrame
 
     query = query.select(pl.nth(positions or [0]))
     rows = BLOCK_CELLS // (len(positions) + 1)
-    batches: Iterator[pl.DataFrame]
+    batches: Iterator[pl.DataFrame] | None = None
     with engine_errors("the LazyFrame", "Mend the query."):
-        try:
-            batches = iter(query.collect_batches(chunk_size=rows, engine="streaming"))
-        except (AttributeError, TypeError):  # polars calls that method unstable.
+        if tuple(map(int, pl.__version__.split(".")[:2])) >= _STREAMING_POLARS:
+            with suppress(AttributeError, TypeError):  # polars calls this method unstable.
+                batches = iter(query.collect_batches(chunk_size=rows, engine="streaming"))
+        if batches is None:
             batches = query.collect().iter_slices(rows)
         first = next(batches, None)
         yield pl.DataFrame(schema=query.collect_schema()) if first is None else first

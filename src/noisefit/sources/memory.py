@@ -12,7 +12,7 @@ import numpy as np
 from noisefit.errors import DataError, quoted, unknown
 from noisefit.numerics.threads import Summary
 from noisefit.sources.arrow import column_of
-from noisefit.sources.base import TEXT_ROLES, Chunk, Column, Role, Rows, Source
+from noisefit.sources.base import DATE_ROLES, TEXT_ROLES, Chunk, Column, Role, Rows, Source
 from noisefit.sources.cells import Spelling
 from noisefit.sources.columns import is_instance, raw_column
 from noisefit.sources.raw import Deferred, Raw
@@ -21,7 +21,7 @@ from noisefit.sources.survey import Survey
 
 _CONVERTED_CELLS = 1 << 20  # 8 MB
 _STORED = Spelling()
-_NOT_NUMBERS = (*TEXT_ROLES, Role.DATE)
+_NOT_NUMBERS = (*TEXT_ROLES, *DATE_ROLES)
 _SMALL_FRAME_CELLS = (
     20_000  # Up to here, copying a pandas frame is quicker than making a Series of each column.
 )

@@ -26,6 +26,7 @@ class Deferred:
     values: Any
     convert: Callable[[Any], Array]
     dates: bool = False
+    wall_clock: Deferred | None = None  # for times in a zone, the same times as its clocks show them
 
     def __getitem__(self, rows: slice) -> Array:
         return self.convert(self.values[rows])

@@ -13,7 +13,16 @@ import numpy as np
 
 from noisefit.errors import DataError, quoted, row_label
 from noisefit.numerics import Array, Flags, Floats
-from noisefit.sources.base import MISSING_LABELS, NUMERIC_ROLES, Chunk, Column, Factor, Level, Role
+from noisefit.sources.base import (
+    DATE_ROLES,
+    MISSING_LABELS,
+    NUMERIC_ROLES,
+    Chunk,
+    Column,
+    Factor,
+    Level,
+    Role,
+)
 from noisefit.sources.cells import (
     PLACEHOLDER,
     DateStyle,
@@ -158,12 +167,14 @@ class ColumnReader:
             return values.astype(np.int64) if self.role is Role.FACTOR and not np.any(values % 1) else values
         if are_dates(raw) != self.dates and has_values(raw):
             held, expected = ("numbers", "dates") if self.dates else ("dates", "numbers")
-            if self.role not in (Role.AMOUNT, Role.DATE):
+            if self.role not in (Role.AMOUNT, *DATE_ROLES):
                 self._changes_kind(expected, held, start)
             raise DataError(
                 f"Column {quoted(self.name)}{origin} holds {held}, but the model needs {expected} in it. "
                 f"Give it {expected}."
             )
+        if self.role is Role.CALENDAR and isinstance(raw, Deferred) and raw.wall_clock is not None:
+            return raw.wall_clock
         return raw
 
     def _blank_codes(self, values: Array) -> Array:
@@ -289,7 +300,7 @@ class ColumnReader:
     def _flaw(self, cells: Cells, style: Style, row: int) -> str:
         if isinstance(style, NumberStyle) and self._has_other_mark(cells, style, row):
             return f"is not written with the decimal mark {style.decimal!r} as other cells are"
-        if self.role is Role.DATE:
+        if self.role in DATE_ROLES:
             return "is not a date, which the model needs here"
         if self.role is Role.AMOUNT and not cells.all_bad(self.spelling.dates())[row]:
             return "is a date, but the model was fitted to numbers"

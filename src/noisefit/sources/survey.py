@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from noisefit.sources.base import NUMERIC_ROLES, TEXT_ROLES, Factor, Role
+from noisefit.sources.base import DATE_ROLES, NUMERIC_ROLES, TEXT_ROLES, Factor, Role
 from noisefit.sources.cells import (
     PLACEHOLDER,
     CodeStyle,
@@ -55,15 +55,19 @@ class _Evidence:
     capital_codes: bool = True  # all labels so far are like EU and APAC
     fractions: set[str] = field(default_factory=set)  # as labels, 3.1 and 3.10 differ
 
+    @property
+    def _dates(self) -> list[Style]:
+        return self.spelling.dates(wall_clock=self.role is Role.CALENDAR)
+
     def _families(self) -> list[list[Style]]:
         flags: list[list[Style]] = (
             [[FlagStyle()]] if self.spelling.typed or self.role in NUMERIC_ROLES else []
         )
         if self.role is Role.FACTOR:
             return [[CodeStyle(mark) for mark in self.spelling.decimals()], *flags]
-        if self.role is Role.DATE:
-            return [self.spelling.dates()]
-        dates = [] if self.role is Role.AMOUNT else [self.spelling.dates()]
+        if self.role in DATE_ROLES:
+            return [self._dates]
+        dates = [] if self.role is Role.AMOUNT else [self._dates]
         return [self.spelling.numbers(), [TimeStyle()], *dates, *flags]
 
     def _reader(self, styles: Sequence[Style] = ()) -> ColumnReader:
@@ -99,7 +103,7 @@ class _Evidence:
         if isinstance(raw, Factor) or (are_dates(raw) and self.role is Role.FACTOR):
             return self._reader()
         if are_dates(raw) and self.role is not Role.AMOUNT:
-            return self._reader(self.spelling.dates())
+            return self._reader(self._dates)
         styles = self._families()[0]
         if not (self._mark_is_open and self.role in (Role.NUMBER, Role.AMOUNT, Role.EITHER)):
             return self._reader(styles)
@@ -139,9 +143,7 @@ class _Evidence:
             doubtful = self.role is Role.EITHER and (not telling or 0 < alike < _CLEAR_MAJORITY * telling)
             return None if doubtful else self.conclude()
         either_mark = self._mark_is_open and isinstance(flawless[0], NumberStyle)
-        undecided = len(flawless) > 1 and (
-            self.disputed or either_mark or flawless == self.spelling.dates()[:2]
-        )
+        undecided = len(flawless) > 1 and (self.disputed or either_mark or flawless == self._dates[:2])
         return None if undecided else self.conclude()
 
     def _count_readable(self, cells: Cells, count: int) -> None:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from noisefit.errors import DataError
 from noisefit.sources.arrow import column_of, unwrapped
 from noisefit.sources.base import Factor
+from noisefit.sources.codes import united
 from noisefit.sources.columns import raw_column
 from noisefit.sources.engine import require_engine
 from noisefit.sources.files.formats import DAMAGED, ColumnRequest, OpenFile, ReadOptions, Span, check_width
@@ -42,6 +43,7 @@ class _ArrowFile(OpenFile):
         self.header = ["" if name.startswith(_UNNAMED_INDEX) else name for name in self._fields]
         check_width(len(self.header), stored.name)
         self._categorical = _pandas_categories(schema)
+        self._enums = _polars_enums(schema)
 
     @abstractmethod
     def _read_schema(self) -> Any:
@@ -83,6 +85,11 @@ class _ArrowFile(OpenFile):
         return RawTable(batch.num_rows, columns, self.origin, frame=frame)
 
     def _column(self, name: str, batch: Any, place: int) -> Raw:
+        if name in self._enums:
+            found = raw_column(name, lambda at: batch.column(at).dictionary_encode(), place)
+            assert isinstance(found, Factor)
+            ordered = united([Factor(found.codes[:0], self._enums[name]), found])
+            return replace(ordered, declared=True)
         if name not in self._categorical:
             return raw_column(name, partial(column_of, batch), place)
         # Parquet keeps a dictionary, and with it the order, only for text.
@@ -189,6 +196,23 @@ def _pandas_categories(schema: Any) -> set[str]:
         columns = schema.pandas_metadata["columns"]
         return {str(column["field_name"]) for column in columns if column["pandas_type"] == "categorical"}
     return set()
+
+
+def _polars_enums(schema: Any) -> dict[str, list[str]]:
+    """The categories of the columns that polars wrote as an Enum. Its older releases keep them in a note."""
+    fields = [
+        field
+        for field in schema
+        if any(key.startswith(b"_PL_ENUM") for key in field.metadata or ())
+        and not getattr(field.type, "ordered", False)
+    ]
+    if not fields:
+        return {}
+    import polars as pl
+    import pyarrow as pa
+
+    types = pl.DataFrame(pa.schema(fields).empty_table()).schema
+    return {name: kind.categories.to_list() for name, kind in types.items() if isinstance(kind, pl.Enum)}
 
 
 def _writable(batch: Any) -> pl.DataFrame:

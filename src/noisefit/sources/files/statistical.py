@@ -61,7 +61,7 @@ class StatisticalFile(OpenFile):
                 output_format="polars",
                 **arguments,
             )
-        except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError, ValueError) as error:
+        except Exception as error:  # Not every release of pyreadstat exports its error classes.
             advice = "Name its encoding with encoding= to nf.read." if "encod" in str(error) else DAMAGED
             raise DataError(f"Cannot read {self.stored.name}: {str(error)!r}. {advice}") from error
         return frame, described

@@ -13,18 +13,19 @@ _UNDEFINED_IN_WESTERN = b"\x81\x8d\x8f\x90\x9d"
 # On charset-normalizer's scale of mess, short Western labels full of signs such as £ and ½ reach 0.7.
 _MESS_AT_MOST = 1.0
 _TIDY = 0.2
+_STRAY_NULS = 0.01  # UTF-16 has a far greater share of zero bytes.
 
 
 def encoding_of(sample: bytes, name: str) -> str:
     """UTF-8, UTF-16 or Windows-1252, whichever the sample is in."""
-    is_wide = b"\0" in sample[:1000]
-    if not is_wide:
+    start = sample[:1000]
+    if start.count(b"\0") <= _STRAY_NULS * len(start):
         with suppress(UnicodeDecodeError):
             codecs.utf_8_decode(sample, "strict", False)
             return "utf-8"
     from charset_normalizer import from_bytes
 
-    if is_wide:
+    if b"\0" in start:
         match = from_bytes(sample, cp_isolation=["utf_16", "utf_16_le", "utf_16_be"]).best()
         if match is None or not {"\n", "\r"} & set(str(match)):
             raise DataError(f"Cannot read {name}: its format is unknown. {FORMATS_READ}")
