@@ -10,6 +10,7 @@ import numpy as np
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.bordered import MANY_LEVELS
 from noisefit.numerics.keys import KeyTable, key_table
+from noisefit.numerics.levels import add_rows
 from noisefit.numerics.matrix import Matrix
 
 if TYPE_CHECKING:
@@ -118,12 +119,7 @@ class KeyedSums:
             self.sums = np.require(self.sums, requirements=["C", "W", "O"])
             self.sums.resize((count, len(self.places)), refcheck=False)  # which seldom copies
         for x, multipliers in parts:
-            if self.compiled:
-                from noisefit.numerics.compiled.keys import add_rows
-
-                add_rows(x, multipliers, numbers, self.sums, at)
-            else:
-                self.sums[numbers] += x.table().T
+            add_rows(x, multipliers, numbers, self.sums, at)
             at += x.width
         self.cells += [each._replace(rows=numbers[each.rows].astype(np.int32)) for each in cells]
         # Joining them only when they have doubled keeps the cost linear.

@@ -71,6 +71,11 @@ class Matrix:
         return cls(len(rows), rows.shape[1], [Dense(0, rows)], compiled=compiled)
 
     @classmethod
+    def by_size(cls, rows: Array) -> Matrix:
+        """Return a matrix of rows that belong to no design, which uses the kernels if it is large."""
+        return cls.of(rows, rows.size >= COMPILED_FROM_CELLS)
+
+    @classmethod
     def ones(cls, size: int, compiled: bool) -> Matrix:
         """The column of a parameter that all rows share."""
         return cls(size, 1, [Dense(0, None)], compiled=compiled)

@@ -1,14 +1,11 @@
-"""Numbers for keys in order of appearance, and sums that grow with them."""
+"""Numbers for keys in order of appearance."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from noisefit.numerics import Floats, Ints
+from noisefit.numerics import Ints
 from noisefit.numerics.compiled.cache import callee, kernel
-from noisefit.numerics.compiled.plans import COLUMNS, RUN, SIZE, plan_of, plan_of_values
-from noisefit.numerics.compiled.tiles import load
-from noisefit.numerics.matrix import Matrix
 
 _GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
 
@@ -42,12 +39,6 @@ class HashedKeys:
         return numbers
 
 
-def add_rows(matrix: Matrix, weights: Floats | None, targets: Ints, sums: Floats, at: int) -> None:
-    """Add each weighted row of a dense matrix to its target row of `sums`, from column `at` on."""
-    plan, weighing = plan_of(matrix), plan_of_values(weights, matrix.size)
-    _add_rows(plan.dense, weighing.dense, plan.tile(), weighing.tile(), targets, sums, at)
-
-
 @callee
 def _cell_of(key: int, cells: Ints, known: Ints) -> int:
     """Return the cell that holds the key, or the empty one where it belongs."""
@@ -78,17 +69,3 @@ def _number(keys: Ints, first: int, cells: Ints, known: Ints, count: int, number
             cells[cell] = count
         numbers[row] = cells[cell] - 1
     return len(keys), count
-
-
-@kernel
-def _add_rows(
-    plan: Ints, weighing: Ints, tile: Floats, weights: Floats, targets: Ints, sums: Floats, at: int
-) -> None:
-    for start in range(0, plan[0, SIZE], RUN):
-        rows = load(plan, start, tile)
-        load(weighing, start, weights)
-        # A column at a time, so that the cache misses of many rows overlap.
-        for column in range(plan[0, COLUMNS]):
-            for row in range(rows):
-                weight = weights[0, row] if len(weighing) > 1 else 1.0
-                sums[np.uint64(targets[start + row]), np.uint64(at + column)] += tile[column, row] * weight

@@ -147,6 +147,44 @@ def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return call(builder, "fmuladd", a, b, c)
 
 
+@instruction(types.void, None, types.int64)
+def touch(builder: Any, data: Any, at: Any) -> None:
+    """Ask for the cache line of an element."""
+    prefetch(builder, builder.ptrtoint(builder.gep(data, [at]), INDEX))
+
+
+def _in_vectors(builder: Any, count: Any, emit: Callable[[Any, Any], None]) -> None:
+    """Emit code for each whole vector among `count` values, and then for each value that is left."""
+    whole = builder.and_(count, INDEX(-LANES))
+    with loop(builder, whole, LANES) as at:
+        emit(at, VECTOR)
+    with loop(builder, count, start=whole) as at:
+        emit(at, DOUBLE)
+
+
+@instruction(types.void, None, types.int64, None, types.int64, types.int64, types.float64)
+def add_scaled(builder: Any, target: Any, to: Any, source: Any, start: Any, count: Any, factor: Any) -> None:
+    """Add `factor * source[start : start + count]` to the target from `to` on."""
+    factors = spread(builder, factor)
+
+    def emit(at: Any, kind: Any) -> None:
+        place = builder.add(to, at)
+        added, held = get(builder, source, builder.add(start, at), kind), get(builder, target, place, kind)
+        put(builder, target, place, call(builder, "fmuladd", factors if kind is VECTOR else factor, added, held))
+
+    _in_vectors(builder, count, emit)
+
+
+@instruction(types.void, None, types.int64, None, types.int64, types.int64)
+def copy_values(builder: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> None:
+    """Copy `source[start : start + count]` to the target from `to` on."""
+
+    def emit(at: Any, kind: Any) -> None:
+        put(builder, target, builder.add(to, at), get(builder, source, builder.add(start, at), kind))
+
+    _in_vectors(builder, count, emit)
+
+
 @instruction(vector, vector, vector, vector)
 def if_present(builder: Any, tested: Any, value: Any, otherwise: Any) -> Any:
     """`value` in the lanes where `tested` is not NaN."""

@@ -25,6 +25,7 @@ from noisefit.solvers.least_squares.normal_equations import (
     column_rounding,
     in_range,
     power_of_two,
+    relative_noise,
 )
 
 _SUSPECT = 1e-6  # a column with a smaller share of its square left is beyond float64, if it is not aliased
@@ -67,9 +68,8 @@ class Columns:
             return False
         offsets = self.shift[keep] / norms * math.sqrt(self.total_weight)
         tolerances = column_rounding(len(self.shift), self.rounding)[keep]
-        return inflation.max() < _CLEAR_INFLATION and clear_of_rounding(
-            inflation, np.hypot(offsets, 1) * tolerances
-        )
+        noise = relative_noise(offsets, tolerances)
+        return inflation.max() < _CLEAR_INFLATION and clear_of_rounding(inflation, noise)
 
     def aliases(self, design: Design, pilot: Matrix, keep: Ints) -> Floats | None:
         """`Basis.aliases`, if every other column is clearly aliased. Those kept must be well conditioned."""

@@ -58,7 +58,7 @@ def solve_rounded(
     explained = float(slopes @ products)
     residual = 1 - explained
     typical = norms / math.sqrt(total_weight)
-    noise = (shift / typical)[:-1] * (COLUMN_ROUNDING if rounding is None else rounding + COLUMN_ROUNDING)
+    noise = relative_noise((shift / typical)[:-1], column_rounding(len(inner), rounding))
     if not (residual > 0 and clear_of_rounding(inflation, noise)):
         return None
 
@@ -155,7 +155,13 @@ def solve_exact(
 
 
 def column_rounding(width: int, rounding: Floats | None) -> Floats:
+    """Return the relative error of each column. Every decision on rank starts from these."""
     return np.asarray(np.full(width, COLUMN_ROUNDING) + (0.0 if rounding is None else rounding))
+
+
+def relative_noise(offsets: Floats, rounding: Floats) -> Floats:
+    """Return each column's rounding as a share of its spread, given its shift in units of that spread."""
+    return np.asarray(np.hypot(offsets, 1) * rounding)
 
 
 def clear_of_rounding(inflation: Floats, noise: Floats) -> bool:

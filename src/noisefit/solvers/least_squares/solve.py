@@ -146,7 +146,7 @@ def _solve_exact(design: Design, pilot: Block, rounding: Floats | None) -> Least
         return design.fold(summarise, _add_exactly, finite=finite, block_rows=_block_rows(pilot))
 
     prescale, weight_unit = np.ones(pilot.x.width + 1), 1.0
-    gram, total_weight, log_weights = accumulate(None, weight_unit)
+    gram, total_weight, logs = accumulate(None, weight_unit)
     if not design.tally.used:
         raise DataError(NO_ROW_LEFT)
     if not in_range(gram[0].diagonal()):
@@ -164,7 +164,7 @@ def _solve_exact(design: Design, pilot: Block, rounding: Floats | None) -> Least
     root, variation = math.sqrt(weight_unit), solution.variation
     solution.inverse = np.asarray(solution.inverse) * weight_unit
     solution.variation = Variation(variation.explained / root, variation.residual / root)
-    solution.log_weights = log_weights
+    solution.log_weights = logs
     return solution
 
 
@@ -211,9 +211,15 @@ def _sums(block: Block, gram: Callable[[Floats | None], Any]) -> _Sums:
     multipliers = block.multipliers()
     if multipliers is None:
         return gram(None), block.size, 0.0
-    logs = 0.0 if block.weights is None else np.log(block.weights)
-    log_weights = np.sum(logs if block.counts is None else logs * block.counts)
-    return gram(multipliers), float(multipliers.sum()), float(log_weights)
+    return gram(multipliers), float(multipliers.sum()), log_weights(block)
+
+
+def log_weights(block: Block) -> float:
+    """Return the sum of the logs of the weights of a block's observations."""
+    if block.weights is None:
+        return 0.0
+    logs = np.log(block.weights)
+    return float(np.sum(logs if block.counts is None else logs * block.counts))
 
 
 def _add_exactly(a: _Sums, b: _Sums) -> _Sums:

@@ -1,0 +1,189 @@
+"""The operations of `CellTable` as kernels."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import numpy as np
+
+from noisefit.numerics import Floats, Ints
+from noisefit.numerics.compiled.cache import callee, kernel
+from noisefit.numerics.compiled.plans import aligned_zeros, padded
+from noisefit.numerics.compiled.vectors import LANES, add_scaled, fetch, multiply_add, splat, store
+
+
+class Cells(Protocol):
+    """The fields of a `CellTable`."""
+
+    starts: Ints
+    codes: Ints
+    weights: Floats
+    levels: int
+
+
+def sorted_cells(first: Ints, first_levels: int, others: Ints, weights: Floats) -> tuple[Ints, Ints, Floats]:
+    starts, codes = np.zeros(first_levels + 2, np.int64), np.empty(others.shape[::-1], np.int32)
+    moved = np.empty(len(weights))
+    _sort(first, np.ascontiguousarray(others), weights, starts, codes, moved)
+    return starts[:-1], codes, moved
+
+
+def links(table: Cells, begin: int, end: int, first_level: int, levels: int) -> tuple[Ints, Ints, Floats]:
+    starts, codes = np.zeros(len(table.starts), np.int64), np.empty((len(table.codes), end - begin), np.int32)
+    weights, latest = np.empty(len(codes)), np.full(levels, -1)
+    count = _links(table.starts, table.codes, table.weights, begin, first_level, latest, starts, codes, weights)
+    return starts[: count + 1], codes[: starts[count]], weights[: starts[count]]
+
+
+def subtract_means(table: Cells, values: Floats, totals: Floats, means: Floats) -> None:
+    _subtract_means(table.starts, table.codes, table.weights, np.ascontiguousarray(values), totals, means)
+
+
+def spread(table: Cells, means: Floats, width: int) -> Floats:
+    sums = np.zeros((table.levels, width))
+    _spread(table.starts, table.codes, table.weights, means, sums)
+    return sums
+
+
+def times(table: Cells, values: Floats) -> Floats:
+    aligned, product = in_vectors(values), aligned_zeros(len(values), padded(values.shape[1], LANES))
+    _times(table.starts, table.codes, table.weights, aligned, product)
+    return product[:, : values.shape[1]]
+
+
+def in_vectors(values: Floats) -> Floats:
+    """Return a copy whose rows are whole, aligned vectors."""
+    aligned = aligned_zeros(len(values), padded(values.shape[1], LANES))
+    aligned[:, : values.shape[1]] = values
+    return aligned
+
+
+def connected_sets(table: Cells, factor: int) -> Ints:
+    lowest = np.arange(table.levels)
+    _connect(table.starts, table.codes, factor, lowest)
+    return lowest
+
+
+@callee
+def _weight(weights: Floats, cell: int) -> float:
+    return weights[cell] if len(weights) else 1.0
+
+
+@kernel
+def _sort(first: Ints, others: Ints, weights: Floats, starts: Ints, codes: Ints, moved: Floats) -> None:
+    """A counting sort. `starts[level + 1]` is the level's next free place, and ends as the next one's start."""
+    for level in first:
+        starts[level + 2] += 1
+    for at in range(2, len(starts)):
+        starts[at] += starts[at - 1]
+    for cell in range(len(first)):
+        place = starts[first[cell] + 1]
+        starts[first[cell] + 1] = place + 1
+        for factor in range(len(others)):
+            codes[place, factor] = others[factor, cell]
+        if len(weights):
+            moved[place] = weights[cell]
+
+
+@kernel
+def _links(
+    starts: Ints,
+    codes: Ints,
+    weights: Floats,
+    begin: int,
+    first_level: int,
+    latest: Ints,
+    new_starts: Ints,
+    new_codes: Ints,
+    new_weights: Floats,
+) -> int:
+    """Return the number of levels kept. `latest` holds the last place of each leading code."""
+    count, factors = 0, new_codes.shape[1]
+    for level in range(len(starts) - 1):
+        start = end = new_starts[count]
+        for cell in range(starts[level], starts[level + 1]):
+            leading = codes[cell, begin] - first_level
+            place = latest[leading]
+            same = start <= place < end
+            for factor in range(factors):
+                new_codes[end, factor] = codes[cell, begin + factor] - first_level
+                same = same and new_codes[place, factor] == new_codes[end, factor]
+            if same:
+                new_weights[place] += _weight(weights, cell)
+            else:
+                new_weights[end], latest[leading] = _weight(weights, cell), end
+                end += 1
+        if end > start + 1:
+            count += 1
+            new_starts[count] = end
+    return count
+
+
+@kernel
+def _subtract_means(
+    starts: Ints, codes: Ints, weights: Floats, values: Floats, totals: Floats, means: Floats
+) -> None:
+    width = values.shape[1]
+    for level in range(len(starts) - 1):
+        share = -1 / totals[level]
+        for cell in range(starts[level], starts[level + 1]):
+            for factor in range(codes.shape[1]):
+                weight = share * _weight(weights, cell)
+                add_scaled(means, level * means.shape[1], values, codes[cell, factor] * width, width, weight)
+
+
+@kernel
+def _spread(starts: Ints, codes: Ints, weights: Floats, means: Floats, sums: Floats) -> None:
+    width = sums.shape[1]
+    for level in range(len(starts) - 1):
+        for cell in range(starts[level], starts[level + 1]):
+            for factor in range(codes.shape[1]):
+                weight = _weight(weights, cell)
+                add_scaled(sums, codes[cell, factor] * width, means, level * means.shape[1], width, weight)
+
+
+@kernel
+def _times(starts: Ints, codes: Ints, weights: Floats, values: Floats, product: Floats) -> None:
+    """Each cell's sum of values, less the mean of those in its level of the first factor, goes back."""
+    width, factors = values.shape[1], codes.shape[1]
+    for lane in range(0, width, LANES):
+        for level in range(len(starts) - 1):
+            cells = range(np.uint64(starts[level]), np.uint64(starts[level + 1]))
+            total, mean = 0.0, splat(0.0)
+            for cell in cells:
+                weight = _weight(weights, cell)
+                total += weight
+                own = fetch(values, codes[cell, 0] * width + lane)
+                for factor in range(1, factors):
+                    own = own + fetch(values, codes[cell, factor] * width + lane)
+                mean = multiply_add(splat(weight), own, mean)
+            mean = mean * splat(1 / total)
+            for cell in cells:
+                to = codes[cell, 0] * width + lane
+                own = fetch(values, to)
+                for factor in range(1, factors):
+                    own = own + fetch(values, codes[cell, factor] * width + lane)
+                own = (own - mean) * splat(_weight(weights, cell))
+                store(product, to, fetch(product, to) + own)
+                for factor in range(1, factors):
+                    to = codes[cell, factor] * width + lane
+                    store(product, to, fetch(product, to) + own)
+
+
+@callee
+def _root(lowest: Ints, level: int) -> int:
+    while lowest[level] != level:
+        lowest[level] = lowest[lowest[level]]
+        level = lowest[level]
+    return level
+
+
+@kernel
+def _connect(starts: Ints, codes: Ints, factor: int, lowest: Ints) -> None:
+    for level in range(len(starts) - 1):
+        for cell in range(starts[level] + 1, starts[level + 1]):
+            one = _root(lowest, np.int64(codes[cell - 1, factor]))
+            other = _root(lowest, np.int64(codes[cell, factor]))
+            lowest[max(one, other)] = min(one, other)
+    for level in range(len(lowest)):
+        lowest[level] = lowest[lowest[level]]

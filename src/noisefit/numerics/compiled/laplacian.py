@@ -1,0 +1,145 @@
+"""An approximate Cholesky factor of a graph's Laplacian (Kyng and Sachdeva, 2016).
+
+Eliminating a vertex joins all its neighbours to each other. Here a random tree stands in for that clique,
+with the same expectation, so the edges never grow in number. Chains are eliminated exactly, which makes
+it a good preconditioner on the thinly connected graphs where a diagonal one fails.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from noisefit.numerics import Floats, Ints
+from noisefit.numerics.compiled.cache import callee, kernel
+from noisefit.numerics.compiled.cells import in_vectors
+from noisefit.numerics.compiled.vectors import LANES, fetch, multiply_add, splat, store
+from noisefit.numerics.hashing import uniform_hash
+
+_GOLDEN_SHARE = 0.6180339887498949  # steps of this size spread draws evenly over (0, 1)
+_NEXT, _FAR = 0, 1  # an edge is listed at its end that is eliminated first, and names the other one
+
+
+class ApproximateCholesky:
+    """The graph joins vertices that share a hub. Each hub lists its distinct vertices, with weights."""
+
+    def __init__(self, starts: Ints, vertices: Ints, weights: Floats, count: int) -> None:
+        # Low degrees go first, and ties at random, which keeps the factor sparse.
+        degrees = np.bincount(vertices, minlength=count)
+        self._order = np.argsort(np.floor(np.log2(degrees + 1.0)) + uniform_hash(np.arange(count)))
+        self._turns = np.empty(count, np.int64)
+        self._turns[self._order] = np.arange(count)
+        turns, room = self._turns[vertices], 2 * len(vertices) + count
+        while True:
+            self._factor = np.zeros(count + 1, np.int64), np.empty(room, np.int32), np.empty(room), np.zeros(count)
+            lists = np.full(count, -1), np.empty((len(vertices), 2), np.int64), np.empty(len(vertices))
+            scratch = np.full(count, -1), np.empty(count, np.int64), np.empty(count), np.empty(count + 1)
+            if _factorise(starts, turns, weights, *lists, *scratch, *self._factor):
+                return
+            room *= 4
+
+    def solve(self, values: Floats) -> Floats:
+        """Return approximate solutions, which are 0 at one vertex of each connected set."""
+        solved = in_vectors(values.take(self._order, axis=0))
+        _solve(*self._factor, solved)
+        return solved.take(self._turns, axis=0)[:, : values.shape[1]]
+
+
+@callee
+def _sort_by_weight(neighbours: Ints, pulls: Floats, degree: int) -> None:
+    """Shell's sort, which compiles far faster than NumPy's."""
+    gap = degree
+    while gap > 1:
+        gap = max(gap * 4 // 9, 1)
+        for at in range(gap, degree):
+            neighbour, pull, to = neighbours[at], pulls[at], at
+            while to >= gap and pulls[to - gap] > pull:
+                neighbours[to], pulls[to] = neighbours[to - gap], pulls[to - gap]
+                to -= gap
+            neighbours[to], pulls[to] = neighbour, pull
+
+
+@callee
+def _drawn(below: Floats, low: int, high: int, draw: float) -> int:
+    """Return a place from `low` to below `high` by its weight, given the sums of the weights before each."""
+    wanted = below[low] + draw * (below[high] - below[low])
+    while high > low + 1:
+        middle = (low + high) // 2
+        if below[middle] <= wanted:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+@kernel
+def _factorise(
+    starts: Ints,
+    vertices: Ints,
+    weights: Floats,
+    heads: Ints,
+    edges: Ints,
+    strengths: Floats,
+    places: Ints,
+    neighbours: Ints,
+    pulls: Floats,
+    below: Floats,
+    ends: Ints,
+    rows: Ints,
+    shares: Floats,
+    reciprocals: Floats,
+) -> bool:
+    """Eliminate the hubs and then the vertices in turn. Return False if `rows` has too little room."""
+    hubs, free, draw = len(starts) - 1, 0, 0.5
+    for edge in range(len(edges)):
+        edges[edge, _NEXT] = edge + 1
+    for step in range(hubs + len(heads)):
+        vertex, degree = step - hubs, 0
+        if vertex < 0:
+            for cell in range(starts[step], starts[step + 1]):
+                neighbours[degree], pulls[degree] = vertices[cell], weights[cell]
+                degree += 1
+        while vertex >= 0 and heads[vertex] >= 0:
+            edge = heads[vertex]
+            heads[vertex], far = edges[edge, _NEXT], edges[edge, _FAR]
+            if not (0 <= places[far] < degree and neighbours[places[far]] == far):
+                places[far], neighbours[degree], pulls[degree] = degree, far, 0.0
+                degree += 1
+            pulls[places[far]] += strengths[edge]
+            edges[edge, _NEXT], free = free, edge
+        _sort_by_weight(neighbours, pulls, degree)
+        below[0] = 0.0
+        for at in range(degree):
+            below[at + 1] = below[at] + pulls[at]
+        total = below[degree]
+        if vertex >= 0:
+            ends[vertex + 1] = ends[vertex] + degree
+            if ends[vertex + 1] > len(rows):
+                return False
+            reciprocals[vertex] = 1 / total if degree else 0.0
+            for at in range(degree):
+                rows[ends[vertex] + at], shares[ends[vertex] + at] = neighbours[at], pulls[at] / total
+        for at in range(degree - 1):
+            draw += _GOLDEN_SHARE
+            draw -= int(draw)
+            one, other = neighbours[at], neighbours[_drawn(below, at + 1, degree, draw)]
+            edge, free = free, edges[free, _NEXT]
+            near = min(one, other)
+            edges[edge, _NEXT], edges[edge, _FAR], heads[near] = heads[near], max(one, other), edge
+            strengths[edge] = pulls[at] * ((total - below[at + 1]) / total)
+    return True
+
+
+@kernel
+def _solve(ends: Ints, rows: Ints, shares: Floats, reciprocals: Floats, values: Floats) -> None:
+    width = values.shape[1]
+    for lane in range(0, width, LANES):
+        for vertex in range(len(reciprocals)):
+            own = fetch(values, vertex * width + lane)
+            for entry in range(ends[vertex], ends[vertex + 1]):
+                to = rows[entry] * width + lane
+                store(values, to, multiply_add(splat(shares[entry]), own, fetch(values, to)))
+        for vertex in range(len(reciprocals) - 1, -1, -1):
+            own = fetch(values, vertex * width + lane) * splat(reciprocals[vertex])
+            for entry in range(ends[vertex], ends[vertex + 1]):
+                own = multiply_add(splat(shares[entry]), fetch(values, rows[entry] * width + lane), own)
+            store(values, vertex * width + lane, own)
