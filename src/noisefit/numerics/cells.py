@@ -44,11 +44,14 @@ class CellTable:
     levels: int  # of the other factors together
 
     @classmethod
-    def of(cls, first: Ints, first_levels: int, others: Ints, weights: Floats | None, levels: int) -> CellTable:
+    def of(
+        cls, first: Ints, first_levels: int, others: Ints, weights: Floats | None, levels: int
+    ) -> CellTable:
         """`others` has a row for each other factor."""
         weights = np.empty(0) if weights is None else weights
         if _worth_compiling(len(first)):
-            return cls(*_kernels().sorted_cells(first, first_levels, others, weights), levels)
+            starts, codes, weights = _kernels().sorted_cells(first, first_levels, others, weights)
+            return cls(starts, codes, weights, levels)
         order = np.argsort(first, kind="stable")
         starts = np.append(0, np.bincount(first, minlength=first_levels).cumsum())
         return cls(starts, others.T[order].copy(), weights[order] if len(weights) else weights, levels)
@@ -69,8 +72,8 @@ class CellTable:
 
         Equal cells are merged, and a level of the first factor that is left with one cell links nothing.
         """
-        arrays = _kernels().links(self, factors.start, factors.stop, first_level, levels)
-        return CellTable(*arrays, levels)
+        starts, codes, weights = _kernels().links(self, factors.start, factors.stop, first_level, levels)
+        return CellTable(starts, codes, weights, levels)
 
     def subtract_means(self, values: Floats, totals: Floats, means: Floats) -> None:
         """Take `F'WD @ values / totals` from the leading columns of `means`, in place."""
@@ -90,7 +93,9 @@ class CellTable:
         """Return `S @ values`."""
         if _worth_compiling(len(self), values.shape[1]):
             times = _kernels().times
-            parts = fold_in_threads(batches(values.shape[1]), lambda some: [times(self, values[:, some])], add)
+            parts = fold_in_threads(
+                batches(values.shape[1]), lambda some: [times(self, values[:, some])], add
+            )
             return np.asarray(parts[0] if len(parts) == 1 else np.hstack(parts))
         rows, first = self._rows(values), self.first_codes()
         totals = self._first_sums(np.ones((len(self), 1)))
@@ -98,8 +103,7 @@ class CellTable:
 
     def level_weights(self) -> Floats:
         """Return the diagonal of `D'WD`."""
-        weights = self.weights if len(self.weights) else None
-        return np.sum([np.bincount(codes, weights, self.levels) for codes in self.codes.T], axis=0, dtype=float)
+        return self.spread(np.ones((len(self.starts) - 1, 1)), 1)[:, 0]
 
     def connected_sets(self, factor: int) -> Ints:
         """Return for each level the lowest one that the first factor connects it to, within one factor."""

@@ -73,11 +73,6 @@ class KeyedSums:
             self._absorb(other.table.keys, [(Matrix.of(other.sums, self.compiled), None)], other.cells)
         return self
 
-    def count(self) -> int:
-        """Return the number of distinct keys."""
-        self._settle()
-        return len(self.sums)
-
     def totals(self) -> tuple[Ints, Floats]:
         """Return the distinct keys, and for each a row with the sums of the dense columns."""
         return self._settle().keys, self.sums

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.matrix import Matrix
+
+# Levels with more rows than this in a block are summed apart: one long running sum would lose digits.
+_LONG_SUM = 256
 
 
 def _dense(x: Matrix) -> Matrix:
@@ -52,12 +56,17 @@ class LevelSums:
     as the number of blocks times the number of levels.
     """
 
-    def __init__(self, levels: int, x: Matrix, weights: Floats | None, targets: Ints, lasting: bool) -> None:
-        """`targets` has a row for each factor. Rows that are not `lasting` are copied before they wait."""
-        self._shape = levels, x.width
+    def __init__(
+        self, sizes: Sequence[int], x: Matrix, weights: Floats | None, targets: Ints, lasting: bool
+    ) -> None:
+        """`targets` has a row for each factor, whose `sizes` levels are numbered in one run.
+
+        Rows that are not `lasting` are copied before they wait.
+        """
+        self._sizes, self._shape = sizes, (sum(sizes), x.width)
         self._table: Floats | None = None
         if not lasting:
-            x, weights = x.like(less_rows(x, targets[:0], np.empty((0, 0)))), _copied(weights)
+            x, weights = x.like(less_rows(x, targets[:0], np.empty((0, 0)))), copied(weights)
         self._waiting = [_Waiting(x, weights, targets)]
 
     def __add__(self, other: LevelSums) -> LevelSums:
@@ -75,8 +84,15 @@ class LevelSums:
         if self._table is None:
             self._table = np.zeros(self._shape)
         for x, weights, targets in self._waiting:
-            for of_factor in targets:
-                add_rows(x, weights, of_factor, self._table)
+            first = 0
+            for size, of_factor in zip(self._sizes, targets, strict=True):
+                if size * _LONG_SUM < x.size:
+                    own = np.zeros((size, x.width))
+                    add_rows(x, weights, of_factor - first, own)
+                    self._table[first : first + size] += own
+                else:
+                    add_rows(x, weights, of_factor, self._table)
+                first += size
         self._waiting = []
         return self._table
 
@@ -84,13 +100,14 @@ class LevelSums:
         """Only sums travel, and only those of the levels that have some."""
         table = self.table()
         filled = np.flatnonzero(table.any(axis=1))
-        return self._shape, filled, table[filled]
+        return self._sizes, self._shape, filled, table[filled]
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._shape, filled, sums = state
+        self._sizes, self._shape, filled, sums = state
         self._table, self._waiting = np.zeros(self._shape), []
         self._table[filled] = sums
 
 
-def _copied(values: Floats | None) -> Floats | None:
+def copied(values: Floats | None) -> Floats | None:
+    """Return values that outlast the buffers of a stream."""
     return None if values is None else values.copy()

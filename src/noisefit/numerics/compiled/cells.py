@@ -9,7 +9,10 @@ import numpy as np
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.compiled.cache import callee, kernel
 from noisefit.numerics.compiled.plans import aligned_zeros, padded
-from noisefit.numerics.compiled.vectors import LANES, add_scaled, fetch, multiply_add, splat, store
+from noisefit.numerics.compiled.vectors import LANES, add_scaled, fetch, multiply_add, splat, store, touch
+from noisefit.numerics.threads import add, fold_in_threads
+
+_AHEAD = 24  # cells; their rows are asked for early, as the loops' irregular ends keep the processor from it
 
 
 class Cells(Protocol):
@@ -31,23 +34,44 @@ def sorted_cells(first: Ints, first_levels: int, others: Ints, weights: Floats) 
 def links(table: Cells, begin: int, end: int, first_level: int, levels: int) -> tuple[Ints, Ints, Floats]:
     starts, codes = np.zeros(len(table.starts), np.int64), np.empty((len(table.codes), end - begin), np.int32)
     weights, latest = np.empty(len(codes)), np.full(levels, -1)
-    count = _links(table.starts, table.codes, table.weights, begin, first_level, latest, starts, codes, weights)
+    count = _links(
+        table.starts, table.codes, table.weights, begin, first_level, latest, starts, codes, weights
+    )
     return starts[: count + 1], codes[: starts[count]], weights[: starts[count]]
 
 
 def subtract_means(table: Cells, values: Floats, totals: Floats, means: Floats) -> None:
-    _subtract_means(table.starts, table.codes, table.weights, np.ascontiguousarray(values), totals, means)
+    values = np.ascontiguousarray(values)
+
+    def of_half(levels: slice) -> int:
+        starts = table.starts[levels.start : levels.stop + 1]
+        _subtract_means(starts, table.codes, table.weights, values, totals[levels], means[levels])
+        return 0
+
+    fold_in_threads(_halves(table), of_half, add)
+
+
+def _halves(table: Cells) -> list[slice]:
+    """Return two runs of the first factor's levels, with about as many cells in each."""
+    middle = int(table.starts.searchsorted(len(table.codes) // 2))
+    return [slice(0, middle), slice(middle, len(table.starts) - 1)]
 
 
 def spread(table: Cells, means: Floats, width: int) -> Floats:
-    sums = np.zeros((table.levels, width))
-    _spread(table.starts, table.codes, table.weights, means, sums)
-    return sums
+    def of_half(levels: slice) -> Floats:
+        sums = np.zeros((table.levels, width))
+        _spread(table.starts[levels.start : levels.stop + 1], table.codes, table.weights, means[levels], sums)
+        return sums
+
+    return fold_in_threads(_halves(table), of_half, add)
 
 
 def times(table: Cells, values: Floats) -> Floats:
     aligned, product = in_vectors(values), aligned_zeros(len(values), padded(values.shape[1], LANES))
-    _times(table.starts, table.codes, table.weights, aligned, product)
+    if table.codes.shape[1] == 1 and len(table.weights):
+        _times_one_factor(table.starts, table.codes.ravel(), table.weights, aligned, product)
+    else:
+        _times(table.starts, table.codes, table.weights, aligned, product)
     return product[:, : values.shape[1]]
 
 
@@ -72,11 +96,12 @@ def _weight(weights: Floats, cell: int) -> float:
 @kernel
 def _sort(first: Ints, others: Ints, weights: Floats, starts: Ints, codes: Ints, moved: Floats) -> None:
     """A counting sort. `starts[level + 1]` is the level's next free place, and ends as the next one's start."""
-    for level in first:
-        starts[level + 2] += 1
+    for cell in range(len(first)):
+        starts[first[cell] + 2] += 1
     for at in range(2, len(starts)):
         starts[at] += starts[at - 1]
     for cell in range(len(first)):
+        touch(codes, starts[first[min(cell + _AHEAD, len(first) - 1)] + 1] * len(others))
         place = starts[first[cell] + 1]
         starts[first[cell] + 1] = place + 1
         for factor in range(len(others)):
@@ -170,8 +195,31 @@ def _times(starts: Ints, codes: Ints, weights: Floats, values: Floats, product: 
                     store(product, to, fetch(product, to) + own)
 
 
+@kernel
+def _times_one_factor(starts: Ints, codes: Ints, weights: Floats, values: Floats, product: Floats) -> None:
+    """The same without the loops over factors, which take more time than the arithmetic."""
+    width = values.shape[1]
+    for lane in range(0, width, LANES):
+        for level in range(len(starts) - 1):
+            cells = range(np.uint64(starts[level]), np.uint64(starts[level + 1]))
+            total, mean = 0.0, splat(0.0)
+            for cell in cells:
+                total += weights[cell]
+                touch(product, codes[cell] * width + lane)
+                mean = multiply_add(splat(weights[cell]), fetch(values, codes[cell] * width + lane), mean)
+            mean = mean * splat(1 / total)
+            for cell in cells:
+                to = codes[cell] * width + lane
+                store(
+                    product,
+                    to,
+                    multiply_add(splat(weights[cell]), fetch(values, to) - mean, fetch(product, to)),
+                )
+
+
 @callee
-def _root(lowest: Ints, level: int) -> int:
+def _root(lowest: Ints, start: int) -> np.int64:
+    level = np.int64(start)
     while lowest[level] != level:
         lowest[level] = lowest[lowest[level]]
         level = lowest[level]
@@ -180,10 +228,14 @@ def _root(lowest: Ints, level: int) -> int:
 
 @kernel
 def _connect(starts: Ints, codes: Ints, factor: int, lowest: Ints) -> None:
+    sets = len(lowest)
     for level in range(len(starts) - 1):
+        if sets == 1:
+            break
         for cell in range(starts[level] + 1, starts[level + 1]):
-            one = _root(lowest, np.int64(codes[cell - 1, factor]))
-            other = _root(lowest, np.int64(codes[cell, factor]))
+            one = _root(lowest, codes[cell - 1, factor])
+            other = _root(lowest, codes[cell, factor])
             lowest[max(one, other)] = min(one, other)
+            sets -= int(one != other)
     for level in range(len(lowest)):
         lowest[level] = lowest[lowest[level]]

@@ -7,6 +7,8 @@ it a good preconditioner on the thinly connected graphs where a diagonal one fai
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from noisefit.numerics import Floats, Ints
@@ -17,6 +19,31 @@ from noisefit.numerics.hashing import uniform_hash
 
 _GOLDEN_SHARE = 0.6180339887498949  # steps of this size spread draws evenly over (0, 1)
 _NEXT, _FAR = 0, 1  # an edge is listed at its end that is eliminated first, and names the other one
+# Each edge is split into so many, which are drawn apart (Gao, Kyng and Spielman, 2023).
+_COPIES = 4
+
+
+class _Edges(NamedTuple):
+    heads: Ints  # each vertex's first edge, or -1
+    edges: Ints
+    strengths: Floats
+
+
+class _Star(NamedTuple):
+    """Room for the neighbours of the vertex that is being eliminated."""
+
+    places: Ints  # by vertex
+    copies: Ints  # by vertex
+    neighbours: Ints
+    pulls: Floats
+    below: Floats  # the sum of the pulls before each
+
+
+class _Factor(NamedTuple):
+    ends: Ints
+    rows: Ints
+    shares: Floats
+    reciprocals: Floats
 
 
 class ApproximateCholesky:
@@ -28,12 +55,21 @@ class ApproximateCholesky:
         self._order = np.argsort(np.floor(np.log2(degrees + 1.0)) + uniform_hash(np.arange(count)))
         self._turns = np.empty(count, np.int64)
         self._turns[self._order] = np.arange(count)
-        turns, room = self._turns[vertices], 2 * len(vertices) + count
+        turns, edges = self._turns[vertices], _COPIES * len(vertices)
+        room = edges + count
         while True:
-            self._factor = np.zeros(count + 1, np.int64), np.empty(room, np.int32), np.empty(room), np.zeros(count)
-            lists = np.full(count, -1), np.empty((len(vertices), 2), np.int64), np.empty(len(vertices))
-            scratch = np.full(count, -1), np.empty(count, np.int64), np.empty(count), np.empty(count + 1)
-            if _factorise(starts, turns, weights, *lists, *scratch, *self._factor):
+            self._factor = _Factor(
+                np.zeros(count + 1, np.int64), np.empty(room, np.int32), np.empty(room), np.zeros(count)
+            )
+            lists = _Edges(np.full(count, -1), np.empty((edges, 2), np.int32), np.empty(edges))
+            star = _Star(
+                np.full(count, -1),
+                np.empty(count, np.int64),
+                np.empty(count, np.int64),
+                np.empty(count),
+                np.empty(count + 1),
+            )
+            if _factorise(starts, turns, weights, *lists, *star, *self._factor):
                 return
             room *= 4
 
@@ -80,6 +116,7 @@ def _factorise(
     edges: Ints,
     strengths: Floats,
     places: Ints,
+    copies: Ints,
     neighbours: Ints,
     pulls: Floats,
     below: Floats,
@@ -97,13 +134,15 @@ def _factorise(
         if vertex < 0:
             for cell in range(starts[step], starts[step + 1]):
                 neighbours[degree], pulls[degree] = vertices[cell], weights[cell]
+                copies[vertices[cell]] = _COPIES
                 degree += 1
         while vertex >= 0 and heads[vertex] >= 0:
             edge = heads[vertex]
             heads[vertex], far = edges[edge, _NEXT], edges[edge, _FAR]
             if not (0 <= places[far] < degree and neighbours[places[far]] == far):
-                places[far], neighbours[degree], pulls[degree] = degree, far, 0.0
+                places[far], copies[far], neighbours[degree], pulls[degree] = degree, 0, far, 0.0
                 degree += 1
+            copies[far] += 1
             pulls[places[far]] += strengths[edge]
             edges[edge, _NEXT], free = free, edge
         _sort_by_weight(neighbours, pulls, degree)
@@ -119,13 +158,16 @@ def _factorise(
             for at in range(degree):
                 rows[ends[vertex] + at], shares[ends[vertex] + at] = neighbours[at], pulls[at] / total
         for at in range(degree - 1):
+            one = neighbours[at]
+            count = min(copies[one], _COPIES)
             draw += _GOLDEN_SHARE
             draw -= int(draw)
-            one, other = neighbours[at], neighbours[_drawn(below, at + 1, degree, draw)]
-            edge, free = free, edges[free, _NEXT]
-            near = min(one, other)
-            edges[edge, _NEXT], edges[edge, _FAR], heads[near] = heads[near], max(one, other), edge
-            strengths[edge] = pulls[at] * ((total - below[at + 1]) / total)
+            for copy in range(count):
+                other = neighbours[_drawn(below, at + 1, degree, (copy + draw) / count)]
+                edge, free = free, edges[free, _NEXT]
+                near = min(one, other)
+                edges[edge, _NEXT], edges[edge, _FAR], heads[near] = heads[near], max(one, other), edge
+                strengths[edge] = pulls[at] / count * ((total - below[at + 1]) / total)
     return True
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from noisefit.numerics import Floats, Ints
-from noisefit.numerics.compiled.cache import callee, kernel
+from noisefit.numerics.compiled.cache import kernel
 from noisefit.numerics.compiled.plans import COLUMNS, RUN, SIZE, plan_of, plan_of_values
 from noisefit.numerics.compiled.tiles import load, turn, turned_tile
-from noisefit.numerics.compiled.vectors import LANES, add_scaled, copy_values, touch
+from noisefit.numerics.compiled.vectors import add_scaled, copy_values, touch_values
 from noisefit.numerics.matrix import Matrix
 
 
@@ -24,14 +24,6 @@ def less_rows(matrix: Matrix, sources: Ints, table: Floats) -> Floats:
     plan, out = plan_of(matrix), np.empty((matrix.size, matrix.width))
     _less_rows(plan.dense, plan.tile(), turned_tile(plan), sources, table, out)
     return out
-
-
-@callee
-def _touch_row(table: Floats, start: int, width: int) -> None:
-    """Ask for a row early, so that the cache misses of a whole run overlap."""
-    for at in range(start, start + width, LANES):
-        touch(table, at)
-    touch(table, start + width - 1)
 
 
 @kernel
@@ -51,7 +43,7 @@ def _add_rows(
         load(weighing, start, weights)
         turn(tile, width, turned, pitch)
         for row in range(rows):
-            _touch_row(sums, targets[min(start + row + RUN, size - 1)] * sums.shape[1] + at, width)
+            touch_values(sums, targets[min(start + row + RUN, size - 1)] * sums.shape[1] + at, width)
             weight = weights[0, row] if len(weighing) > 1 else 1.0
             add_scaled(sums, targets[start + row] * sums.shape[1] + at, turned, row * pitch, width, weight)
 
@@ -64,7 +56,9 @@ def _less_rows(plan: Ints, tile: Floats, turned: Floats, sources: Ints, table: F
         turn(tile, width, turned, pitch)
         for factor in range(len(sources)):
             for row in range(rows):
-                _touch_row(table, sources[factor, min(start + row + RUN, size - 1)] * table.shape[1], width)
-                add_scaled(turned, row * pitch, table, sources[factor, start + row] * table.shape[1], width, -1.0)
+                touch_values(table, sources[factor, min(start + row + RUN, size - 1)] * table.shape[1], width)
+                add_scaled(
+                    turned, row * pitch, table, sources[factor, start + row] * table.shape[1], width, -1.0
+                )
         for row in range(rows):
             copy_values(out, (start + row) * width, turned, row * pitch, width)

@@ -153,36 +153,59 @@ def touch(builder: Any, data: Any, at: Any) -> None:
     prefetch(builder, builder.ptrtoint(builder.gep(data, [at]), INDEX))
 
 
-def _in_vectors(builder: Any, count: Any, emit: Callable[[Any, Any], None]) -> None:
-    """Emit code for each whole vector among `count` values, and then for each value that is left."""
-    whole = builder.and_(count, INDEX(-LANES))
-    with loop(builder, whole, LANES) as at:
-        emit(at, VECTOR)
-    with loop(builder, count, start=whole) as at:
-        emit(at, DOUBLE)
+@instruction(types.void, None, types.int64, types.int64)
+def touch_values(builder: Any, data: Any, start: Any, count: Any) -> None:
+    """Ask for the cache lines of `count` elements, so that the misses of many rows overlap."""
+    first = builder.ptrtoint(builder.gep(data, [start]), INDEX)
+    with loop(builder, builder.add(count, INDEX(7)), 8) as at:
+        prefetch(builder, offset(builder, first, at, 8))
+
+
+@contextmanager
+def _masked_loop(builder: Any, count: Any) -> Iterator[tuple[Any, Any]]:
+    """Emit a loop over `count` values in vectors. Yields the place, and the lanes that lie within the count."""
+    lanes = ir.VectorType(INDEX, LANES)(list(range(LANES)))
+    with loop(builder, count, LANES) as at:
+        yield at, builder.icmp_signed("<", lanes, spread(builder, builder.sub(count, at)))
+
+
+def _masked(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    signature = ir.FunctionType(result, [value.type for value in values])
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.masked.{name}.v{LANES}f64.p0")
+    return builder.call(function, values)
+
+
+def _get_some(builder: Any, data: Any, at: Any, mask: Any) -> Any:
+    pointer = builder.bitcast(builder.gep(data, [at]), VECTOR.as_pointer())
+    return _masked(builder, "load", VECTOR, pointer, LANE(8), mask, VECTOR(None))
+
+
+def _put_some(builder: Any, data: Any, at: Any, mask: Any, value: Any) -> None:
+    pointer = builder.bitcast(builder.gep(data, [at]), VECTOR.as_pointer())
+    _masked(builder, "store", ir.VoidType(), value, pointer, LANE(8), mask)
 
 
 @instruction(types.void, None, types.int64, None, types.int64, types.int64, types.float64)
 def add_scaled(builder: Any, target: Any, to: Any, source: Any, start: Any, count: Any, factor: Any) -> None:
     """Add `factor * source[start : start + count]` to the target from `to` on."""
     factors = spread(builder, factor)
-
-    def emit(at: Any, kind: Any) -> None:
-        place = builder.add(to, at)
-        added, held = get(builder, source, builder.add(start, at), kind), get(builder, target, place, kind)
-        put(builder, target, place, call(builder, "fmuladd", factors if kind is VECTOR else factor, added, held))
-
-    _in_vectors(builder, count, emit)
+    with _masked_loop(builder, count) as (at, mask):
+        added = _get_some(builder, source, builder.add(start, at), mask)
+        held = _get_some(builder, target, builder.add(to, at), mask)
+        _put_some(builder, target, builder.add(to, at), mask, call(builder, "fmuladd", factors, added, held))
 
 
 @instruction(types.void, None, types.int64, None, types.int64, types.int64)
 def copy_values(builder: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> None:
     """Copy `source[start : start + count]` to the target from `to` on."""
-
-    def emit(at: Any, kind: Any) -> None:
-        put(builder, target, builder.add(to, at), get(builder, source, builder.add(start, at), kind))
-
-    _in_vectors(builder, count, emit)
+    with _masked_loop(builder, count) as (at, mask):
+        _put_some(
+            builder,
+            target,
+            builder.add(to, at),
+            mask,
+            _get_some(builder, source, builder.add(start, at), mask),
+        )
 
 
 @instruction(vector, vector, vector, vector)

@@ -10,7 +10,7 @@ import numpy as np
 from noisefit.design.blocks import Block, Design
 from noisefit.design.grouping import number_keys
 from noisefit.errors import DataError, quoted
-from noisefit.numerics import Floats, Ints
+from noisefit.numerics import Flags, Floats, Ints
 from noisefit.numerics.hashing import mix_bits
 from noisefit.numerics.keyed_sums import KeyedSums
 from noisefit.numerics.keys import KeyIndex, RepeatedKeys
@@ -20,6 +20,7 @@ from noisefit.solvers.covariance.scores import Scores, outer_products
 from noisefit.sources.base import Column, Factor
 
 _BLOCK_ROWS = 1 << 16
+_NO_CLUSTER = np.int64(-(2**63) + 1)
 # With fewer rows, a row of sums for each pair of clusters is small, and not worth a pass to avoid.
 _SIFTED_FROM_ROWS = 200_000
 
@@ -71,8 +72,16 @@ class ClusterMeat(NamedTuple):
         return self.ways[0] if self.pairs is None else self.ways[0] + self.ways[1] - self.pairs
 
 
-def cluster_meat(design: Design, scores: Callable[[Block], Scores], names: Sequence[str]) -> ClusterMeat:
-    """Sum the scores by cluster. Raises DataError for a column with a single cluster."""
+def cluster_meat(
+    design: Design,
+    scores: Callable[[Block], Scores],
+    names: Sequence[str],
+    silent: Callable[[Block], Flags] | None = None,
+) -> ClusterMeat:
+    """Sum the scores by cluster. Raises DataError for a column with a single cluster.
+
+    `silent` rows have scores of zero, and a cluster that has no others is not counted.
+    """
     way_keys, lasting = [ClusterKeys([name]) for name in names], design.in_memory
     pair_keys = ClusterKeys(names) if len(names) == 2 else None
     shared = None
@@ -85,19 +94,24 @@ def cluster_meat(design: Design, scores: Callable[[Block], Scores], names: Seque
 
     def summarise(block: Block) -> tuple[tuple[KeyedSums, ...], Gram | float, int]:
         parts = [(x, m if block.counts is None else m * block.counts) for x, m in scores(block)]
-        sums = [KeyedSums(keys(block), parts, lasting) for keys in way_keys]
+        unheard = None if silent is None else silent(block)
+
+        def keys_of(clusters: ClusterKeys) -> Ints:
+            return clusters(block) if unheard is None else np.where(unheard, _NO_CLUSTER, clusters(block))
+
+        sums = [KeyedSums(keys_of(clusters), parts, lasting) for clusters in way_keys]
         if pair_keys is None:
             return tuple(sums), 0.0, 0
-        keys = pair_keys(block)
+        keys = keys_of(pair_keys)
         if shared is None:
             return (*sums, KeyedSums(keys, parts, lasting)), 0.0, 0
-        alone = shared.find(keys) < 0
+        alone = (shared.find(keys) < 0) & (keys != _NO_CLUSTER)
         rows = np.flatnonzero(~alone)
         sums.append(KeyedSums(keys[rows], [(x.take(rows), m[rows]) for x, m in parts], lasting))
         return tuple(sums), outer_products(parts, alone.astype(float)), block.size - len(rows)
 
     sums, of_single_rows, single_rows = design.fold(summarise, add, block_rows=_BLOCK_ROWS)
-    counts = [each.count() for each in sums[: len(names)]]
+    counts = [_count(each) for each in sums[: len(names)]]
     if min(counts) < 2:
         raise DataError(
             f"Column {quoted(names[counts.index(min(counts))])} holds a single cluster, and clustered "
@@ -106,7 +120,11 @@ def cluster_meat(design: Design, scores: Callable[[Block], Scores], names: Seque
     ways = [each.products(count / (count - 1)) for each, count in zip(sums, counts, strict=False)]
     pairs = None
     if pair_keys is not None:
-        count = sums[-1].count() + single_rows
+        count = _count(sums[-1]) + single_rows
         pairs = sums[-1].products(1.0) + np.asarray(of_single_rows)
         pairs *= count / (count - 1)
     return ClusterMeat(ways, pairs, min(counts))
+
+
+def _count(sums: KeyedSums) -> int:
+    return int(np.count_nonzero(sums.totals()[0] != _NO_CLUSTER))

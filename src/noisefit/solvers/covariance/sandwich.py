@@ -11,7 +11,7 @@ import numpy as np
 
 from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design
-from noisefit.numerics import Floats, Ints
+from noisefit.numerics import Flags, Floats, Ints
 from noisefit.numerics.symmetric import Gram, Inverse, around, exceeds, selected
 from noisefit.numerics.threads import add
 from noisefit.solvers.covariance.clusters import cluster_meat
@@ -19,7 +19,7 @@ from noisefit.solvers.covariance.evidence import Unidentified, without_evidence
 from noisefit.solvers.covariance.kinds import Covariance
 from noisefit.solvers.covariance.scores import Scores, outer_products
 
-__all__ = ["Meat", "Sandwich", "Scores", "meat_of", "sandwich", "sink_rounding"]
+__all__ = ["Meat", "SampleSize", "Sandwich", "Scores", "meat_of", "sandwich", "sink_rounding"]
 
 _HAC_CELLS = 1 << 18
 _INFLUENCE_CELLS = 1 << 19
@@ -29,6 +29,14 @@ _SINGULAR_MEAT = 1e-10
 CANCELLED = 1e-8
 # Residuals are rounding where they give less than this share of the model's own variance.
 _ROUNDING = 1e-26
+
+
+class SampleSize(NamedTuple):
+    """What a small-sample factor counts."""
+
+    nobs: int
+    coefficients: int
+    silent: Callable[[Block], Flags] | None = None  # marks the rows that are not among `nobs`
 
 
 class Meat(NamedTuple):
@@ -52,39 +60,50 @@ class Sandwich:
 
 
 def meat_of(
-    design: Design, scores: Callable[[Block], Scores], covariance: Covariance, fitted: int, width: int
+    design: Design,
+    scores: Callable[[Block], Scores],
+    covariance: Covariance,
+    fitted: int,
+    width: int,
+    size: SampleSize | None = None,
 ) -> Meat:
-    """Sum the meat of `width` scores. Small-sample factors count `fitted` coefficients."""
-    nobs = design.tally.nobs
+    """Sum the meat of `width` scores, of which the first `fitted` are those of coefficients."""
+    nobs, coefficients, silent = size or SampleSize(design.tally.nobs, fitted)
     matrix: Gram
     if covariance.kind == "cluster":
-        clustered = cluster_meat(design, scores, covariance.clusters)
+        clustered = cluster_meat(design, scores, covariance.clusters, silent)
         matrix = clustered.total()
-        matrix *= (nobs - 1) / (nobs - fitted)
+        matrix *= (nobs - 1) / (nobs - coefficients)
         return Meat(matrix, clustered.fewest - 1, clustered.ways)
     if covariance.kind == "hac":
         matrix = _hac_meat(design, scores, covariance.lags, width)
     else:
         matrix = design.fold(lambda block: outer_products(scores(block), block.counts), add)
         if covariance.kind == "HC1":
-            matrix *= nobs / (nobs - fitted)
+            matrix *= nobs / (nobs - coefficients)
     return Meat(matrix, math.inf, [matrix])
 
 
 def sandwich(
-    design: Design, bread: Inverse, scores: Callable[[Block], Scores], covariance: Covariance, fitted: int
+    design: Design,
+    bread: Inverse,
+    scores: Callable[[Block], Scores],
+    covariance: Covariance,
+    fitted: int,
+    size: SampleSize | None = None,
 ) -> Sandwich:
     """Return `bread @ meat @ bread`, and the directions on which it has no evidence.
 
     The design is in working coordinates. Its `fitted` coefficients come first among the parameters, and
     those of a scale formula next. The scores must sum to zero. One pass is enough for ordinary data.
     """
-    meat = meat_of(design, scores, covariance, fitted, len(bread))
+    size = size or SampleSize(design.tally.nobs, fitted)
+    meat = meat_of(design, scores, covariance, fitted, len(bread), size)
     matrix = around(bread, meat.matrix)
     unidentified = _decided(design, meat, bread, np.arange(fitted), covariance)
     lost = _cancelled(matrix, bread, meat, fitted, unidentified)
     if len(lost):
-        matrix[np.ix_(lost, lost)] = _from_influences(design, bread, scores, covariance, fitted, lost)
+        matrix[np.ix_(lost, lost)] = _from_influences(design, bread, scores, covariance, size, lost)
     model_variances = np.abs(bread.diagonal()[:fitted])
     vanished = np.flatnonzero(np.abs(matrix.diagonal()[:fitted]) < _ROUNDING * model_variances)
     matrix[vanished, vanished] = -_ROUNDING * model_variances[vanished]
@@ -148,7 +167,7 @@ def _from_influences(
     bread: Inverse,
     scores: Callable[[Block], Scores],
     covariance: Covariance,
-    fitted: int,
+    size: SampleSize,
     wanted: Ints,
 ) -> Floats:
     """Return the covariance of some coefficients from each row's effect on them, where nothing cancels."""
@@ -162,7 +181,7 @@ def _from_influences(
         return [(block.x.like(total.T), np.ones(block.size))]
 
     in_small_blocks = design.mapped(lambda block: block, design.layout, _INFLUENCE_CELLS // len(rows))
-    return np.asarray(meat_of(in_small_blocks, influences, covariance, fitted, len(rows)).matrix)
+    return np.asarray(meat_of(in_small_blocks, influences, covariance, len(rows), len(rows), size).matrix)
 
 
 def _hac_meat(design: Design, scores: Callable[[Block], Scores], lags: int, width: int) -> Floats:

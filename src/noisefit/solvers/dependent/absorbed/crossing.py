@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisefit.design.grouping import Grouping
-from noisefit.numerics import Flags, Floats, Ints
+from noisefit.numerics import Array, Flags, Floats, Ints
 from noisefit.numerics.cells import CellTable
 
 # Fewer cells than this take little memory, so equal ones are not worth merging.
@@ -18,7 +18,7 @@ _MERGED_FROM_CELLS = 1 << 22
 
 
 class Tie(NamedTuple):
-    """Within a connected set of two factors' levels, a constant may move from one's effects to the other's."""
+    """In a connected set of two factors' levels, a constant may move between their effects."""
 
     factor: int
     partner: int
@@ -53,13 +53,13 @@ class Crossing:
         return [0, *np.cumsum(self.sizes).tolist()]
 
     def __len__(self) -> int:
-        return self.codes.shape[1]
+        return int(self.codes.shape[1])
 
     def own_codes(self, factor: int) -> Ints:
         """Return each cell's level of one factor, from 0."""
-        return self.codes[factor] - self.offsets[factor] if factor else self.codes[0]
+        return np.asarray(self.codes[factor] - self.offsets[factor])
 
-    def by_factor(self, table: Floats) -> list[Floats]:
+    def by_factor(self, table: Array) -> list[Array]:
         """Return views of a table with a row for each level."""
         return np.split(table, self.offsets[1:-1])
 
@@ -156,5 +156,7 @@ class CellsSeen:
             return np.concatenate([np.ones(len(piece)) if each is None else each for each, piece in filled])
 
         weights, counts = joined([each.weights for each in pieces]), joined([each.counts for each in pieces])
-        self._pieces = [Crossing(pieces[0].sizes, np.hstack([each.codes for each in pieces]), weights, counts)]
+        self._pieces = [
+            Crossing(pieces[0].sizes, np.hstack([each.codes for each in pieces]), weights, counts)
+        ]
         return self._pieces[0]

@@ -23,7 +23,7 @@ from noisefit.solvers.dependent.absorbed.crossing import Crossing
 
 # The error that is left in the effects of a column, as a share of what the first factor leaves of it.
 TOLERANCE = 1e-10
-_LEAST_LEFT = 1e-6  # of a column's squares; a tolerance on less than that would be below their rounding
+_LEAST_LEFT = 1e-2  # of a column's squares; a tolerance on less than that would be below their rounding
 # A dense level costs as much as one more column to solve for, so large data can afford only a few.
 _FEW_LEVELS, _DENSE_LEVELS, _DENSE_WORK = 24, 300, 20_000_000
 _DIAGONAL_STEPS, _STEPS, _ROUNDS = 100, 10_000, 3
@@ -68,11 +68,14 @@ class EffectEquations:
         codes = self.crossing.codes
         return CellTable.of(codes[0], self.first, codes[1:] - self.first, self.crossing.weights, self.others)
 
-    def solve(self, table: Floats, squares: Floats, tolerance: float = TOLERANCE) -> Floats:
+    def solve(
+        self, table: Floats, squares: Floats, tolerance: float = TOLERANCE, floors: Floats | float = 0.0
+    ) -> Floats:
         """Turn the levels' weighted sums of some columns into their effects, in place.
 
         `squares` holds each column's weighted sum of squares, and the table may have further columns on
-        the right. Returns the part of the columns' Gram matrix that the effects explain.
+        the right. Errors below `floors` are not pursued. Returns the part of the columns' Gram matrix
+        that the effects explain.
         """
         width, means, totals = len(squares), table[: self.first], self.totals[: self.first]
         means /= totals[:, None]
@@ -81,7 +84,7 @@ class EffectEquations:
             return explained
         targets = table[self.first :, :width] - self.cells.spread(means, width)
         left = np.maximum(squares - explained.diagonal(), _LEAST_LEFT * squares)
-        effects, residuals = self.solve_others(targets, tolerance * np.sqrt(left))
+        effects, residuals = self.solve_others(targets, np.maximum(tolerance * np.sqrt(left), floors))
         table[self.first :, :width] = effects
         self.cells.subtract_means(effects, totals, means)
         # With the residuals, the error in this is the square of that in the effects.

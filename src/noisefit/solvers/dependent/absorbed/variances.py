@@ -14,7 +14,7 @@ from noisefit.solvers.dependent.absorbed.equations import TOLERANCE, EffectEquat
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# Up to so many levels beside the largest factor's, the equations are inverted. Beyond, each row is solved for.
+# Up to so many levels beside the largest factor's, one inverse serves all rows. Beyond, each takes a solve.
 INVERTED_LEVELS = 1000
 _MOST_WORK = 2_000_000_000  # rows solved for, times cells: about ten seconds
 _HELD_CELLS = 1 << 20

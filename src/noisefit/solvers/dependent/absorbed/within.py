@@ -16,7 +16,7 @@ from noisefit.design.grouping import Grouping, learn_groupings
 from noisefit.design.learn import NO_ROW_LEFT
 from noisefit.errors import DataError, FitError
 from noisefit.numerics import EPSILON, Floats, Ints
-from noisefit.numerics.levels import LevelSums, less_rows
+from noisefit.numerics.levels import LevelSums, copied, less_rows
 from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.threads import add, serial_blas
 from noisefit.solvers.dependent.absorbed.crossing import CellsSeen, Crossing
@@ -37,7 +37,9 @@ _BLOCK_CELLS = 1 << 20  # a swept block is stored, so it is kept small
 # A difference of Gram matrices is accepted if it leaves about 12 digits.
 _MOST_LOSS = 1e4
 # Otherwise the effects are refined from the swept rows, to nearly the rounding of their sums.
-_REFINED, _SETTLED, _REFINEMENTS = 1e-13, 1e-11, 6
+_REFINED, _REFINEMENTS = 1e-13, 6
+_SETTLED = 1e-3  # a refinement that moves a column by less than this share has measured it truly
+_SOLVER_ERROR = 1e-11  # what the refined effects of several factors may still be out by
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,7 @@ class Within(NamedTuple):
     effects: Floats  # for each level, the effect on each working column and then on the working response
     level_counts: Floats  # the observations of each level
     total_root: float  # of the response's weighted sum of squares about its mean
+    aliases: Floats | None  # for each aliased column, a combination of the slopes that the effects explain
 
 
 class _Sums(NamedTuple):
@@ -126,15 +129,34 @@ def solve_within(design: Design, names: Sequence[Sequence[str]], rounding: Float
         errors = given * (np.sqrt(squares) + np.abs(shift * unit) * math.sqrt(total_weight))
         start = _from_difference(left, squares, total_weight, errors)
         if start is None:
-            layout = replace(design.layout, names=design.layout.names[len(design.layout.names) - len(slopes) :])
+            layout = replace(
+                design.layout, names=design.layout.names[len(design.layout.names) - len(slopes) :]
+            )
             plain = replace(layout, has_intercept=False)
             standard = design.mapped(partial(_standardised, slopes=slopes, shift=shift, unit=unit), plain)
             start = _from_rows(standard, factors, equations, table, errors)
         total_root = math.sqrt(max(squares[-1] - gram[-1, -2] ** 2 / total_weight, 0.0)) / unit[-1]
         effects = _in_working_coordinates(table, start.basis, unit[-1])
+    aliases = None if start.basis.aliases is None else start.basis.aliases * unit[:-1]
     start = _for_own_columns(start, slopes, shift, unit)
     start.log_weights = sums.log_weights
-    return Within(start, factors, equations, effects, sums.level_counts, float(total_root))
+    return Within(start, factors, equations, effects, sums.level_counts, float(total_root), aliases)
+
+
+def effects_of(
+    design: Design, names: Sequence[Sequence[str]], width: int
+) -> tuple[Factors, EffectEquations, Floats]:
+    """Return the effects on the `width` columns and the response of a design in working coordinates."""
+    factors = Factors.learn(design, names)
+    with np.errstate(all="ignore"), serial_blas():
+        sums = _sum(design, _with_response_and_ones, factors)
+        equations = EffectEquations(sums.crossing, sums.table[:, -1].copy())
+        equations.solve(sums.table, sums.gram.diagonal()[: width + 1])
+    return factors, equations, sums.table
+
+
+def _with_response_and_ones(block: Block) -> Matrix:
+    return block.x.with_column(block.y).with_column(None)
 
 
 def _standardised(block: Block, slopes: Ints, shift: Floats, unit: Floats) -> Block:
@@ -181,13 +203,13 @@ def _first_sums(design: Design, slopes: Ints, factors: Factors) -> tuple[Floats,
 def _sum(design: Design, columns: Callable[[Block], Matrix], factors: Factors, cells: bool = True) -> _Sums:
     """One pass. The last of the columns holds ones. Without `cells`, the crossing is that of one factor."""
     sizes, lasting, weighted = factors.sizes, design.in_memory, design.layout.weighted
-    levels, crossed = sum(sizes), cells and len(sizes) > 1
+    crossed = cells and len(sizes) > 1
 
     def summarise(block: Block) -> tuple[LevelSums, Floats, float, LevelSums | int, CellsSeen | int]:
         x, codes, multipliers = columns(block), factors.codes(block.columns), block.multipliers()
-        counts = LevelSums(levels, x.ones_like(), block.counts, codes, lasting) if weighted else 0
-        seen = CellsSeen(Crossing(sizes, codes, *map(_copied, (multipliers, block.counts)))) if crossed else 0
-        sums = LevelSums(levels, x, multipliers, codes, lasting)
+        counts = LevelSums(sizes, x.ones_like(), block.counts, codes, lasting) if weighted else 0
+        seen = CellsSeen(Crossing(sizes, codes, *map(copied, (multipliers, block.counts)))) if crossed else 0
+        sums = LevelSums(sizes, x, multipliers, codes, lasting)
         return sums, x.gram(multipliers), least_squares.log_weights(block), counts, seen
 
     block_rows = _BLOCK_CELLS // (len(design.layout.names) + 2)
@@ -202,11 +224,9 @@ def _sum(design: Design, columns: Callable[[Block], Matrix], factors: Factors, c
     return _Sums(table, gram, log_weights, level_counts, crossing)
 
 
-def _copied(values: Floats | None) -> Floats | None:
-    return None if values is None else values.copy()
-
-
-def _from_difference(left: Floats, squares: Floats, total_weight: float, errors: Floats) -> LeastSquares | None:
+def _from_difference(
+    left: Floats, squares: Floats, total_weight: float, errors: Floats
+) -> LeastSquares | None:
     """Solve from the Gram matrix that the effects leave; None if too many digits cancelled in it."""
     if len(left) == 1 or not (left.diagonal() * _MOST_LOSS > squares).all():
         return None
@@ -223,20 +243,20 @@ def _from_rows(
     design: Design, factors: Factors, equations: EffectEquations, table: Floats, errors: Floats
 ) -> LeastSquares:
     """Refine the effects in place, and solve from the swept rows in as much precision as they need."""
-    width, rows = len(errors), swept_design(design, factors, table)
+    width = len(errors)
     errors = errors + 4 * EPSILON * np.sqrt(np.einsum("l,lj,lj->j", equations.totals, table, table))[:width]
     for _ in range(_REFINEMENTS):
-        sums = _sum(rows, lambda block: block.x.with_column(block.y).with_column(None), factors, cells=False)
+        sums = _sum(swept_design(design, factors, table), _with_response_and_ones, factors, cells=False)
         squares = sums.gram.diagonal()[:width]
-        moved = np.sqrt(np.abs(equations.solve(sums.table, squares, _REFINED).diagonal()))
+        moved = np.sqrt(np.abs(equations.solve(sums.table, squares, _REFINED, errors / 100).diagonal()))
         table += sums.table
-        if (moved <= math.sqrt(_SETTLED) * np.sqrt(squares) + errors).all():
+        if (moved <= _SETTLED * np.sqrt(squares) + errors).all():
             break
     else:
         raise FitError(UNCONVERGED)
     norms = np.sqrt(np.maximum(squares - moved**2, 0.0))
     if equations.others:
-        errors = errors + _SETTLED * norms
+        errors = errors + _SOLVER_ERROR * norms
     # A column that is nothing but rounding gets more than its whole size, so it is aliased for certain.
     rounding = np.minimum(np.where(norms > 0, errors / norms, np.inf), 1e6)
     start = least_squares.solve(swept_design(design, factors, table), rounding[:-1])
