@@ -22,6 +22,7 @@ from noisefit.errors import DataError
 from noisefit.sources import open_source, read
 from noisefit.sources.base import Role
 from noisefit.sources.files.text import delimited
+from noisefit.sources.output import write_csv
 
 CLEAN = {"y": [1.5, 2250.25, -3.0, 4.0], "x": [10, None, 30, 40], "g": ["a", "N/A", "é b", None]}
 TEXT = "y,x,g\n1.5,10,a\n2250.25,,N/A\n-3,30,é b\n4,40,\n"
@@ -273,8 +274,27 @@ def test_workbook(tmp_path):
 def test_whole_rows_come_as_written(saved, small_blocks):
     pairs = list(open_source(saved("id,x,id\n" + "007, 1.50,a\n" * 100)).records({"x": Role.NUMBER}))
     assert len(pairs) > 1
-    assert pl.concat(frame for frame, _ in pairs).rows() == [("007", " 1.50", "a")] * 100
+    assert b"".join(rows.csv() for rows, _ in pairs) == b"007, 1.50,a\n" * 100
     assert np.concatenate([chunk.columns["x"] for _, chunk in pairs]).tolist() == [1.5] * 100
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("sep", ",;")
+def test_rows_are_written_back_whole_and_inert(saved, small_blocks, ending, sep):
+    notes = ["plain"] * 100 + ["=1+1", "-5", "-A1", 'a, "b"', "two\nlines", ""] + ["plain"] * 100
+    text, output = io.StringIO(), io.BytesIO()
+    csv.writer(text, delimiter=sep, lineterminator=ending).writerows(
+        [("x", "id", "note"), *(("-1.50", "007", note) for note in notes)]
+    )
+    blocks = open_source(saved(text.getvalue())).records({"x": Role.NUMBER})
+    write_csv(
+        (rows.with_columns(twice=2 * chunk.columns["x"], label=pl.lit('@a,"b"')) for rows, chunk in blocks),
+        output,
+    )
+    header, *rows = csv.reader(io.StringIO(output.getvalue().decode(), newline=""))
+    assert header == ["x", "id", "note", "twice", "label"]
+    inert = [f"'{note}" if note in ("=1+1", "-A1") else note for note in notes]
+    assert rows == [["-1.50", "007", note, "-3.0", '\'@a,"b"'] for note in inert]
 
 
 @pytest.mark.parametrize("hint", [False, True])

@@ -117,8 +117,8 @@ def test_columns_of_rare_types(tmp_path, write):
         "span": [1, None],
         "runs": [7, 7],
     }
-    ((frame, _),) = open_source(tmp_path / "data").records({"runs": Role.NUMBER})
-    assert frame.write_csv().splitlines()[1].startswith("[1],1970-01-01T00:00:00")
+    ((rows, _),) = open_source(tmp_path / "data").records({"runs": Role.NUMBER})
+    assert rows.csv().decode().startswith("[1],1970-01-01T00:00:00")
 
 
 def test_int96_timestamps_keep_their_range(tmp_path):

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial, reduce
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Summary = TypeVar("Summary")
+
+_LOOKAHEAD = 2  # More jobs under way would hold more blocks in memory.
 
 
 class _Shared:
@@ -78,7 +82,7 @@ def serial_blas() -> Iterator[None]:
                 shared.blas_limit.restore_original_limits()
 
 
-def new_pool(threads: int, name: str) -> ThreadPoolExecutor | None:
+def _new_pool(threads: int, name: str) -> ThreadPoolExecutor | None:
     """A pool of threads, or None where Python allows none because the main thread has ended."""
     try:
         from concurrent.futures import ThreadPoolExecutor
@@ -90,11 +94,11 @@ def new_pool(threads: int, name: str) -> ThreadPoolExecutor | None:
 def _pool() -> ThreadPoolExecutor | None:
     with _shared.lock:
         if _shared.pool is None:
-            _shared.pool = new_pool(thread_count(), "noisefit")
+            _shared.pool = _new_pool(thread_count(), "noisefit")
         return _shared.pool
 
 
-def start(pool: ThreadPoolExecutor | None, job: Callable[[], Summary]) -> Callable[[], Summary]:
+def _start(pool: ThreadPoolExecutor | None, job: Callable[[], Summary]) -> Callable[[], Summary]:
     """Start a job on the pool, and return a function that waits for its result.
 
     Where no thread is to be had, as with little memory or after the main thread has ended, that function
@@ -119,6 +123,27 @@ def start(pool: ThreadPoolExecutor | None, job: Callable[[], Summary]) -> Callab
         if outcome.cancel():  # The pool may have queued the job all the same, and it must not run twice.
             return job
     return outcome.result
+
+
+def ahead(jobs: Iterator[Callable[[], Summary]]) -> Iterator[Summary]:
+    """The results in order. After the first, often all that is wanted, the next ones are under way."""
+    for job in islice(jobs, 1):
+        yield job()
+    upcoming = list(islice(jobs, _LOOKAHEAD))
+    if not upcoming:
+        return
+    pool = _new_pool(_LOOKAHEAD, "noisefit-read")
+    try:
+        pending = deque(_start(pool, job) for job in upcoming)
+        del upcoming
+        for job in jobs:
+            pending.append(_start(pool, job))
+            yield pending.popleft()()
+        while pending:
+            yield pending.popleft()()
+    finally:
+        if pool is not None:
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def fold_in_threads(
@@ -151,7 +176,7 @@ def fold_in_threads(
             _shared.folding.active = False
 
     with serial_blas():
-        others = [start(_pool(), partial(run_lane, lane)) for lane in range(1, lanes)]
+        others = [_start(_pool(), partial(run_lane, lane)) for lane in range(1, lanes)]
         try:
             totals = [run_lane(0), *(result() for result in others)]
         finally:

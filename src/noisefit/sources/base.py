@@ -31,6 +31,7 @@ class Role(Enum):
 
 NUMERIC_ROLES = (Role.NUMBER, Role.AMOUNT, Role.DATE, Role.CALENDAR)
 DATE_ROLES = (Role.DATE, Role.CALENDAR)
+MAY_BE_NUMBERS = (Role.NUMBER, Role.AMOUNT, Role.EITHER)  # Cells that are all numbers are read as such.
 TEXT_ROLES = (Role.TEXT, Role.VERBATIM)
 # Programs write these for a missing label. People write "N/A" and "none" too, but as answers.
 MISSING_LABELS = frozenset(("NA", "<NA>", "#NA", "NaN", "nan", "NULL", "\\N"))

@@ -1,4 +1,4 @@
-"""Writing files: all or nothing, and safe to open in a spreadsheet."""
+"""Writing files, all or nothing."""
 
 from __future__ import annotations
 
@@ -6,16 +6,11 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from noisefit.errors import DataError, quoted
-
-if TYPE_CHECKING:
-    import polars as pl
-
-_FORMULA_START = r"^(?:\s*[=+\-@]|[\t\r])"
-# Digits and marks without a name or a bracket call nothing, so signed numbers in any spelling are left alone.
-_HARMLESS = r"^\s*[+-](?:[\p{Sc}\d.,'\u2019\s]*(?:\d[eE][+-]?\d+)?[%\p{Sc}]?|(?i:inf|infinity))\s*$"
+from noisefit.numerics.threads import ahead
+from noisefit.sources.written import WrittenRows
 
 
 @contextmanager
@@ -63,22 +58,15 @@ def _replacing(target: str) -> Iterator[BinaryIO]:
             os.unlink(draft)
 
 
-def write_csv(frames: Iterable[pl.DataFrame], file: BinaryIO) -> None:
-    """Write frames as one CSV table. Text that a spreadsheet would run gets a leading apostrophe."""
+def write_csv(blocks: Iterable[WrittenRows], file: BinaryIO) -> None:
+    """Write the blocks as one CSV table, under the first one's names."""
     import polars as pl
 
-    def as_text(cells: pl.Expr) -> pl.Expr:
-        runs = cells.str.contains(_FORMULA_START) & ~cells.str.contains(_HARMLESS)
-        return pl.when(runs).then("'" + cells).otherwise(cells).name.keep()
+    def with_header() -> Iterator[WrittenRows]:
+        for number, block in enumerate(blocks):
+            if number == 0:
+                yield WrittenRows(block.columns, pl.DataFrame([block.columns], orient="row"))
+            yield block
 
-    def write(frame: pl.DataFrame) -> None:
-        safe = frame.with_columns(
-            as_text(pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String)),
-            pl.col(pl.Float32, pl.Float64).fill_nan(None),
-        )
-        file.write(safe.write_csv(include_header=False).encode())
-
-    for number, frame in enumerate(frames):
-        if number == 0:
-            write(pl.DataFrame([frame.columns], orient="row"))
-        write(frame)
+    for text in ahead(block.csv for block in with_header()):
+        file.write(text)

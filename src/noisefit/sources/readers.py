@@ -36,6 +36,7 @@ from noisefit.sources.cells import (
 )
 from noisefit.sources.codes import narrow, renamed
 from noisefit.sources.raw import FLAG_LEVELS, Deferred, Raw, Text, ValueLabels, level_text
+from noisefit.sources.written import WrittenRows
 from noisefit.sources.years import century_in_doubt, order_doubt, year_may_come_first
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class RawTable:
     columns: Mapping[str, Raw]
     origin: str = ""  # for messages: " of 'sales.csv'"
     fault: str = ""  # what is wrong with the next row, whose number the block's parser does not know
-    frame: pl.DataFrame | None = None  # every column as it was written, where that was asked for
+    written: WrittenRows | None = None  # every column as it was written, where that was asked for
 
     def check(self, start: int) -> None:
         """Raise the block's fault, if it has one. `start` is the position of its first row."""
@@ -337,8 +338,11 @@ def date_columns(readers: Mapping[str, ColumnReader]) -> frozenset[str]:
 
 
 def has_values(raw: Array | Deferred | Factor) -> bool:
+    """Whether any row is not missing."""
     if isinstance(raw, Factor):
         return bool(raw.codes.max(initial=-1) >= 0)
+    if isinstance(raw, np.ndarray) and len(raw) and raw[0] == raw[0]:
+        return True
     return any(not np.isnan(raw[begin : begin + 4096]).all() for begin in range(0, len(raw), 4096))
 
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from noisefit.errors import DataError
-from noisefit.numerics.threads import Summary, new_pool, start
-from noisefit.sources.base import AUDITED_ROWS, Chunk, Factor, Role, Rows, Source
+from noisefit.numerics.threads import Summary
+from noisefit.sources.base import AUDITED_ROWS, MAY_BE_NUMBERS, Chunk, Factor, Role, Rows, Source
 from noisefit.sources.cells import Spelling
 from noisefit.sources.memory import MemoryRows
 from noisefit.sources.progress import progress
@@ -20,32 +19,8 @@ from noisefit.sources.readers import ColumnReader, RawTable, date_columns, empty
 from noisefit.sources.spool import Spool
 from noisefit.sources.survey import Survey
 
-Result = TypeVar("Result")
-
 BLOCK_CELLS = 1 << 21  # 16 MB of numbers
 HELD_BYTES = 64 << 20
-_LOOKAHEAD = 2
-
-
-def ahead(jobs: Iterator[Callable[[], Result]]) -> Iterator[Result]:
-    """The results in order. After the first, often all that is wanted, the next ones are under way."""
-    for job in islice(jobs, 1):
-        yield job()
-    upcoming = list(islice(jobs, _LOOKAHEAD))
-    if not upcoming:
-        return
-    pool = new_pool(_LOOKAHEAD, "noisefit-read")
-    try:
-        pending = deque(start(pool, job) for job in upcoming)
-        del upcoming
-        for job in jobs:
-            pending.append(start(pool, job))
-            yield pending.popleft()()
-        while pending:
-            yield pending.popleft()()
-    finally:
-        if pool is not None:
-            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def changed(what: str) -> DataError:
@@ -61,7 +36,7 @@ def plain_columns(readers: Mapping[str, ColumnReader]) -> set[str]:
 
 def likely_numbers(roles: Mapping[str, Role]) -> set[str]:
     """The columns that are numbers wherever all their cells are."""
-    return {name for name, role in roles.items() if role in (Role.NUMBER, Role.AMOUNT, Role.EITHER)}
+    return {name for name, role in roles.items() if role in MAY_BE_NUMBERS}
 
 
 class StreamSource(Source):

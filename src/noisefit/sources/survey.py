@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from noisefit.sources.base import DATE_ROLES, NUMERIC_ROLES, TEXT_ROLES, Factor, Role
+from noisefit.sources.base import DATE_ROLES, MAY_BE_NUMBERS, NUMERIC_ROLES, TEXT_ROLES, Factor, Role
 from noisefit.sources.cells import (
     PLACEHOLDER,
     CodeStyle,
@@ -104,8 +104,8 @@ class _Evidence:
             return self._reader()
         if are_dates(raw) and self.role is not Role.AMOUNT:
             return self._reader(self._dates)
-        styles = self._families()[0]
-        if not (self._mark_is_open and self.role in (Role.NUMBER, Role.AMOUNT, Role.EITHER)):
+        styles = self.spelling.numbers() if self.role in MAY_BE_NUMBERS else self._families()[0]
+        if not (self._mark_is_open and self.role in MAY_BE_NUMBERS):
             return self._reader(styles)
         self.cells += len(raw)
         self.alike[0] += len(raw)

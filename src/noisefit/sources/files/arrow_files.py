@@ -81,8 +81,8 @@ class _ArrowFile(OpenFile):
     def _table(self, batch: Any, places: dict[str, int], whole_rows: bool) -> RawTable:
         with self._explained():
             columns = {name: self._column(name, batch, place) for name, place in places.items()}
-            frame = self.with_header(_writable(batch)) if whole_rows else None
-        return RawTable(batch.num_rows, columns, self.origin, frame=frame)
+            written = self.with_header(_writable(batch)) if whole_rows else None
+        return RawTable(batch.num_rows, columns, self.origin, written=written)
 
     def _column(self, name: str, batch: Any, place: int) -> Raw:
         if name in self._enums:

@@ -15,6 +15,7 @@ from noisefit.sources.columns import raw_column
 from noisefit.sources.files.storage import StoredBytes
 from noisefit.sources.memory import position_of
 from noisefit.sources.readers import RawTable
+from noisefit.sources.written import WrittenRows
 
 if TYPE_CHECKING:
     import polars as pl
@@ -43,6 +44,7 @@ class ColumnRequest:
     names: Sequence[str]
     numbers: Collection[str] = ()  # the names that may be parsed straight to floats
     whole_rows: bool = False  # it also wants every column as it was written
+    as_lines: bool = False  # and takes those joined, since all files have the same header
 
 
 def check_width(width: int, name: str) -> None:
@@ -95,13 +97,20 @@ class OpenFile(ABC):
             name: raw_column(name, stored.__getitem__, at) for name, at in self.positions(request).items()
         }
         whole = self.with_header(frame) if request.whole_rows else None
-        return RawTable(frame.height, columns, self.origin, frame=whole)
+        return RawTable(frame.height, columns, self.origin, written=whole)
 
-    def with_header(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """A frame of all columns, under the header's names. Repeated names get underscores."""
+    def with_header(self, frame: pl.DataFrame) -> WrittenRows:
+        """The rows of a frame that has all columns."""
+        return WrittenRows(
+            self.written_names, frame.rename(dict(zip(frame.columns, self.written_names, strict=True)))
+        )
+
+    @cached_property
+    def written_names(self) -> list[str]:
+        """The header, in which repeated names get underscores."""
         names: dict[str, None] = {}
         for name in self.header:
             while name in names:
                 name += "_"
             names[name] = None
-        return frame.rename(dict(zip(frame.columns, names, strict=True)))
+        return list(names)

@@ -8,9 +8,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from numbers import Real
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from noisefit.errors import DataError, quoted
+from noisefit.numerics.threads import ahead
 from noisefit.sources.base import Chunk, Role
 from noisefit.sources.cells import Spelling
 from noisefit.sources.files.formats import ColumnRequest, ReadOptions
@@ -20,10 +21,8 @@ from noisefit.sources.files.storage import StoredBytes
 from noisefit.sources.progress import progress
 from noisefit.sources.raw import level_text
 from noisefit.sources.readers import RawTable, to_chunk
-from noisefit.sources.stream import StreamSource, ahead, likely_numbers
-
-if TYPE_CHECKING:
-    import polars as pl
+from noisefit.sources.stream import StreamSource, likely_numbers, plain_columns
+from noisefit.sources.written import WrittenRows
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
@@ -173,16 +172,20 @@ class FileSource(StreamSource):
             raise
         self.check_unchanged()
 
-    def records(self, roles: Mapping[str, Role]) -> Iterator[tuple[pl.DataFrame, Chunk]]:
+    def records(self, roles: Mapping[str, Role]) -> Iterator[tuple[WrittenRows, Chunk]]:
         """Blocks of whole rows as they were written, each with its chosen columns. There is at least one."""
         readers = self.survey(roles, list(islice(self.tables(list(roles), likely_numbers(roles)), 1)))
-        start, columns = 0, None
+        names = self.formats[0].written_names
+        for file in self.formats:
+            if set(file.written_names) != set(names):
+                raise DataError(f"The columns{file.origin} differ from the first file's. Pass it alone.")
+        alike = all(file.written_names == names for file in self.formats)
+        request = ColumnRequest(list(roles), plain_columns(readers), whole_rows=True, as_lines=alike)
+        start = 0
         with progress("Reading", self.expected_rows) as show:
-            for table in self._tables(ColumnRequest(list(roles), whole_rows=True)):
-                assert table.frame is not None
-                columns = columns or table.frame.columns
-                if set(table.frame.columns) != set(columns):
-                    raise DataError(f"The columns{table.origin} differ from the first file's. Pass it alone.")
-                yield table.frame[columns], to_chunk(table, readers, start)
+            for table in self._tables(request):
+                assert table.written is not None
+                written = table.written if alike else WrittenRows(names, table.written.frame[names])
+                yield written, to_chunk(table, readers, start)
                 start += table.size
                 show(start)

@@ -19,7 +19,14 @@ from noisefit.sources.engine import require_engine
 from noisefit.sources.files.formats import ColumnRequest, OpenFile, ReadOptions, Span, check_width
 from noisefit.sources.files.storage import StoredBytes, check_expansion
 from noisefit.sources.files.text.encoding import decoder, encoding_of, undecodable
-from noisefit.sources.files.text.layout import find_layout, is_blank, lines_of, rows_of, spelling_of
+from noisefit.sources.files.text.layout import (
+    find_layout,
+    is_blank,
+    lines_of,
+    rows_of,
+    spelling_of,
+    unquoted_rows,
+)
 from noisefit.sources.files.text.lines import (
     CELL_CHARACTERS,
     ROW_BYTES,
@@ -32,6 +39,7 @@ from noisefit.sources.files.text.lines import (
 from noisefit.sources.raw import Raw, Text
 from noisefit.sources.readers import RawTable
 from noisefit.sources.stream import BLOCK_CELLS
+from noisefit.sources.written import WrittenRows, would_run
 
 if TYPE_CHECKING:
     import polars as pl
@@ -40,6 +48,8 @@ _HEAD_BYTES = 1 << 16
 _FIRST_BLOCK_BYTES = 1 << 19  # it is parsed again for the survey and for a look at the leading rows
 _BLOCK_BYTES = 8 << 20
 _PART_BYTES = 64 << 20
+_NEARLY_ALL = 0.9  # Reading the few other columns too is quicker than counting the separators.
+_UNUSED_BYTE = b"\x1f"
 _PADDING = (b"  ", b"\n ", b" \n", b" \r")
 
 
@@ -150,16 +160,22 @@ class Delimited(OpenFile):
         numbers = {positions[name] for name in request.numbers}
         if self._tiny and not request.whole_rows:  # done long before polars would be loaded
             rows, fault = self._split(self._decode(block))
-            columns = {
-                name: self._column([row[at] for row in rows], at in numbers) for name, at in positions.items()
-            }
+            cells = list(zip(*rows, strict=True)) or [()] * len(self.header)
+            columns = {name: self._column(cells[at], at in numbers) for name, at in positions.items()}
             return RawTable(len(rows), columns, self.origin, fault)
         require_engine()
         import polars as pl
 
         numbers &= self._plain
+        if request.whole_rows:
+            table = self._with_lines(block, request, numbers) if request.as_lines else None
+            if table is not None:
+                return table
+            numbers = set()
         everything = range(len(self.header))
         wanted = everything if request.whole_rows else sorted({*positions.values(), everything[-1]})
+        if len(wanted) >= _NEARLY_ALL * len(everything):
+            wanted = everything
         frame = self._parse_regular(block, wanted, numbers)
         if frame is None:
             text = self._decode(block)
@@ -174,11 +190,31 @@ class Delimited(OpenFile):
         )
         return replace(self.table(frame, request), fault=fault)
 
+    def _with_lines(self, block: bytes, request: ColumnRequest, numbers: set[int]) -> RawTable | None:
+        """The block with its own lines as the written rows, if they can go into a CSV file as they are."""
+        import polars as pl
+
+        if self.sep != "," or _UNUSED_BYTE in block:
+            return None
+        unused = self._plain.difference(self.positions(request).values())
+        frame = self._parse_regular(block, range(len(self.header)), numbers | unused)
+        if frame is None or any(would_run(column).any() for column in frame if column.dtype == pl.String):
+            return None
+        # No added column can have the name of the file's first one.
+        schema = {self.written_names[0]: pl.String}
+        lines = pl.read_csv(
+            block, has_header=False, separator=_UNUSED_BYTE.decode(), quote_char=None, schema=schema
+        )
+        if lines.height != frame.height or lines.to_series().str.contains("\r", literal=True).any():
+            return None  # A cell holds a line break.
+        table = self.table(frame, replace(request, whole_rows=False))
+        return replace(table, written=WrittenRows(self.written_names, lines, joined=True))
+
     def _are_plain(self, cells: Sequence[str]) -> bool:
         text = "\n".join([*cells, ""])
         return text.count("\n") == len(cells) and self._plain_cells.fullmatch(text) is not None
 
-    def _column(self, cells: list[str], numeric: bool) -> Raw:
+    def _column(self, cells: Sequence[str], numeric: bool) -> Raw:
         if numeric and self._are_plain(cells):
             if self._decimal_comma or self._missing_mark or "" in cells:
                 cells = [
@@ -245,9 +281,12 @@ class Delimited(OpenFile):
         """The rows before the first fault, and that fault."""
         width, rows, fault = len(self.header), [], ""
         named = max((at for at, name in enumerate(self.header) if name), default=0) + 1
-        lines = lines_of(text) if self.sep != " " else map(str.strip, lines_of(text))
+        lines = list(lines_of(text) if self.sep != " " else map(str.strip, lines_of(text)))
         try:
-            for row in rows_of(lines, self.sep):
+            for row in unquoted_rows(lines, self.sep) or rows_of(lines, self.sep):
+                if len(row) == width and row[0].strip():
+                    rows.append(row)
+                    continue
                 if width > 1 and is_blank(row):
                     if self._empty_rows and len(row) > 1:
                         rows.append([""] * width)

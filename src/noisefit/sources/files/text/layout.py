@@ -11,9 +11,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from noisefit.sources.cells import MISSING, NumberStyle, Spelling, may_be_values
+from noisefit.sources.files.text.lines import CELL_CHARACTERS
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -41,8 +42,16 @@ def rows_of(lines: Iterable[str], sep: str) -> Reader:
     return csv.reader(unpadded, delimiter=sep, skipinitialspace=True, strict=True)
 
 
+def unquoted_rows(lines: Sequence[str], sep: str) -> list[list[str]] | None:
+    """The cells of each line, several times faster than by `rows_of`; None if they may need its care."""
+    text = "".join(lines)
+    if sep == " " or '"' in text or f"{sep} " in text or max(map(len, lines), default=0) > CELL_CHARACTERS:
+        return None
+    return [line.rstrip("\r\n").split(sep) for line in lines]
+
+
 def is_blank(row: Sequence[str]) -> bool:
-    return not "".join(row).strip()
+    return not any(map(str.strip, row))
 
 
 def names_in(row: Sequence[str], needed: Collection[str]) -> list[str]:
@@ -52,21 +61,27 @@ def names_in(row: Sequence[str], needed: Collection[str]) -> list[str]:
     return [name if name in needed else typed.get(_look(name), name) for name in names] if typed else names
 
 
+def _filled_cells(row: Sequence[str]) -> int:
+    return len(row) - list(map(str.strip, row)).count("")
+
+
 def _look(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
-def find_header(rows: Sequence[Sequence[str]], needed: Collection[str]) -> tuple[int, int]:
+def find_header(
+    rows: Sequence[Any], needed: Collection[str], names_of: Callable[[Any], Sequence[str]] = list
+) -> tuple[int, int]:
     """The header's position, and how many needed names it has: the first full row with most of them."""
-    filled = [sum(map(bool, map(str.strip, row))) for row in rows]
-    middle = len(rows) // 2
-    body = [count for count in filled[middle:] if count] or [0]
+    lower_half = rows[len(rows) // 2 :]
+    body = [count for count in map(_filled_cells, lower_half) if count] or [0]
     usual = _median(body)
-    width = min(_median(map(len, rows[middle:])), max(body))
+    width = min(_median(map(len, lower_half)), max(body))
+    least_filled = max(usual - 1, usual // 2 + 1)  # An index column has no name.
     wanted = set(map(_look, needed))
     scores = []
-    for row, count in zip(rows, filled, strict=True):
-        is_full = len(row) >= width and count >= max(usual - 1, usual // 2 + 1)  # an index column has no name
+    for row in map(names_of, rows):
+        is_full = len(row) >= width and _filled_cells(row) >= least_filled
         scores.append((len(wanted.intersection(map(_look, row))), is_full))
         if scores[-1] == (len(wanted), True):
             break
@@ -85,10 +100,12 @@ class TextLayout:
     score: tuple[int, bool, bool, int, int]  # the layout with the highest is the likeliest
 
     def missing_mark(self) -> str | None:
-        cells = {cell for row in self.sample for cell in row}
-        return next((mark for mark in MISSING if mark in cells), None)
+        """The word for a missing value that the sample uses, if any."""
+        used = set(MISSING).intersection(chain.from_iterable(self.sample))
+        return next((mark for mark in MISSING if mark in used), None)
 
     def columns_where(self, holds: Callable[[Sequence[str]], bool]) -> set[int]:
+        """The positions of the columns for whose sampled cells `holds` is true."""
         rows = [row for row in self.sample if len(row) == len(self.header)]
         columns = list(zip(*rows, strict=True)) or [()] * len(self.header)
         return {at for at, cells in enumerate(columns) if holds(cells)}
@@ -110,20 +127,31 @@ def find_layout(head: str, sep: str | None, needed: Collection[str]) -> TextLayo
     return max(layouts, key=lambda layout: layout.score, default=None)
 
 
-def _layout(skipped: str, lines: list[str], sep: str, needed: Collection[str]) -> TextLayout | None:
+def _filled_rows(lines: list[str], sep: str) -> tuple[list[list[str]], list[int]]:
+    """The leading rows that are not blank, and for each the number of lines up to its end."""
+    split = unquoted_rows(lines, sep)
+    if split is not None:
+        ends = [end for end, row in enumerate(split, 1) if row[0].strip() or not is_blank(row)]
+        return [split[end - 1] for end in ends], ends
     rows: list[list[str]] = []
     ends = []
     reader = rows_of(lines, sep)
     cells = 0
     while reader.line_num < len(lines) and (cells < 25 * _SAMPLE_CELLS or len(rows) < 10):
-        with suppress(csv.Error):  # a title may hold any quotes, and a fault in the table is reported later
-            if not is_blank(row := next(reader)):
+        with suppress(csv.Error):  # A title may hold any quotes, and a fault in the table is reported later.
+            row = next(reader)
+            if not is_blank(row):
                 rows.append(row)
                 ends.append(reader.line_num)
                 cells += len(row)
+    return rows, ends
+
+
+def _layout(skipped: str, lines: list[str], sep: str, needed: Collection[str]) -> TextLayout | None:
+    rows, ends = _filled_rows(lines, sep)
     if not rows:
         return None
-    at, hits = find_header([_uncommented(row, sep, needed) for row in rows], needed)
+    at, hits = find_header(rows, needed, lambda row: _uncommented(row, sep, needed))
     names, sample = _uncommented(rows[at], sep, needed), rows[at + 1 :]
     header = names_in(names, needed)
     width = Counter(map(len, sample or [header])).most_common(1)[0][0]

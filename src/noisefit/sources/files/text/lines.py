@@ -45,6 +45,9 @@ def to_last_data(blocks: Iterator[bytes], sep: str) -> Iterator[bytes]:
     """Empty rows wait for a row of data, since spreadsheets leave many below a table."""
     waiting = b""
     for block in blocks:
+        if not waiting and block[-3:].rstrip(b"\r\n")[-1:].isalnum() and not block.endswith(b"\n\n"):
+            yield block
+            continue
         end = len(block.rstrip(f"{sep} \t\r\n".encode()))
         cut = end and (block.find(b"\n", end) + 1 or len(block))
         yield waiting + block[:cut] if cut else b""
