@@ -52,16 +52,19 @@ def breusch_pagan(fit: Fit, *, data: Any = None) -> TestResult:
 def reset(fit: Fit, *, data: Any = None) -> TestResult:
     """Ramsey's F test that the squares and cubes of the fitted values add nothing."""
     design, solution = _residual_rows(fit, data)
-    reach = design.fold(lambda block: np.abs(block.x.times(solution.location)).max(initial=0.0), max) or 1.0
+    reach = (
+        design.fold(lambda block: np.abs(block.x.times(solution.location.working)).max(initial=0.0), max)
+        or 1.0
+    )
 
     def columns(block: Block) -> tuple[Matrix, Floats | None]:
-        location = block.x.times(solution.location)
+        location = block.x.times(solution.location.working)
         x, fitted = block.x, location / reach
-        for column in fitted**2, fitted**3, (block.y - location) / solution.spread:
+        for column in fitted**2, fitted**3, (block.y - location) / solution.location.unit:
             x = x.with_column(column)
         return x, precisions(solution, block)
 
-    gram, rank = _gram(design, columns), len(solution.location)
+    gram, rank = _gram(design, columns), solution.rank
     left = gram[rank:, rank:] - gram[rank:, :rank] @ np.linalg.solve(gram[:rank, :rank], gram[:rank, rank:])
     df, explained = _explained(
         left, np.flatnonzero(left.diagonal()[:2] > _ALIASED * gram.diagonal()[rank:-1])
@@ -120,12 +123,12 @@ def _working_rows(fit: Fit, data: Any) -> tuple[Design, Solution]:
     if not isinstance(fit, Fit):
         raise NoisefitError(f"The diagnostics take what nf.fit returns, not a {type(fit).__name__}.")
     solution = fit._fitted.solution
-    return fit._training(data).design.in_basis(solution.basis, solution.scale_basis), solution
+    return fit._training(data).design.in_basis(solution.basis, solution.scale.columns_basis), solution
 
 
 def _residual_rows(fit: Fit, data: Any) -> tuple[Design, Solution]:
     design, solution = _working_rows(fit, data)
-    if solution.scale == 0:
+    if solution.passes_through_every_row:
         raise NoisefitError("The fit passes through every row, so there are no residuals to test.")
     if design.layout.censored:
         raise NoisefitError("A censored row has no residual, so this test does not apply. Use fit.check().")

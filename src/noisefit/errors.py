@@ -31,15 +31,15 @@ def quoted(value: object) -> str:
     return text if len(text) <= QUOTED_AT_MOST + 3 else f"{text[:kept]}...{text[-kept:]}"
 
 
-def listed(values: Iterable[object]) -> str:
+def listed(values: Iterable[object], most: int = LISTED_AT_MOST) -> str:
     """The first few values, quoted, and a count of the rest."""
     every = list(values)
-    shown = ", ".join(quoted(value) for value in every[:LISTED_AT_MOST])
-    rest = len(every) - LISTED_AT_MOST
+    shown = ", ".join(quoted(value) for value in every[:most])
+    rest = len(every) - most
     return f"{shown} and {rest:,} more" if rest > 0 else shown
 
 
-def unknown(kind: str, value: object, valid: Iterable[str]) -> str:
+def unknown(kind: str, value: object, valid: Iterable[str], all_listed: bool = False) -> str:
     """The message for a name that is not among `valid`: the nearest one, then the choices."""
     import difflib
 
@@ -47,7 +47,8 @@ def unknown(kind: str, value: object, valid: Iterable[str]) -> str:
     by_folded = {choice.casefold(): choice for choice in choices[:5000]}
     nearest = difflib.get_close_matches(str(value)[:QUOTED_AT_MOST].casefold(), by_folded, n=1)
     hint = f" Did you mean {quoted(by_folded[nearest[0]])}?" if nearest else ""
-    return f"Unknown {kind} {quoted(value)}.{hint} Choose from: {listed(choices)}."
+    shown = listed(choices, len(choices) if all_listed else LISTED_AT_MOST)
+    return f"Unknown {kind} {quoted(value)}.{hint} Choose from: {shown}."
 
 
 def row_label(position: int) -> str:

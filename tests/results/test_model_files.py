@@ -74,7 +74,7 @@ def test_no_row_is_saved(data, tmp_path):
     [
         (lambda text: text[: len(text) // 2], "not valid JSON"),
         (lambda text: "[1, 2]", "not a noisefit model"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer noisefit"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "newer noisefit"),
         (lambda text: text.replace('"Intercept": ', '"Intercept": 1'), "damaged"),
         (lambda text: text.replace('"covariance"', '"other"'), "damaged"),
         (lambda text: text.replace("y ~ x", "y ~ __import__('os')"), "Unknown function"),

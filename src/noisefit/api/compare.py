@@ -44,6 +44,8 @@ def compare(
     counts: str | None = None,
     censor: tuple[float | str | None, float | str | None] | None = None,
     cov: str | None = None,
+    trials: str | None = None,
+    event: str | None = None,
 ) -> Comparison:
     """Fit every formula with every noise and scale to the same rows, and rank the fits.
 
@@ -58,7 +60,12 @@ def compare(
         raise NoisefitError(unknown("criterion", criterion, CRITERIA))
     asked = parse_covariance(cov)
     options = weights, counts, censor, asked.clusters if asked else ()
-    specs = list(dict.fromkeys(make_spec(text, None, *options) for text in _listed("formulas", formulas)))
+    specs = list(
+        dict.fromkeys(
+            make_spec(text, None, *options, trials=trials, event=event)
+            for text in _listed("formulas", formulas)
+        )
+    )
     stated: list[Scale] = []
     for scale in (None, AUTO) if scales is None else _listed("scales", scales):
         if isinstance(scale, str) and "~" not in scale:

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from noisefit.api.options import names_its_options
+from noisefit.api.responses import prepare_for
 from noisefit.design.arrays import array_problem
-from noisefit.design.dataset import Prepared, prepare
-from noisefit.design.spec import Spec, make_spec
+from noisefit.design.spec import Spec, make_spec, with_options
 from noisefit.errors import NoisefitError, quoted, unknown
-from noisefit.inference.fitted import Fingerprint, Fitted
+from noisefit.inference.fitting import fit_prepared
 from noisefit.inference.tails import TestResult
-from noisefit.noise import Gaussian, Noise, parse_noise
+from noisefit.model.families import parse_family
 from noisefit.results.fit import Fit
-from noisefit.solvers import is_least_squares, maximise, starting_point
-from noisefit.solvers.covariance.kinds import Covariance, parse_covariance, settle_covariance
-from noisefit.solvers.least_squares.normal_equations import LeastSquares
-from noisefit.solvers.solution import Solution
-
-_GAUSSIAN = Gaussian()
+from noisefit.solvers.covariance.kinds import Covariance, parse_covariance
 
 
 @names_its_options
@@ -33,6 +27,12 @@ def fit(
     counts: str | None = None,
     censor: tuple[float | str | None, float | str | None] | None = None,
     cov: str | None = None,
+    trials: str | None = None,
+    event: str | None = None,
+    correlation: str | None = None,
+    order: str | None = None,
+    group: str | None = None,
+    reml: bool = True,
 ) -> Fit:
     """Fit `y = x'coef + scale * z` by maximum likelihood, with `z` drawn from the noise.
 
@@ -46,12 +46,21 @@ def fit(
     cov: "model", "HC0" to "HC3", "nid", "cluster(firm)", "cluster(firm, year)" or "hac(4)".
     """
     asked = parse_covariance(cov)
-    return fit_spec(
-        make_spec(formula, scale, weights, counts, censor, asked.clusters if asked else ()),
-        data,
-        noise,
-        asked,
+    spec = make_spec(
+        formula,
+        scale,
+        weights,
+        counts,
+        censor,
+        asked.clusters if asked else (),
+        trials=trials,
+        event=event,
+        correlation=correlation,
+        order=order,
+        group=group,
+        reml=reml,
     )
+    return fit_spec(spec, data, noise, asked)
 
 
 @names_its_options
@@ -67,6 +76,12 @@ def fit_arrays(
     censor: Any = None,
     cov: str | None = None,
     clusters: Any = None,
+    trials: Any = None,
+    event: Any = None,
+    correlation: str | None = None,
+    order: Any = None,
+    group: Any = None,
+    reml: bool = True,
 ) -> Fit:
     """`fit` for a matrix, whose columns become the terms x0, x1, ... Arrays stand in place of column names.
 
@@ -82,8 +97,12 @@ def fit_arrays(
         two_way = isinstance(clusters, tuple) and len(clusters) == 2
         labels = dict(zip(("cluster", "cluster2"), clusters if two_way else [clusters], strict=False))
     asked = Covariance("cluster", tuple(labels)) if labels else parse_covariance(cov)
-    spec, source = array_problem(X, y, intercept, scale, weights, counts, censor, labels)
-    return fit_spec(spec._replace(labels=asked.clusters) if asked else spec, source, noise, asked)
+    given = {"trials": trials, "event": event, "order": order, "group": group}
+    vectors = {name: values for name, values in given.items() if not isinstance(values, str | None)}
+    spec, source = array_problem(X, y, intercept, scale, weights, counts, censor, labels | vectors)
+    columns = {name: name if name in vectors else values for name, values in given.items()}
+    spec = with_options(spec, **columns, correlation=correlation, reml=reml)
+    return fit_spec(spec._replace(labels=asked.clusters if asked else ()), source, noise, asked)
 
 
 def fit_spec(spec: Spec, data: Any, noise: Any, asked: Covariance | None) -> Fit:
@@ -91,28 +110,17 @@ def fit_spec(spec: Spec, data: Any, noise: Any, asked: Covariance | None) -> Fit
         from noisefit.api.compare import winner
 
         return winner(spec, data, asked)
-    stated = _GAUSSIAN if isinstance(noise, str) and noise == "gaussian" else parse_noise(noise)
-    fitted = fit_prepared(prepare(spec, data), stated, asked)
+    if spec.series_columns and not spec.correlation and not (asked and asked.kind == "hac"):
+        raise NoisefitError(
+            f"{'order' if spec.order else 'group'} is for correlation='ar(1)', cov='hac' or noise='auto', "
+            "and this fit has none of them. For a random effect add (1 | group) to the formula, and to test "
+            "independence pass it to check()."
+        )
+    family = parse_family(noise)
+    prepared = prepare_for(spec, family, data)
+    fitted = Fit(fit_prepared(prepared, family, asked), prepared)
     fitted._secure()
     return fitted
-
-
-def fit_prepared(
-    prepared: Prepared,
-    noise: Noise,
-    asked: Covariance | None,
-    start: LeastSquares | None = None,
-    warm: Sequence[Solution] = (),
-) -> Fit:
-    """Several fits to the same rows and terms can share `start`, and use each other as `warm` starts."""
-    design = prepared.design
-    one_pass = is_least_squares(noise, design.layout)
-    covariance = settle_covariance(asked, noise, one_pass)
-    if not one_pass or covariance.kind != "model":
-        design.expect_passes()
-    start = start or starting_point(design, prepared.rounding)
-    solution = maximise(design, noise, covariance, start, warm)
-    return Fit(Fitted(prepared.model, solution, covariance, design.tally, Fingerprint.of(start)), prepared)
 
 
 def anova(small: Fit, big: Fit, *, test: str | None = None, data: Any = None) -> TestResult:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,13 +15,16 @@ from noisefit.design.dataset import Dataset
 from noisefit.design.groups import GROUP, Groups, group_numbers
 from noisefit.design.model import transforms_of
 from noisefit.design.spec import Spec, make_spec
+from noisefit.design.support import Support
 from noisefit.errors import DataError, FitError, FormulaError, NoisefitError, quoted
-from noisefit.noise import parse_noise
+from noisefit.model.compatibility import spec_for
+from noisefit.model.families import parse_family
 from noisefit.numerics import Ints
+from noisefit.results.fit import Fit
 from noisefit.results.groups import GroupFits, Outcome
 from noisefit.solvers.covariance.kinds import MODEL, parse_covariance
 from noisefit.solvers.least_squares.groups import MAX_CELLS, solve_groups
-from noisefit.sources.base import Role
+from noisefit.sources.base import Role, Source
 
 
 @names_its_options
@@ -36,27 +39,54 @@ def fit_groups(
     counts: str | None = None,
     censor: tuple[float | str | None, float | str | None] | None = None,
     cov: str | None = None,
+    trials: str | None = None,
+    event: str | None = None,
+    correlation: str | None = None,
+    order: str | None = None,
+    group: str | None = None,
+    reml: bool = True,
 ) -> GroupFits:
     """`fit` on the rows of each value of the `by` columns. A group that cannot be fitted gets a status."""
     names = _column_names(by)
     asked = parse_covariance(cov)
-    quadratic = not (isinstance(noise, str) and noise == "auto") and parse_noise(noise).quadratic
     clusters = asked.clusters if asked else ()
-    dataset, (spec,) = Dataset.open(
-        data, [make_spec(formula, scale, weights, counts, censor, clusters + names)]
-    )
+    options: dict[str, Any] = {
+        "trials": trials,
+        "event": event,
+        "correlation": correlation,
+        "order": order,
+        "group": group,
+        "reml": reml,
+    }
+    spec = make_spec(formula, scale, weights, counts, censor, clusters + names, **options)
+    family = None if isinstance(noise, str) and noise.startswith("auto") else parse_family(noise)
+    dataset, (spec,) = Dataset.open(data, [spec if family is None else spec_for(spec, family)])
     spec = spec._replace(labels=clusters)
     groups = Groups(dataset.rows, names, list(spec.roles()), dataset.source.index)
     if not groups.keys:
         raise DataError(f"No row has a value in each column of by={quoted(by)}, so there is no group to fit.")
 
-    plain = quadratic and scale is None and spec.censor is None and asked in (None, MODEL)
+    quadratic = family is not None and family.quadratic and family.support is Support.REAL
+    plain = (
+        quadratic
+        and scale is None
+        and not (spec.censored or spec.dependent or spec.series_columns)
+        and asked in (None, MODEL)
+    )
     outcomes = _together(dataset, spec, groups) if plain else []
     waiting = np.ones(len(groups.keys), bool)
     for outcome in outcomes:
         waiting[outcome.groups] = False
-    fit_one = partial(
-        fit, formula, noise=noise, scale=scale, weights=weights, counts=counts, censor=censor, cov=cov
+    fit_one: Callable[[Source], Fit] = partial(
+        fit,
+        formula,
+        noise=noise,
+        scale=scale,
+        weights=weights,
+        counts=counts,
+        censor=censor,
+        cov=cov,
+        **options,
     )
     for number, source in groups.sources(np.flatnonzero(waiting).tolist()):
         try:

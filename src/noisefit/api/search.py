@@ -6,16 +6,17 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
-from noisefit.api.fit import fit_prepared
 from noisefit.checks.ranking import ANY_NOISE, Entry, Failure
 from noisefit.design.dataset import Dataset, Prepared
 from noisefit.design.spec import Spec
 from noisefit.errors import NoisefitError
 from noisefit.inference.criteria import penalty
+from noisefit.inference.fitting import fit_prepared
+from noisefit.model.location_scale import Additive
 from noisefit.noise import Gaussian, Noise
 from noisefit.results.fit import Fit
 from noisefit.selection.scale_terms import Form, ScaleTerms, doubtful, scale_formula
-from noisefit.solvers import is_least_squares, starting_point
+from noisefit.solvers.choose import is_least_squares, starting_point
 from noisefit.solvers.covariance.kinds import Covariance, settle_covariance
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import Solution
@@ -93,8 +94,10 @@ class Search:
         prepared = self.prepared(scale, exponent)
         # Under another scale formula an estimate's coefficients mean something else.
         warm = [*self._warm.get(None, ()), *(self._warm.get(scale, ()) if scale else ())]
-        covariance = _nearest(self.asked, noise, is_least_squares(noise, prepared.design.layout))
-        fit = fit_prepared(prepared, noise, covariance, self.start(exponent), warm)
+        covariance = _nearest(
+            self.asked, Additive(noise), is_least_squares(Additive(noise), prepared.design.layout)
+        )
+        fit = Fit(fit_prepared(prepared, Additive(noise), covariance, self.start(exponent), warm), prepared)
         self._warm.setdefault(scale, []).append(fit._fitted.solution)
         return fit
 
@@ -171,7 +174,7 @@ class Search:
         return Entry(fit._fitted).score(self.criterion) + hurdles
 
 
-def _nearest(asked: Covariance | None, noise: Noise, least_squares: bool) -> Covariance | None:
+def _nearest(asked: Covariance | None, noise: Additive, least_squares: bool) -> Covariance | None:
     """A covariance that only some noises have must not put the others out of the running."""
     try:
         return settle_covariance(asked, noise, least_squares)

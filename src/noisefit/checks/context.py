@@ -86,7 +86,7 @@ class CheckContext:
                 touching = exact.sum() if block.counts is None else block.counts[exact].sum()
             return block.x.gram(precisions(solution, block)), float(touching)
 
-        working = design.in_basis(solution.basis, solution.scale_basis)
+        working = design.in_basis(solution.basis, solution.scale.columns_basis)
         both = FusedFold(working, sums, add)
         rows = max(min(rows, _SAMPLE_CELLS // (model.mean.dense_width + 1)), 8 * model.mean.dense_width)
         sample = both.sample(rows).block
@@ -103,7 +103,7 @@ class CheckContext:
     @property
     def tied(self) -> bool:
         """Whether far more rows lie on the fit than it has coefficients: that is the data's doing."""
-        return self.on_fit > 2 * len(self.solution.location) + _TIED * self.nobs
+        return self.on_fit > 2 * self.solution.rank + _TIED * self.nobs
 
     @cached_property
     def scores(self) -> NormalScores:
@@ -115,14 +115,18 @@ class CheckContext:
 
     @cached_property
     def residuals(self) -> Residuals:
-        solution, rank = self.solution, len(self.solution.location)
+        solution, rank = self.solution, self.solution.rank
         doubt = None
         if self.training:
             inverse = self.inverse
         else:
-            unit = solution.spread / (solution.scale or solution.spread) / self.scores.width()
+            unit = (
+                solution.location.unit
+                / (solution.scale.constant or solution.location.unit)
+                / self.scores.width()
+            )
             inverse = np.nan_to_num(solution.covariance[:rank, :rank]) * unit**2
-            doubt = NormalScores(StudentT(self.fitted.df_resid)) if len(solution.log_scale) else None
+            doubt = NormalScores(StudentT(self.fitted.df_resid)) if len(solution.scale.names) else None
         interpolating = self.training and _interpolates(solution) and not self.tied
         copies = max(_COPIED_ROWS // self.design.tally.used, 4)
         return Residuals(

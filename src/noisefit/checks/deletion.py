@@ -18,7 +18,7 @@ from noisefit.design.blocks import Block, Design, OneBlock
 from noisefit.errors import NoisefitError
 from noisefit.inference.fitted import Fitted
 from noisefit.numerics import Floats
-from noisefit.solvers import is_least_squares, maximise, starting_point
+from noisefit.solvers.choose import is_least_squares, maximise, starting_point
 from noisefit.solvers.covariance.kinds import settle_covariance
 from noisefit.solvers.solution import Solution
 
@@ -45,13 +45,13 @@ class Deletion(NamedTuple):
         left_out = context.nobs - design.tally.nobs
         if left_out > min(_SHARE * context.nobs, fitted.df_resid - FEWEST):
             return None
-        noise = fitted.solution.stated_noise
+        noise = fitted.solution.stated_family
         covariance = settle_covariance(None, noise, is_least_squares(noise, design.layout))
         try:
             solution = maximise(design, noise, covariance, starting_point(design))
         except NoisefitError:
             return None
-        if solution.scale == 0 or solution.parameter_count != fitted.solution.parameter_count:
+        if solution.passes_through_every_row or solution.parameter_count != fitted.solution.parameter_count:
             return None
         rest = CheckContext.over(
             Fitted(fitted.model, solution, fitted.covariance, design.tally, fitted.fingerprint), design, True
@@ -152,4 +152,8 @@ def _moves(context: CheckContext, rest: CheckContext) -> tuple[float, float]:
 
 
 def _working(block: Block, design: Design, solution: Solution) -> Block:
-    return OneBlock(block, design.layout).in_basis(solution.basis, solution.scale_basis).first(block.size)
+    return (
+        OneBlock(block, design.layout)
+        .in_basis(solution.basis, solution.scale.columns_basis)
+        .first(block.size)
+    )

@@ -112,13 +112,13 @@ def _test(
         weights = column * rows.counts
         total = weights.sum()
         of_scale = (
-            np.full(len(solution.log_scale), total)
+            np.full(len(solution.scale.names), total)
             if block.scale_x is None
             else block.scale_x.t_times(weights)
         )
         gradient = np.concatenate(
             [
-                slopes[0] * block.x.t_times(weights * (solution.spread / rows.scale)),
+                slopes[0] * block.x.t_times(weights * (solution.location.unit / rows.scale)),
                 slopes[1] * of_scale,
                 [by_shape.get(name, 0.0) * total for name in solution.free_shape],
             ]

@@ -88,7 +88,7 @@ def examine(fitted: Fitted, prepared: Prepared, training: bool, order: str | Non
     """`training` says whether these are the rows that were fitted."""
     with quietly(prepared):
         context = CheckContext.of(fitted, _with_order(prepared, order), training, order)
-        exact = fitted.solution.scale == 0
+        exact = fitted.solution.passes_through_every_row
         found: dict[str, Judgement] = {"collinearity": collinearity.judge(context)}
         reason: Reason = "exact" if exact else "few rows"
         counted = None
@@ -110,7 +110,7 @@ def examine(fitted: Fitted, prepared: Prepared, training: bool, order: str | Non
 
 def coverage_cells(fitted: Fitted, prepared: Prepared) -> list[coverage.Cell]:
     """The coverage figures of the training rows alone."""
-    if fitted.solution.scale == 0 or fitted.df_resid < FEWEST:
+    if fitted.solution.passes_through_every_row or fitted.df_resid < FEWEST:
         return []
     with quietly(prepared):
         context = CheckContext.of(fitted, prepared, True, rows=SHOWN_ROWS)

@@ -29,7 +29,7 @@ def judge(context: CheckContext, inflation: float) -> Judgement:
         return Skipped.because("tied")
     columns = context.variables_and(rows.location)
     pairs = (np.stack([square := column * column, square * column]) for column in columns.values())
-    pull = context.solution.spread / rows.scale
+    pull = context.solution.location.unit / rows.scale
     target = rows.raw if context.solution.noise.working else np.clip(rows.raw, -_LARGEST, _LARGEST)
     found = additions(rows.block.x, target, pairs, rows.counts, pull, inflation)
     tests = [

@@ -86,19 +86,19 @@ class OutlierScan:
     @classmethod
     def of(cls, context: CheckContext) -> OutlierScan:
         solution, tail = context.solution, -math.log1p(-CLEAR) / context.nobs / 2
-        exact = solution.variation is not None and context.training and len(solution.log_scale)
+        exact = solution.root_sums_of_squares is not None and context.training and len(solution.scale.names)
         df = context.fitted.df_resid - 1.0 if exact else math.inf
         limit = -float(stdtrit(df, tail) if exact else ndtri(tail))
         limit *= math.sqrt((df + 1) / (df + limit**2)) if exact else 1.0
-        adjusted = solution.variation is not None or not context.training
-        mean = len(solution.location) / context.nobs
+        adjusted = solution.root_sums_of_squares is not None or not context.training
+        mean = solution.rank / context.nobs
         lever = min(max(_LEVER, _TIMES_MEAN * mean), (3 + mean) / 4) if context.training else math.inf
         model, sample, fences = context.fitted.model, context.sample, {}
         values = Values(sample.columns, sample.size, int, model.learnt)
         for node in numeric_variables(model):
             low, high = np.quantile(values.floats(node), [0.1, 0.9]).tolist()
             fences[node] = low - _FENCE * (high - low), high + _FENCE * (high - low)
-        unit = solution.scale or solution.spread
+        unit = solution.scale.constant or solution.location.unit
         return cls(solution.noise, unit, limit, df, adjusted, lever, fences, model.learnt)
 
     def _levers(self, rows: Rows) -> list[tuple[float, int]]:
@@ -147,7 +147,7 @@ class OutlierScan:
         widening = 1 / math.sqrt(max(1 - share, 1e-6)) - 1
         material = is_material(shift if context.training else 0.0, widening)
         count, distance = math.ceil(extremes.count - 1e-9), extremes.distance / context.scores.width()
-        flexible = context.solution.free_shape or context.solution.scale is None
+        flexible = context.solution.free_shape or context.solution.scale.constant is None
         if flexible and not context.training and context.fitted.tally.nobs < _KNOWN_TAILS:
             material = material and distance >= _WILD
         positions = tuple(dict.fromkeys(at for size, at in extremes.farthest if -size > self.limit))

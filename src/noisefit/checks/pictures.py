@@ -41,7 +41,12 @@ class Evidence(NamedTuple):
     def of(cls, examination: Examination, prepared: Prepared) -> Evidence:
         """Three more passes."""
         fitted, influence = examination.fitted, None
-        if examination.training and fitted.solution.scale != 0 and fitted.terms and fitted.df_resid > 1:
+        if (
+            examination.training
+            and fitted.solution.scale.constant != 0
+            and fitted.terms
+            and fitted.df_resid > 1
+        ):
             influence = bounded_influence(prepared.design, fitted.solution, SHOWN_ROWS, _STRONGEST)
         return cls(examination, scene(fitted, prepared), influence)
 
@@ -224,7 +229,8 @@ def shifts(ranking: Ranking, profiled: Intervals) -> list[Shift]:
         return []
     with np.errstate(all="ignore"):
         before, after = (
-            (np.array([table.lower, table.estimate, table.upper]) - baseline.solution.coef) / baseline.se
+            (np.array([table.lower, table.estimate, table.upper]) - baseline.solution.location.coef)
+            / baseline.se
             for table in (baseline.coefficients(LEVEL, {}), best.coefficients(LEVEL, profiled))
         )
     order = np.argsort(-np.abs(after[1]), kind="stable")

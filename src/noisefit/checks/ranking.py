@@ -42,7 +42,7 @@ class Entry(NamedTuple):
         fitted = self.fitted
         if not is_cut_off(fitted.solution):
             return 0.0
-        return _VERY_STRONG + 2 * len(fitted.solution.location) * fitted.tally.nobs / fitted.df_resid
+        return _VERY_STRONG + 2 * fitted.solution.rank * fitted.tally.nobs / fitted.df_resid
 
     def coverage(self, level: float) -> float:
         return next(

@@ -37,7 +37,7 @@ class Rows(NamedTuple):
 
 def standardised(solution: Solution, block: Block) -> tuple[Floats, Floats | float, Floats]:
     """Each row's location, scale and z."""
-    location, scale = block.x.times(solution.location), solution.row_scales(block)
+    location, scale = block.x.times(solution.location.working), solution.row_scales(block)
     return location, scale, (block.y - location) / scale
 
 
@@ -51,10 +51,10 @@ def share_below_fit(noise: Noise) -> float:
 
 def precisions(solution: Solution, block: Block) -> Floats | None:
     """Counts over squared scales, in units of the spread; None for all ones."""
-    if solution.scale is not None and block.weights is None:
+    if solution.scale.constant is not None and block.weights is None:
         return block.counts
-    scales = solution.row_scales(block) if solution.scale != 0 else np.ones(block.size)
-    squares = np.asarray(((solution.scale or solution.spread or 1.0) / scales) ** 2)
+    scales = solution.row_scales(block) if solution.scale.constant != 0 else np.ones(block.size)
+    squares = np.asarray(((solution.scale.constant or solution.location.unit or 1.0) / scales) ** 2)
     return squares if block.counts is None else squares * block.counts
 
 
@@ -79,7 +79,7 @@ class Residuals:
         location, scale, z = standardised(solution, block)
         leverage = block.x.quadratic(self.inverse)
         if isinstance(scale, np.ndarray):
-            leverage *= ((solution.scale or solution.spread) / scale) ** 2
+            leverage *= ((solution.scale.constant or solution.location.unit) / scale) ** 2
         pinned = on_fit(z) if self.interpolating else (leverage > _PINNED) & self.training
         if self.step:
             assert draws is not None
@@ -105,7 +105,7 @@ class Residuals:
     @property
     def _freedom(self) -> float:
         """A maximum-likelihood scale is too small by the freedom that the coefficients took."""
-        return 1 - len(self.solution.location) / self.nobs if len(self.solution.log_scale) else 1.0
+        return 1 - self.solution.rank / self.nobs if len(self.solution.scale.names) else 1.0
 
     def _restored(self, z: Floats, raw: Floats, leverage: Floats) -> Floats:
         if self.interpolating:

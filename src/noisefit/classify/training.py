@@ -15,9 +15,10 @@ from noisefit.classify.features import Features
 from noisefit.classify.options import ClassifierOptions
 from noisefit.classify.solution import ClassifierSolution, solve_classifier
 from noisefit.design.blocks import Design, Tally
-from noisefit.design.dataset import Dataset, rounding_of
+from noisefit.design.dataset import Dataset
 from noisefit.design.learn import learn
 from noisefit.design.model import Model
+from noisefit.design.rounding import rounding_of
 from noisefit.design.screen import Screen
 from noisefit.design.spec import TERMS_ONLY, Needs, Spec
 from noisefit.errors import DataError, FormulaError, NoisefitError, listed, quoted
@@ -171,7 +172,9 @@ def _train_screened(
     model, rows = _with_sorted_classes(dataset.learn(spec)), dataset.rows
     if options.model == "multinomial":
         _require_counted_columns(model)
-    features = Features.of(model, options.model == "naive_bayes", rounding_of(model, rows.first().columns))
+    features = Features.of(
+        model, options.model == "naive_bayes", rounding_of(model.mean, model.learnt, dataset.rows)
+    )
     design = dataset.design(model, factors=bool(features.factors))
     solution = solve_classifier(design, features, options, whole_loglik=True)
     notes = [*_feature_notes(model, features, solution.rule.gaussians), *solution.notes]

@@ -82,8 +82,9 @@ def command(model: str, data: str, **options: Any) -> None:
 
 def _fit_job(fit: Fit, options: common.Options) -> _Job:
     scales = {name: options[name] for name in ("original_scale", "observed")}
-    kind = options["kind"] or ("confidence" if fit.noise.working else "prediction")
-    if fit.noise.working and not options["kind"]:
+    one_quantile = fit._fitted.solution.family.target_quantile is not None
+    kind = options["kind"] or ("confidence" if one_quantile else "prediction")
+    if one_quantile and not options["kind"]:
         common.remark(f"the bounds are those of the estimated {fit.noise}, not of a new response")
     needs, _ = fit._interval_job(fit._predictor(**scales), options["level"], kind)
     remarked = False

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from noisefit.design.basis import Basis
+from noisefit.design.support import Support
 from noisefit.formula.levels import as_factor, present_levels
 from noisefit.numerics import Array, Floats, Ints
 from noisefit.numerics.hashing import uniform_hash
@@ -19,6 +20,9 @@ from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.threads import Summary, serial_blas
 from noisefit.sources.base import Column, Factor, Level
 from noisefit.sources.codes import looked_up
+
+# The kinds of row in `Block.censored`. The first and the third are also the sides of a distribution.
+BELOW, EXACT, ABOVE, INSIDE = -1, 0, 1, 2
 
 _BLAS_THREADS_FROM_CELLS = 30_000
 _ROTATED_CELLS = 1 << 20  # a rotated block is stored, so it is kept small
@@ -29,7 +33,7 @@ class Block:
     """The used rows among `span` consecutive rows of the data from row `start` on. There may be none."""
 
     x: Matrix
-    y: Floats  # the response less the offset; for a censored row, its bound less the offset
+    y: Floats  # the response, or a censored row's bound: its log if positive, less the offset if continuous
     start: int = 0
     span: int = 0
     kept: Ints | None = None  # which of those rows are used, rising; None for all
@@ -37,8 +41,14 @@ class Block:
     weights: Floats | None = None  # positive
     counts: Floats | None = None  # positive whole numbers
     scale_x: Matrix | None = None  # the columns of the model for log(scale)
-    censored: Array | None = None  # int8: -1 at or below the lower bound, 1 at or above the upper, else 0
-    columns: Mapping[str, Column] = field(default_factory=dict)  # clusters, classes, groups, order
+    censored: Array | None = None  # int8: whether the response is BELOW or ABOVE y, EXACT, or INSIDE
+    columns: Mapping[str, Column] = field(default_factory=dict)  # by name: clusters, groups, order and so on
+    width: Floats | None = None  # of the interval that starts at y, for a row INSIDE one
+    trials: Floats | None = None
+    log_jacobian: Floats | None = None  # what a density of y lacks to be that of the response
+    lower_bound: Floats | None = None  # the censoring bounds, where they are read without the response
+    upper_bound: Floats | None = None
+    random_x: tuple[Matrix, ...] = ()  # the columns of each random term
 
     @property
     def size(self) -> int:
@@ -60,6 +70,7 @@ class Block:
             x=self.x.take(rows),
             kept=rows if self.kept is None else self.kept[rows],
             scale_x=None if self.scale_x is None else self.scale_x.take(rows),
+            random_x=tuple(x.take(rows) for x in self.random_x),
             columns={name: column[rows] for name, column in self.columns.items()},
             **{name: values[rows] for name in _VECTORS if (values := getattr(self, name)) is not None},
         )
@@ -82,11 +93,23 @@ class Block:
             kept=np.concatenate([block.positions() for block in blocks]),
             scale_x=Matrix.stack(scale_xs) if scale_xs else None,
             columns={name: stack_column([block.columns[name] for block in blocks]) for name in first.columns},
+            random_x=tuple(map(Matrix.stack, zip(*(block.random_x for block in blocks), strict=True))),
             **vectors,
         )
 
 
-_VECTORS = ("y", "offset", "weights", "counts", "censored")
+_VECTORS = (
+    "y",
+    "offset",
+    "weights",
+    "counts",
+    "censored",
+    "width",
+    "trials",
+    "log_jacobian",
+    "lower_bound",
+    "upper_bound",
+)
 
 
 def stack_column(pieces: Sequence[Any]) -> Any:
@@ -123,6 +146,9 @@ class Layout:
     weighted: bool = False
     counted: bool = False
     censored: bool = False
+    support: Support = Support.REAL
+    mean_scale: str | None = None  # the name of a scale that follows the mean
+    scale_rounding: tuple[float, ...] | None = None  # the stored rounding of the scale formula's columns
 
 
 class Design(ABC):
@@ -170,7 +196,8 @@ class Design(ABC):
             scale_x = block.scale_x
             if scale_basis is not None and scale_x is not None:
                 scale_x = scale_basis.apply(scale_x)
-            return replace(block, x=basis.apply(block.x), y=block.y - basis.y_shift, scale_x=scale_x)
+            y = block.y - basis.y_shift if basis.y_shift else block.y
+            return replace(block, x=basis.apply(block.x), y=y, scale_x=scale_x)
 
         return self.mapped(convert, self.layout, _ROTATED_CELLS // sum(rotated) if rotated else None)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy, deepcopy
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,16 +15,20 @@ from noisefit.design.blocks import Design, OneBlock
 from noisefit.design.encode import Encoded, Encoder
 from noisefit.design.learn import learn
 from noisefit.design.model import Model, transforms_of, variables_of
-from noisefit.design.screen import MATRIX, Screen
+from noisefit.design.rounding import rounding_of
+from noisefit.design.screen import Screen
 from noisefit.design.spec import EVERYTHING, Needs, Spec, merged_roles
+from noisefit.design.support import Support
 from noisefit.errors import DataError, unknown
 from noisefit.formula.evaluate import Learnt
-from noisefit.formula.functions import is_call, is_condition
+from noisefit.formula.factors import FACTOR_CALLS
+from noisefit.formula.functions import is_call, makes_factor
+from noisefit.formula.misreadings import refuse_numbers_for_dates
 from noisefit.formula.syntax import Node
-from noisefit.numerics import FLOAT32_EPSILON, Floats
+from noisefit.numerics import Floats
 from noisefit.numerics.matrix import COMPILED_FROM_CELLS
 from noisefit.sources import MemoryRows, open_source
-from noisefit.sources.base import Column, Factor, Role, Source
+from noisefit.sources.base import Column, Factor, Role, Source, text_role
 from noisefit.sources.totals import refuse_totals
 
 # A command that has just parsed a file has not loaded the compiled kernels, and may not gain by it.
@@ -64,8 +69,7 @@ class Dataset:
         if len(specs) > 1:
             roles = merged_roles(use for spec in specs for use in _roles(spec).items())
         dataset = cls(source, roles, _screen(specs[0], EVERYTHING, ()))
-        if dataset.rows.from_text and isinstance(dataset.rows, MemoryRows):
-            refuse_totals(dataset.rows.chunk)
+        refuse_totals(dataset.rows, specs[0].response.columns())
         return dataset, specs
 
     @classmethod
@@ -77,6 +81,13 @@ class Dataset:
         roles = {**optional, **model_roles(model, needs)}
         arrays = model.spec.packed and new_arrays(data, model)
         source = arrays or open_source(data, list(roles), empty_rows=not needs.response)
+        if not needs.known_groups or (model.spec.correlation and not needs.response):
+            # A row that does not say where it belongs is predicted as one of the population.
+            unplaced = {*model.spec.series_columns, *model.spec.mean.grouping_columns}.difference(
+                source.names
+            )
+            unplaced -= {name for variable in variables_of(model.spec) for name in variable.columns()}
+            roles = {name: role for name, role in roles.items() if name not in unplaced}
         require_columns(model, roles, source)
         return cls(source, roles, _screen(model.spec, needs, optional), needs)
 
@@ -95,8 +106,14 @@ class Dataset:
         first = self.rows.first()
         if not first.size:
             raise DataError("The data has no rows.")
+        if self.rows.dates:
+            nodes = [*variables_of(spec), spec.response, *map(spec.node, spec.row_options)]
+            refuse_numbers_for_dates(nodes, self.rows.dates)
         model = self.learn(spec)
-        return Prepared(self, model, self.design(model), rounding_of(model, first.columns))
+        design = self.design(model)
+        if (of_scale := rounding_of(model.log_scale, model.learnt, self.rows)) is not None:
+            design.layout = replace(design.layout, scale_rounding=tuple(of_scale.tolist()))
+        return Prepared(self, model, design, rounding_of(model.mean, model.learnt, self.rows))
 
     def learn(self, spec: Spec) -> Model:
         columns = self.rows.first().columns
@@ -105,7 +122,9 @@ class Dataset:
             model := _numeric_model(spec, headers, self.rows.dates)
         ):
             return model
-        factors = self.factors(spec) + [spec.response] * spec.label_response
+        factors = self.factors(spec)
+        if _has_label_response(spec, columns):
+            factors.append(spec.response)
         transforms, known = transforms_of(spec), self._learnt
         learn(factors, transforms, self.rows, self.screen, known)
         learnt = Learnt(
@@ -144,7 +163,13 @@ def prepare(spec: Spec, data: Any) -> Prepared:
 
 
 def model_roles(model: Model, needs: Needs) -> dict[str, Role]:
-    return {name: model.roles[name] for name in _roles(model.spec, needs)}
+    """Return how to read later data. A model that has learnt NA as a label goes on reading it as one."""
+    roles = {name: model.roles[name] for name in _roles(model.spec, needs)}
+    for variable in (*model.factors, model.response):
+        for name in variable.columns():
+            if roles.get(name) is Role.TEXT:
+                roles[name] = text_role(model.learnt.levels.get(variable.key, ()))
+    return roles
 
 
 def require_columns(model: Model, needed: Collection[str], source: Source) -> None:
@@ -153,6 +178,8 @@ def require_columns(model: Model, needed: Collection[str], source: Source) -> No
         if isinstance(source, ArraySource):
             raise DataError(f"This needs {name} as well as X. Pass a tuple: (X, {{{name!r}: values}}).")
         use = ", whose weights set each row's scale" if name == model.spec.weights else ""
+        if any(name in term.grouping for term in model.spec.mean.random):
+            use = ", which names each row's group. For rows of no known group, pass population=True"
         raise DataError(f"The data lacks a column of the model{use}. {unknown('column', name, source.names)}")
 
 
@@ -164,22 +191,54 @@ _roles = lru_cache(maxsize=64)(Spec.roles)
 @lru_cache(maxsize=64)
 def _numeric_model(spec: Spec, headers: tuple[str, ...], dates: frozenset[str] | None) -> Model | None:
     """The model on columns of numbers, unless it has something to learn from them."""
-    if spec.label_response or transforms_of(spec) or any(_is_factor(v, {}) for v in variables_of(spec)):
+    if (
+        _has_label_response(spec, {})
+        or transforms_of(spec)
+        or any(_is_factor(v, {}) for v in variables_of(spec))
+    ):
         return None
     return Model(spec, _later_roles(spec, {}, dates), Learnt(), headers)
 
 
 def _screen(spec: Spec, needs: Needs, optional: Collection[str]) -> Screen:
-    weights, counts = spec.weights if needs.weights else None, spec.counts if needs.counts else None
-    return Screen(
-        weights, counts, spec.bound_columns, tuple(optional), not needs.counts, spec.relative_counts
+    weights, counts, trials = (
+        spec.node(text) if needed and text is not None else None
+        for text, needed in (
+            (spec.weights, needs.weights),
+            (spec.counts, needs.counts),
+            (spec.trials, needs.weights),
+        )
     )
+    screen = Screen(
+        weights, counts, spec.bound_columns, tuple(optional), not needs.counts, spec.relative_counts, trials
+    )
+    if not (needs.response and spec.mean.interval):
+        return screen
+    ends = [
+        name for name in spec.response.columns() if name not in _roles(spec, needs._replace(response=False))
+    ]
+    return screen._replace(
+        bounds=ends,
+        optional=(*optional, *ends),
+        interval=spec.mean.interval,
+        floor=0.0 if spec.support is Support.POSITIVE else -np.inf,
+    )
+
+
+def _has_label_response(spec: Spec, columns: Mapping[str, Column]) -> bool:
+    """Booleans are not labels here: true is the success, even where no row is false."""
+    if spec.label_response or spec.support is not Support.BINARY:
+        return spec.label_response
+    if spec.response.kind != "name":
+        return is_call(spec.response, *FACTOR_CALLS)
+    column = columns.get(spec.response.value)
+    return isinstance(column, Factor) and any(isinstance(level, str) for level in column.levels)
 
 
 def _is_factor(variable: Node, columns: Mapping[str, Column]) -> bool:
     if variable.kind == "name":
         return isinstance(columns.get(variable.value), Factor)
-    return is_call(variable, "C") or is_condition(variable)
+    return makes_factor(variable)
 
 
 def _later_roles(spec: Spec, columns: Mapping[str, Column], dates: frozenset[str] | None) -> dict[str, Role]:
@@ -191,15 +250,3 @@ def _later_roles(spec: Spec, columns: Mapping[str, Column], dates: frozenset[str
         return Role.NUMBER if dates is None else Role.DATE if name in dates else Role.AMOUNT
 
     return {name: later(name, role) for name, role in _roles(spec).items()}
-
-
-def rounding_of(model: Model, columns: Mapping[str, Column]) -> Floats | None:
-    single = {name for name, column in columns.items() if getattr(column, "dtype", None) == np.float32}
-    if not single:
-        return None
-    rounding = np.zeros(len(model.layout.names))
-    for term, span in model.mean.spans.items():
-        names = (name for variable in term if variable not in model.factors for name in variable.columns())
-        if MATRIX in single or not single.isdisjoint(names):
-            rounding[span.start : span.stop] = FLOAT32_EPSILON
-    return rounding

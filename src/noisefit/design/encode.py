@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from noisefit.design.blocks import Block, Design, Tally
 from noisefit.design.model import Model
+from noisefit.design.observed import read_bounds, read_response
 from noisefit.design.screen import MATRIX, Screen
 from noisefit.design.spec import Needs
-from noisefit.errors import DataError, row_label
+from noisefit.design.support import Support
+from noisefit.errors import DataError
 from noisefit.formula.coding import Coding
 from noisefit.formula.evaluate import Values
 from noisefit.numerics import Floats
@@ -19,8 +22,7 @@ from noisefit.numerics.matrix import Dense, Matrix
 from noisefit.numerics.threads import Summary
 from noisefit.sources.base import Chunk, Column, Rows
 
-LOWER, UPPER = "\0lower", "\0upper"  # in `Block.columns`, where bounds are read without the response
-
+_NO_RESPONSE = np.empty(0)
 _BLOCK_ROWS = 1 << 16
 _BLOCK_CELLS = 1 << 21  # a block with missing rows is copied
 
@@ -35,36 +37,35 @@ class Encoder(NamedTuple):
     columns: tuple[str, ...] = ()  # columns for `Block.columns`, beside the spec's labels
     factors: bool = False  # the model's factors go there too, each under its label
 
-    def encode(self, chunk: Chunk, trusted: Collection[str] = ()) -> tuple[Block, Tally]:
+    def encode(
+        self, chunk: Chunk, trusted: Collection[str] = (), verified: bool = False
+    ) -> tuple[Block, Tally]:
+        """`trusted` columns are taken to have no gaps. `verified` rows were accepted in an earlier pass."""
         with np.errstate(all="ignore"):
-            model, needs = self.model, self.needs
+            model, needs, spec = self.model, self.needs, self.model.spec
             values, kept, weights, counts, dropped = self.screen.apply(chunk, model.learnt, trusted)
-            if weights is not None and model.spec.weight_exponent != 1:
-                weights = weights**model.spec.weight_exponent
-            y, offset = self._response(values), None
-            block = Block(
-                self._matrix(model.mean, values), y, chunk.start, chunk.size, kept, None, weights, counts
-            )
+            if weights is not None and spec.weight_exponent != 1:
+                weights = weights**spec.weight_exponent
+            x = self._matrix(model.mean, values)
+            block = Block(x, _NO_RESPONSE, chunk.start, chunk.size, kept, None, weights, counts)
             if needs.scale and model.log_scale is not None:
                 block.scale_x = self._matrix(model.log_scale, values)
-            columns: dict[str, Column] = {}
-            for name in self.columns + model.spec.labels * needs.labels:
-                columns[name] = values.columns[name]
-            if self.factors:
-                columns.update((factor.label, values.factor(factor)) for factor in model.factors)
-            if needs.bounds and model.spec.censor:
-                lower, upper = self._bounds(values)
-                if needs.response:
-                    block.censored = (y >= upper).view(np.int8) - (y <= lower).view(np.int8)
-                    block.y = np.clip(y, lower, upper)
-                else:
-                    columns.update({LOWER: lower, UPPER: upper})
-            for node in model.offsets:
-                offset = values.floats(node) if offset is None else offset + values.floats(node)
-            if offset is not None:
-                block.y, block.offset = block.y - offset, offset
-            block.columns = columns
-            nobs = values.size if counts is None or model.spec.relative_counts else int(counts.sum())
+            if needs.dependence and model.random:
+                block.random_x = tuple(coding.matrix(values, self.compiled) for coding in model.random)
+            if needs.weights and spec.trials is not None:
+                block.trials = values.floats(spec.node(spec.trials))
+            if needs.response:
+                read_response(block, model, values, verified)
+            else:
+                block.y = np.broadcast_to(0.0, values.size)
+                if needs.bounds and spec.censor:
+                    block.lower_bound, block.upper_bound = self._bounds(values)
+            if model.offsets:
+                block.offset = reduce(np.add, map(values.floats, model.offsets))
+                if spec.support.continuous:
+                    block.y = block.y - block.offset
+            block.columns = self._columns(values)
+            nobs = values.size if counts is None or spec.relative_counts else int(counts.sum())
             return block, Tally(chunk.size, values.size, nobs, dropped)
 
     def _matrix(self, coding: Coding, values: Values) -> Matrix:
@@ -73,28 +74,20 @@ class Encoder(NamedTuple):
         dense = [Dense(0, None)] * coding.intercept + [Dense(int(coding.intercept), values.column(MATRIX))]
         return Matrix(values.size, len(coding.names), dense, (), self.compiled)
 
-    def _response(self, values: Values) -> Any:
-        model = self.model
-        if not self.needs.response:
-            return np.broadcast_to(0.0, values.size)
-        if model.spec.label_response:
-            codes, places = values.numbered(model.response, model.numberings[model.response.key])
-            return places.take(codes)
-        return values.floats(model.response)
+    def _columns(self, values: Values) -> dict[str, Column]:
+        columns: dict[str, Column] = {name: values.columns[name] for name in self.columns}
+        # New rows of a series need not say where they stand in it.
+        carried = (name for name in self.model.spec.carried_columns(self.needs) if name in values.columns)
+        columns.update((name, values.columns[name]) for name in carried)
+        if self.factors:
+            columns.update((factor.label, values.factor(factor)) for factor in self.model.factors)
+        return columns
 
-    def _bounds(self, values: Values) -> tuple[Floats, Floats]:
-        lower, upper = (
-            np.asarray(values.column(bound), dtype=float)
-            if isinstance(bound, str)
-            else np.broadcast_to(default if bound is None else bound, values.size)
-            for bound, default in zip(self.model.spec.censor or (), (-np.inf, np.inf), strict=True)
-        )
-        for row in np.flatnonzero(lower >= upper)[:1].tolist() if self.model.spec.bound_columns else ():
-            raise DataError(
-                f"In {row_label(values.position(row))} the lower censoring bound, {lower[row]:g}, is not "
-                f"below the upper one, {upper[row]:g}. Correct the bounds."
-            )
-        return lower, upper
+    def _bounds(self, values: Values) -> list[Floats]:
+        bounds = read_bounds(self.model, values)
+        if self.model.spec.support is Support.POSITIVE:
+            bounds = np.log(np.maximum(bounds[0], 0.0)), np.log(bounds[1])
+        return [np.broadcast_to(bound, values.size) for bound in bounds]
 
 
 class Encoded(Design):
@@ -131,7 +124,7 @@ class Encoded(Design):
                         return summary, counted
                 except DataError:
                     pass  # the row at fault may be one that a missing value drops
-            block, counted = encoder.encode(chunk, chunk.columns if complete else ())
+            block, counted = encoder.encode(chunk, chunk.columns if complete else (), tally is not None)
             return summarise(block), counted
 
         summary, self._tally = self.rows.fold(

@@ -10,14 +10,16 @@ import numpy as np
 
 from noisefit.design.blocks import Layout
 from noisefit.design.screen import MATRIX
-from noisefit.design.spec import Spec, make_spec
-from noisefit.errors import FormulaError, listed, quoted
+from noisefit.design.spec import MEAN_SCALES, Spec, make_spec
+from noisefit.design.support import Support
+from noisefit.errors import DataError, FormulaError, listed, quoted
 from noisefit.formula.coding import Coding
 from noisefit.formula.evaluate import Learnt, Numbering
-from noisefit.formula.functions import transform_of
+from noisefit.formula.functions import transform_of, width_of
 from noisefit.formula.levels import look_alikes
+from noisefit.formula.misreadings import notes_on
 from noisefit.formula.response import Response, read_response
-from noisefit.formula.syntax import Node
+from noisefit.formula.syntax import Node, constants_among
 from noisefit.formula.terms import read_formula, term_label
 from noisefit.sources.base import Level, Role
 
@@ -52,8 +54,15 @@ class Model:
                         f"In a formula {quoted(text)} crosses {variable.text} with itself, which adds "
                         f"nothing. For the power, write I({text})."
                     )
-        self.mean = Coding(spec.mean, self.numberings) if self.factors else _coding(spec.formula, spec.dot)
+        self.mean = (
+            Coding(spec.mean, self.numberings)
+            if self.factors
+            else _coding(spec.formula, spec.dot, spec.constants)
+        )
         self.log_scale = None if spec.log_scale is None else Coding(spec.log_scale, self.numberings)
+        self.random = [Coding(term.effects, self.numberings) for term in spec.mean.random]
+        if not spec.label_response and self.response.key in learnt.levels:
+            self._require_two_labels()
         self.layout = Layout(
             names=tuple(self.mean.names),
             has_intercept=self.mean.intercept,
@@ -62,9 +71,19 @@ class Model:
             known_scale=spec.scale if isinstance(spec.scale, float) else None,
             weighted=spec.weights is not None,
             counted=spec.counts is not None,
-            censored=spec.censor is not None,
+            censored=spec.censored,
+            support=spec.support,
+            mean_scale=next((name for name in MEAN_SCALES if name == spec.scale), None),
         )
         self.notes = tuple(self._notes())
+
+    def _require_two_labels(self) -> None:
+        if len(self.classes) != 2:
+            advice = "For more, use nf.fit_classifier" if len(self.classes) > 2 else "Add rows of the other"
+            raise DataError(
+                f"A binomial response has two labels, but {quoted(self.response.text)} has "
+                f"{len(self.classes):,}: {listed(self.classes)}. {advice}."
+            )
 
     def _notes(self) -> Iterator[str]:
         for coding in filter(None, (self.mean, self.log_scale)):
@@ -78,12 +97,7 @@ class Model:
             if variants := look_alikes(self.learnt.levels[factor.key]):
                 yield f"The levels {listed(variants)} of {factor.label} look alike, and are fitted apart."
         for formula in self.spec.formulas:
-            for variable in formula.doubled:
-                if variable not in self.factors:
-                    yield (
-                        f"{variable.text} crossed with itself is {variable.text}. Its square is "
-                        f"I({variable.text}^2)."
-                    )
+            yield from notes_on(formula, self.factors)
 
     @property
     def classes(self) -> list[Level]:
@@ -98,7 +112,7 @@ class Model:
     @cached_property
     def plain_columns(self) -> frozenset[str]:
         """The columns whose every value reaches x or y as it is, so that a NaN in them shows in the sums."""
-        if self.spec.censor:
+        if self.spec.censored:
             return frozenset()
         alone = [self.response, *(term[0] for term in self.spec.mean.terms if len(term) == 1)]
         names = {node.value for node in alone if node.kind == "name" and node.key not in self.numberings}
@@ -115,13 +129,29 @@ class Model:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Model:
-        options = {name: saved[name] for name in ("formula", "scale", "weights", "counts", "censor")}
+        options = {
+            name: saved[name]
+            for name in ("formula", "scale", "weights", "counts", "censor", "trials", "event")
+        }
         spec = make_spec(
             **options, labels=_texts(saved["labels"]), label_response=bool(saved["label_response"])
         )
-        spec = spec._replace(dot=_texts(saved["dot"]), packed=bool(saved["packed"]))
-        spec = spec._replace(relative_counts=bool(saved["relative_counts"]))
-        spec = spec._replace(weight_exponent=float(saved["weight_exponent"]))
+        order, group = (
+            None if saved[name] is None else _texts([saved[name]])[0] for name in ("order", "group")
+        )
+        spec = spec._replace(
+            dot=_texts(saved["dot"]),
+            packed=bool(saved["packed"]),
+            weight_exponent=float(saved["weight_exponent"]),
+            relative_counts=bool(saved["relative_counts"]),
+            support=Support(saved["support"]),
+            expressions=_texts(saved["expressions"]),
+            correlation=int(saved["correlation"]),
+            order=order,
+            group=group,
+            constants=constants_among(saved["columns"]),
+            reml=bool(saved["reml"]),
+        )
         learnt = Learnt()
         for key, levels in saved["levels"].items():
             if not levels or not all(isinstance(level, Level) for level in levels):
@@ -140,15 +170,13 @@ class Model:
 def numeric_variables(model: Model) -> list[Node]:
     """A spline or a polynomial stands for its argument."""
     nodes = (node for node in variables_of(model.spec) if node not in model.factors)
-    return list(
-        dict.fromkeys(node.parts[0] if getattr(transform_of(node), "width", None) else node for node in nodes)
-    )
+    return list(dict.fromkeys(node.parts[0] if width_of(node) else node for node in nodes))
 
 
 @lru_cache(maxsize=64)
-def _coding(formula: str, dot: tuple[str, ...]) -> Coding:
+def _coding(formula: str, dot: tuple[str, ...], constants: tuple[str, ...]) -> Coding:
     """Without factors the columns follow from the formula alone, and small fits are often made in loops."""
-    return Coding(read_formula(formula, dot), {})
+    return Coding(read_formula(formula, dot, constants), {})
 
 
 def _texts(values: Any) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from noisefit.errors import DataError, quoted, row_label
 from noisefit.formula.evaluate import Learnt, Values, all_finite
+from noisefit.formula.syntax import Node
 from noisefit.numerics import Array, Flags, Floats, Ints
 from noisefit.sources.base import Chunk, Column, Factor
 
@@ -33,12 +34,15 @@ class Used(NamedTuple):
 class Screen(NamedTuple):
     """Every column of a chunk is screened."""
 
-    weights: str | None = None
-    counts: str | None = None
+    weights: Node | None = None
+    counts: Node | None = None
     bounds: Collection[str] = ()  # these may be infinite
     optional: Collection[str] = ()  # a missing value in these drops no row
-    weightless: bool = False  # keep the rows of weight zero
+    weightless: bool = False  # keep the rows of weight zero, and those without trials
     relative_counts: bool = False  # as in `Spec`
+    trials: Node | None = None
+    interval: tuple[Node, Node] | None = None  # a row needs one of these ends
+    floor: float = -np.inf  # a lower end that says nothing
 
     def apply(self, chunk: Chunk, learnt: Learnt, trusted: Collection[str] = ()) -> Used:
         """`trusted` columns are looked at only if some row is left out anyway."""
@@ -46,15 +50,19 @@ class Screen(NamedTuple):
         values = Values(
             _Columns(columns) if MATRIX in columns else columns, chunk.size, start.__add__, learnt
         )
-        weights = None if self.weights is None else np.asarray(values.column(self.weights), dtype=float)
-        counts = None if self.counts is None else np.asarray(values.column(self.counts), dtype=float)
+        weights, counts, trials = (
+            None if node is None else values.floats(node) for node in (self.weights, self.counts, self.trials)
+        )
         doubtful = [name for name in columns if name not in trusted and not _is_clean(columns[name])]
-        removed = self._removed(weights, counts, start)
-        if not doubtful and removed is None:
+        removed = self._removed(weights, counts, trials, start)
+        if not doubtful and removed is None and self.interval is None:
             return Used(values, None, weights, counts, 0)
 
         doubtful += [name for name in columns if name in trusted and not _is_clean(columns[name])]
         missing = np.zeros(chunk.size, bool)
+        if self.interval is not None:
+            low, high = map(values.floats, self.interval)
+            missing |= ~(low > self.floor) & ~(high < np.inf)
         for name in doubtful:
             if name not in self.optional:
                 missing |= _is_missing(columns[name])
@@ -68,24 +76,32 @@ class Screen(NamedTuple):
         dropped = int(np.count_nonzero(missing if removed is None else missing & ~removed))
         return Used(values, None if whole else kept, weights, counts, dropped)
 
-    def _removed(self, weights: Floats | None, counts: Floats | None, start: int) -> Flags | None:
-        def refuse(name: str | None, vector: Floats, wrong: Flags, rule: str) -> None:
-            if wrong.any():
+    def _removed(
+        self, weights: Floats | None, counts: Floats | None, trials: Floats | None, start: int
+    ) -> Flags | None:
+        def refuse(node: Node | None, vector: Floats, wrong: Flags, rule: str) -> None:
+            if node is not None and wrong.any():
                 row = int(wrong.argmax())
-                raise DataError(
-                    f"Column {quoted(name)} holds {vector[row]:g} in {row_label(start + row)}, but {rule}."
-                )
+                name = f"Column {quoted(node.value)}" if node.kind == "name" else quoted(node.text)
+                raise DataError(f"{name} holds {vector[row]:g} in {row_label(start + row)}, but {rule}.")
 
         zeros = []
         if weights is not None and not weights.min(initial=1.0) > 0:
             refuse(self.weights, weights, weights < 0, "weights cannot be negative")
-            zeros += [] if self.weightless else [weights == 0]
+            if not self.weightless:
+                zeros.append(weights == 0)
         if counts is not None:
             wrong = (counts < 0) | (counts > MAX_COUNT)
             if not self.relative_counts:
                 wrong |= np.floor(counts) < counts
             refuse(self.counts, counts, wrong, "counts are whole numbers from 0. For precisions, use weights")
-            zeros += [] if counts.all() else [counts == 0]
+            if not counts.all():
+                zeros.append(counts == 0)
+        if trials is not None:
+            wrong = (trials < 0) | (trials > MAX_COUNT) | (np.floor(trials) < trials)
+            refuse(self.trials, trials, wrong, "trials are whole numbers from 0")
+            if not (trials.all() or self.weightless):
+                zeros.append(trials == 0)
         return np.logical_or.reduce(zeros) if zeros else None
 
     def _refuse_infinities(self, columns: Mapping[str, Column], values: Values) -> None:

@@ -20,7 +20,7 @@ from noisefit.formula.evaluate import Values
 from noisefit.formula.functions import is_call
 from noisefit.formula.syntax import Node
 from noisefit.inference.fitted import Fitted
-from noisefit.inference.prediction import Predictor
+from noisefit.inference.prediction import Predictor, has_mean
 from noisefit.inference.tails import LEVEL
 from noisefit.numerics import Flags, Floats, Ints
 from noisefit.numerics.hashing import uniform_hash
@@ -82,7 +82,7 @@ def scene(fitted: Fitted, prepared: Prepared) -> Scene:
             own.centre,
             y,
             np.zeros(block.size, np.intp),
-            outside & (fitted.solution.scale != 0),
+            outside & (fitted.solution.scale.constant != 0),
             censored,
             [_typical(own)],
             block.size < design.tally.used,
@@ -118,25 +118,23 @@ def equal_bins(x: Floats, most: int) -> list[Ints]:
 
 
 def _centre_name(fitted: Fitted) -> str:
-    noise = fitted.solution.noise
-    if noise.working:
-        return f"{noise.pinball:g} quantile" if noise.pinball else "location"
-    return "median" if noise.mean() is None else "mean"
+    family = fitted.solution.family
+    if family.target_quantile is not None:
+        return f"{family.pinball:g} quantile" if family.pinball else "location"
+    return "mean" if has_mean(fitted.solution) else "median"
 
 
 def _band(fitted: Fitted, block: Block, x: Floats, name: str = "") -> Band:
-    predictor = Predictor(fitted.solution, fitted.tally.nobs)
-    confidence = prediction = np.full((2, block.size), np.nan)
-    if not fitted.solution.noise.working:
+    median = _centre_name(fitted) == "median"
+    predictor = Predictor(fitted.solution, fitted.tally.nobs, median=median)
+    prediction = np.full((2, block.size), np.nan)
+    if fitted.solution.family.target_quantile is None:
         # Where the parameters have no standard errors, the fitted quantiles are what is left.
         plain = predictor.quantiles(np.array([0.5 - LEVEL / 2, 0.5 + LEVEL / 2]))(block)
         prediction = np.array(predictor.prediction(LEVEL)(block)[2:])
         prediction = np.where(np.isnan(prediction), plain, prediction)
-    if np.isnan(predictor.centre.value):
-        centre = predictor.quantiles(np.array([0.5]))(block)[0]
-    else:
-        centre, _, *ends = predictor.confidence(LEVEL)(block)
-        confidence = np.array(ends)
+    centre, _, *ends = predictor.confidence(LEVEL)(block)
+    confidence = np.array(ends)
     return Band(name, x, centre, confidence, prediction)
 
 

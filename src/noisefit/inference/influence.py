@@ -45,37 +45,39 @@ def bounded_influence(design: Design, solution: Solution, rows: int, strongest: 
 
 def _measuring(design: Design, solution: Solution) -> tuple[Design, Callable[[Block], tuple[Array, ...]]]:
     """After one pass: the design in working coordinates, and what gives the `COLUMNS` of its blocks."""
-    working = design.in_basis(solution.basis, solution.scale_basis)
-    nobs, rank, y_shift = design.tally.nobs, len(solution.location), solution.basis.y_shift
-    spread = solution.spread or 1.0
+    working = design.in_basis(solution.basis, solution.scale.columns_basis)
+    nobs, rank, y_shift = design.tally.nobs, solution.rank, solution.basis.y_shift
+    spread = solution.location.unit or 1.0
 
     def weighted(block: Block) -> Block:
         """The block with each row's precision as its weight."""
         precisions = block.weights
-        if solution.scale:
+        if solution.scale.constant:
             power = 2 * solution.noise.weight_power
             precisions = None if precisions is None else precisions**power
-        elif solution.scale is None:
+        elif solution.scale.constant is None:
             precisions = np.asarray((spread / solution.row_scales(block)) ** 2)
         return Block(block.x, block.y, weights=precisions, counts=block.counts)
 
     def sums(block: Block) -> tuple[Gram, float]:
         multipliers = weighted(block).multipliers()
-        squares = ((block.y - block.x.times(solution.location)) / spread) ** 2
+        squares = ((block.y - block.x.times(solution.location.working)) / spread) ** 2
         return compact_gram(block.x, multipliers), float(
             squares.sum() if multipliers is None else squares @ multipliers
         )
 
     gram, squares = working.fold(sums, add)
     inverse, df = np.asarray(invert(gram)), nobs - rank
-    known = design.layout.known_scale is not None and solution.variation is not None
+    known = design.layout.known_scale is not None and solution.root_sums_of_squares is not None
 
     def measures(block: Block) -> tuple[Array, ...]:
-        fitted = block.x.times(solution.location)
+        fitted = block.x.times(solution.location.working)
         residuals = block.y - fitted
         rows = weighted(block)
         leverages = np.minimum(leverage(rows, inverse), 1.0)
-        room = np.where((leverages > FULL_LEVERAGE) | (solution.scale == 0), np.nan, 1 - leverages)
+        room = np.where(
+            (leverages > FULL_LEVERAGE) | (solution.passes_through_every_row), np.nan, 1 - leverages
+        )
         standard = residuals / spread * np.sqrt((1.0 if rows.weights is None else rows.weights) / room)
         if known:
             studentized = standard

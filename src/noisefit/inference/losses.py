@@ -34,9 +34,9 @@ class Parts(NamedTuple):
 def parts(fitted: Fitted) -> Parts | None:
     """Where every row has a density, and the same scale."""
     solution, layout, nobs = fitted.solution, fitted.model.layout, fitted.tally.nobs
-    if not solution.scale or layout.weighted or layout.censored:
+    if not solution.scale.constant or layout.weighted or layout.censored:
         return None
-    scales, constants = nobs * math.log(solution.scale), nobs * constant(solution.noise)
+    scales, constants = nobs * math.log(solution.scale.constant), nobs * constant(solution.noise)
     return Parts(-solution.loglik - scales - constants, scales, constants)
 
 
@@ -51,7 +51,7 @@ class Line(NamedTuple):
 
 def residual_squares(fitted: Fitted) -> float | None:
     """Of a least-squares fit, unless that is too large or too small for a float."""
-    variation = fitted.solution.variation
+    variation = fitted.solution.root_sums_of_squares
     squares = variation.residual * variation.residual if variation else 0.0
     return squares if 1e-300 < squares < 1e300 else None
 

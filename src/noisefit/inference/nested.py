@@ -13,7 +13,6 @@ from noisefit.errors import FitError, NoisefitError, listed, quoted
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.tails import TestResult, chi_squared_test, wald_test
 from noisefit.inference.wald import test_directions, test_equations
-from noisefit.noise.free_shapes import matching
 from noisefit.numerics import Floats
 from noisefit.numerics.threads import add
 from noisefit.sources.base import Chunk, Source
@@ -36,8 +35,10 @@ def test_nested(small: Fitted, big: Fitted, source: Source | None, test: str | N
     by_name = same_offsets and set(small.terms) <= set(big.terms)
     span = None if by_name else _embedding(small, big, source)
     terms_only = restrictions == len(big.terms) - len(small.terms)
-    noise, kind = big.solution.noise, big.covariance.kind
-    trusts_noise = kind == "model" or (kind == "HC0" and noise.pinball is not None and not noise.working)
+    family, kind = big.solution.family, big.covariance.kind
+    trusts_noise = big.covariance.trusts_model or (
+        kind == "HC0" and family.pinball is not None and family.target_quantile is None
+    )
 
     if test == "wald" or (test is None and not trusts_noise):
         if not terms_only:
@@ -50,12 +51,19 @@ def test_nested(small: Fitted, big: Fitted, source: Source | None, test: str | N
             extra = [at for at, term in enumerate(big.terms) if term not in kept]
             return test_equations(big.solution, np.eye(len(big.terms) + 1)[extra])
         directions = np.linalg.qr(span[:, :-1], mode="complete").Q[:, len(small.terms) :].T
-        return test_directions(big.solution, directions, directions @ (big.solution.location - span[:, -1]))
+        return test_directions(
+            big.solution, directions, directions @ (big.solution.location.working - span[:, -1])
+        )
 
-    if test is None and terms_only and small.solution.variation and big.solution.variation:
-        more, less = small.solution.variation.residual, big.solution.variation.residual
+    if (
+        test is None
+        and terms_only
+        and small.solution.root_sums_of_squares
+        and big.solution.root_sums_of_squares
+    ):
+        more, less = small.solution.root_sums_of_squares.residual, big.solution.root_sums_of_squares.residual
         with np.errstate(all="ignore"):
-            spread = np.float64(big.solution.spread)
+            spread = np.float64(big.solution.location.unit)
             return wald_test(
                 max((more - less) / spread * ((more + less) / spread), 0.0), restrictions, big.solution.df
             )
@@ -77,9 +85,11 @@ def _require_same_rows(small: Fitted, big: Fitted) -> None:
             f"The fits have different responses, {quoted(one.response.text)} and "
             f"{quoted(other.response.text)}. Use nf.compare for those."
         )
-    for option in "weights", "counts", "censor":
+    for option in "weights", "counts", "censor", "trials", "event", "support":
         if getattr(one.spec, option) != getattr(other.spec, option):
-            raise NoisefitError(f"The fits differ in `{option}`, so their likelihoods cannot be compared.")
+            raise NoisefitError(
+                f"The fits differ in their {option}, so their likelihoods cannot be compared."
+            )
     comparable = one.layout.has_intercept == other.layout.has_intercept and one.offsets == other.offsets
     same_total = math.isclose(small.fingerprint.total, big.fingerprint.total, rel_tol=1e-7)
     if small.tally.nobs != big.tally.nobs or (comparable and not same_total):
@@ -96,14 +106,14 @@ def _require_nested_noise(small: Fitted, big: Fitted) -> int:
     scale_terms = set(small.scale_terms or ["Intercept"]) <= set(big.scale_terms or ["Intercept"])
     if not scale_terms or known not in (None, small.model.layout.known_scale):
         raise NoisefitError(_NOT_NESTED.format("the scale of the one is not a special case of the other's"))
-    noise = matching(outer.stated_noise, inner.noise)
-    if noise is None or not set(inner.free_shape) <= set(outer.free_shape):
+    family = outer.stated_family.matching(inner.family)
+    if family is None or not set(inner.free_shape) <= set(outer.free_shape):
         raise NoisefitError(
-            _NOT_NESTED.format(f"{inner.noise} noise is not a special case of {outer.stated_noise}")
+            _NOT_NESTED.format(f"{inner.family} noise is not a special case of {outer.stated_family}")
         )
     restricted = set(outer.free_shape) - set(inner.free_shape)
-    held = [shape for shape in noise.parameters if shape.name in restricted]
-    return sum(shape.coordinate(noise.stated(shape.name)) <= shape.floor for shape in held)
+    held = [shape for shape in family.parameters if shape.name in restricted]
+    return sum(shape.coordinate(family.stated(shape.name)) <= shape.floor for shape in held)
 
 
 def _embedding(small: Fitted, big: Fitted, source: Source | None) -> Floats:
@@ -123,7 +133,8 @@ def _embedding(small: Fitted, big: Fitted, source: Source | None) -> Floats:
 
     def summarise(chunk: Chunk) -> tuple[Any, ...]:
         few, many = (encoder.encode(chunk)[0] for encoder in encoders)
-        origin = (many.y - few.y + (inner.y_shift - outer.y_shift)) / spread
+        offsets = [np.zeros(each.size) if each.offset is None else each.offset for each in (few, many)]
+        origin = (offsets[0] - offsets[1] + (inner.y_shift - outer.y_shift)) / spread
         columns, x = inner.apply(few.x).with_column(origin), outer.apply(many.x)
         return x.gram(), x.cross(columns), columns.gram().diagonal()
 

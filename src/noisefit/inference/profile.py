@@ -3,45 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from noisefit.design.basis import Basis
-from noisefit.design.blocks import Block, Design, Layout
+from noisefit.design.blocks import Block, Design
 from noisefit.errors import FitError, NoisefitError, quoted, unknown
-from noisefit.inference.standard_errors import coef_errors, scale_error
+from noisefit.inference.standard_errors import standard_errors
 from noisefit.inference.tails import critical_value
-from noisefit.noise.shape import Shape
-from noisefit.numerics import Floats
-from noisefit.solvers import starting_point
+from noisefit.solvers.choose import starting_point
 from noisefit.solvers.covariance.kinds import MODEL
 from noisefit.solvers.newton.problem import LikelihoodProblem
 from noisefit.solvers.newton.profile_curve import ProfileCurve
 from noisefit.solvers.solution import Solution
 
 
-class _Parameter(NamedTuple):
-    """The parameter is `value(weights @ theta)`."""
-
-    weights: Floats
-    value: Callable[[float], float]
-
-
 def profile_interval(design: Design, solution: Solution, name: str, level: float) -> tuple[float, float]:
     """Of a term, "scale", "scale:" and a term of the scale formula, or an estimated shape parameter."""
-    parameters = named_parameters(design.layout, solution)
+    parameters = solution.parameters.by_name()
     if name not in parameters:
         raise NoisefitError(unknown("estimated parameter", name, parameters))
-    if solution.scale == 0:
+    if solution.passes_through_every_row:
         raise FitError("The fit passes through every row, so the likelihood has no profile.")
     root_drop = critical_value(level, math.inf)
-    if solution.noise.pinball is not None:
+    if solution.family.pinball is not None:
         return _pinball_interval(design, solution, name, root_drop)
-    ends = profile_intervals(design, solution, {name: parameters[name]}, root_drop)[name]
+    ends = profile_intervals(design, solution, [name], root_drop)[name]
     if np.isnan(ends).any():
         raise FitError(
             f"The likelihood has no regular maximum for some values of {quoted(name)} inside its interval. "
@@ -50,59 +39,29 @@ def profile_interval(design: Design, solution: Solution, name: str, level: float
     return ends
 
 
-def free_shapes(solution: Solution) -> list[Shape]:
-    return [each for each in solution.noise.parameters if each.name in solution.free_shape]
-
-
-def named_parameters(layout: Layout, solution: Solution) -> dict[str, _Parameter]:
-    """A term keeps its name; a parameter of the noise that has the same one gets "noise:" in front."""
-    identity, width = np.eye(solution.parameter_count), len(solution.location)
-    shape_at = width + len(solution.log_scale)
-
-    def terms(names: tuple[str, ...], basis: Basis, rows: Floats, spread: float) -> dict[str, _Parameter]:
-        def linear(factor: float, shift: float) -> Callable[[float], float]:
-            return lambda total: total * factor + shift
-
-        shifts = basis.to_terms(np.zeros(len(rows)))
-        columns = zip(basis.keep, basis.mix(rows), basis.unit, shifts, strict=True)
-        return {names[at]: _Parameter(row, linear(unit * spread, shift)) for at, row, unit, shift in columns}
-
-    def of_shape(shape: Shape) -> Callable[[float], float]:
-        return lambda coordinate: shape.value(max(coordinate, shape.floor))
-
-    others = {}
-    if solution.scale_basis is not None:
-        names = tuple(f"scale:{name}" for name in layout.scale_names or ())
-        others = terms(names, solution.scale_basis, identity[width:shape_at], 1.0)
-    elif shape_at > width:
-        others["scale"] = _Parameter(identity[width], math.exp)
-    for at, shape in enumerate(free_shapes(solution), shape_at):
-        others[shape.name] = _Parameter(identity[at], of_shape(shape))
-    own = terms(layout.names, solution.basis, identity[:width], solution.spread)
-    return own | {f"noise:{name}" if name in own else name: each for name, each in others.items()}
-
-
 def profile_intervals(
     design: Design,
     solution: Solution,
-    parameters: dict[str, _Parameter],
+    names: Sequence[str],
     root_drop: float,
     rough: bool = False,
     along: int | None = None,
 ) -> dict[str, tuple[float, float]]:
     """With `along`, all follow from the profile of that one coordinate, which suits many rows."""
-    noise = solution.stated_noise
-    problem = LikelihoodProblem.of(design, noise, solution.basis, solution.scale_basis, solution.spread)
-    theta = problem.likelihood.pack(solution.location, solution.log_scale, solution.noise)
+    family, parameters = solution.stated_family, solution.parameters.by_name()
+    problem = LikelihoodProblem.of(
+        design, family, solution.basis, solution.scale.columns_basis, solution.location.unit
+    )
+    theta = solution.parameters.coordinates
     curve = partial(ProfileCurve, problem, theta, solution.loglik, rough=rough)
-    rows = np.array([each.weights for each in parameters.values()])
+    rows = solution.parameters.weights()[[parameters[name].place for name in names]]
     if along is None:
         found = np.array([curve(weights).interval(root_drop) for weights in rows])
     else:
         found = curve(np.eye(len(theta))[along]).envelope(rows, root_drop)
     intervals = {}
-    for (name, each), (lower, upper) in zip(parameters.items(), found.tolist(), strict=True):
-        ends = float(each.value(lower)), float(each.value(upper))
+    for name, (lower, upper) in zip(names, found.tolist(), strict=True):
+        ends = parameters[name].value(lower), parameters[name].value(upper)
         intervals[name] = ends[::-1] if ends[0] > ends[1] else ends
     return intervals
 
@@ -113,13 +72,12 @@ def _pinball_interval(design: Design, solution: Solution, name: str, root_drop: 
 
     from noisefit.solvers.quantile import fit_each
 
-    if solution.noise.working:
+    if solution.family.target_quantile:
         root_drop *= _inflation(design, solution, name)
     layout, keep, nobs = design.layout, solution.basis.keep, design.tally.nobs
-    parameter = named_parameters(layout, solution)[name]
-    width = len(keep)
-    if not parameter.weights[:width].any():
-        centre, step = float(solution.log_scale[0]), 1 / math.sqrt(nobs)
+    parameter = solution.parameters.by_name()[name]
+    if parameter.block is solution.scale:
+        centre, step = float(solution.scale.coordinates[0]), 1 / math.sqrt(nobs)
         value: Callable[[float], float] = math.exp
 
         def fall(move: float) -> float:
@@ -127,9 +85,14 @@ def _pinball_interval(design: Design, solution: Solution, name: str, root_drop: 
     else:
         column = layout.names.index(name)
         others = keep[keep != column]
-        centre, value = float(solution.coef[keep == column][0]), float
+        centre, value = float(solution.location.coef[keep == column][0]), float
         unit = solution.basis.unit[keep == column][0]
-        step = float(np.linalg.norm(parameter.weights) * unit * solution.spread / math.sqrt(nobs))
+        step = float(
+            np.linalg.norm(parameter.block.weights()[parameter.at])
+            * unit
+            * solution.location.unit
+            / math.sqrt(nobs)
+        )
 
         def fall(move: float) -> float:
             coef = np.eye(1, len(layout.names), column)[0] * (centre + move)
@@ -138,7 +101,7 @@ def _pinball_interval(design: Design, solution: Solution, name: str, root_drop: 
                 return replace(block, y=block.y - block.x.times(coef))
 
             held = design.mapped(without, layout).with_columns(others)
-            return solution.loglik - fit_each(held, [solution.noise], None, starting_point(held))[0].loglik
+            return solution.loglik - fit_each(held, [solution.family], None, starting_point(held))[0].loglik
 
     def excess(steps: float) -> float:
         return math.sqrt(2 * max(fall(steps * step), 0.0)) - root_drop if steps else -root_drop
@@ -158,15 +121,12 @@ def _inflation(design: Design, solution: Solution, name: str) -> float:
     """
     from noisefit.solvers.quantile import fit_quantile
 
-    trusting = fit_quantile(design, solution.noise, MODEL, starting_point(design))
-    terms = [design.layout.names[at] for at in solution.basis.keep]
-    own, nominal = (
-        coef_errors(each)[terms.index(name)] if name in terms else scale_error(each) or math.nan
-        for each in (solution, trusting)
-    )
+    trusting = fit_quantile(design, solution.family, MODEL, starting_point(design))
+    place = solution.parameters.by_name()[name].place
+    own, nominal = (standard_errors(each)[place] for each in (solution, trusting))
     if not (own > 0 and nominal > 0):
         raise FitError(
             f"The standard error of {quoted(name)} is undefined, and the likelihood ratios of "
-            f"{solution.noise} noise cannot be calibrated without it. The fit's notes say why."
+            f"{solution.family} noise cannot be calibrated without it. The fit's notes say why."
         )
     return float(own / nominal)

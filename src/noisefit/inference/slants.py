@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 
 from noisefit.design.blocks import Design
-from noisefit.inference.profile import free_shapes, named_parameters, profile_intervals
+from noisefit.inference.profile import profile_intervals
 from noisefit.inference.standard_errors import coef_errors
 from noisefit.inference.tails import critical_value
 from noisefit.noise.shape import Shape, Slant
@@ -28,7 +28,7 @@ LIMIT_ROWS, LIMIT_TERMS = 5000, 6
 
 def has_doubtful_slant(solution: Solution, nobs: int) -> bool:
     for slant, at in _slants(solution):
-        alpha = solution.noise.stated(slant.name)
+        alpha = solution.family.stated(slant.name)
         if math.isinf(alpha):
             return nobs <= LIMIT_ROWS
         error = math.sqrt(solution.covariance[at, at]) / slant.slope(alpha)
@@ -43,7 +43,7 @@ def slant_intervals(design: Design, solution: Solution, level: float) -> dict[st
     from scipy.special import chdtri
 
     slant, at = _slants(solution)[0]
-    alpha, width, covariance = solution.noise.stated(slant.name), len(solution.location), solution.covariance
+    alpha, width, covariance = solution.family.stated(slant.name), solution.rank, solution.covariance
 
     def affected(weights: Floats) -> bool:
         if weights[at] or (math.isinf(alpha) and width <= LIMIT_TERMS and weights[:width].any()):
@@ -59,20 +59,23 @@ def slant_intervals(design: Design, solution: Solution, level: float) -> dict[st
     if steep := _is_steep(solution, alpha, design.tally.nobs):
         reach = math.sqrt(chdtri(STEEP_FREEDOM, 1 - level))
         terms = zip(
-            solution.basis.keep, solution.coef.tolist(), (reach * coef_errors(solution)).tolist(), strict=True
+            solution.basis.keep,
+            solution.location.coef.tolist(),
+            (reach * coef_errors(solution)).tolist(),
+            strict=True,
         )
         widened = {design.layout.names[k]: (coef - half, coef + half) for k, coef, half in terms if half > 0}
-    every = named_parameters(design.layout, solution)
-    chosen = {name: each for name, each in every.items() if affected(each.weights)}
+    every = zip(solution.parameters.by_name(), solution.parameters.weights(), strict=True)
+    chosen = [name for name, weights in every if affected(weights)]
     many = design.tally.used > LIMIT_ROWS and not steep
     return widened | profile_intervals(design, solution, chosen, reach, steep or many, at if many else None)
 
 
 def _is_steep(solution: Solution, alpha: float, nobs: int) -> bool:
-    return nobs < EDGE_ROWS_PER_TERM * max(len(solution.location), 1) * abs(alpha)
+    return nobs < EDGE_ROWS_PER_TERM * max(solution.rank, 1) * abs(alpha)
 
 
 def _slants(solution: Solution) -> list[tuple[Shape, int]]:
     """Each with its place among the parameters."""
-    shapes = enumerate(free_shapes(solution), solution.parameter_count - len(solution.free_shape))
+    shapes = enumerate(solution.parameters.shapes.kinds, solution.scale_part.stop)
     return [(shape, at) for at, shape in shapes if isinstance(shape, Slant)]

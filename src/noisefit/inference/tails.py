@@ -13,6 +13,7 @@ from noisefit.errors import NoisefitError, quoted
 from noisefit.numerics import Floats
 
 LEVEL = 0.95  # of the intervals that are printed and drawn
+_EXACT_CRITICAL_VALUES = 2000  # each costs a search of about a microsecond
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,11 +24,11 @@ class TestResult:
 
     name: str
     statistic: float
-    df: tuple[int, int] | int | None
+    df: tuple[int, float] | int | None
     p_value: float
 
     def __repr__(self) -> str:
-        degrees = " and ".join(map(str, self.df)) if isinstance(self.df, tuple) else self.df
+        degrees = f"{self.df[0]} and {round(self.df[1], 2)}" if isinstance(self.df, tuple) else self.df
         on = "" if degrees is None else f" on {degrees} degrees of freedom"
         return f"{self.name} = {self.statistic:.5g}{on}, p = {self.p_value:.4g}"
 
@@ -45,7 +46,12 @@ def wald_test(chi_squared: float, restrictions: int, df: float) -> TestResult:
     if math.isinf(df):
         return chi_squared_test(chi_squared, restrictions)
     statistic = float(chi_squared) / restrictions
-    return TestResult("F", statistic, (restrictions, int(df)), float(fdtrc(restrictions, df, statistic)))
+    return TestResult(
+        "F",
+        statistic,
+        (restrictions, int(df) if df == int(df) else float(df)),
+        float(fdtrc(restrictions, df, statistic)),
+    )
 
 
 def two_sided_p(statistics: Floats, df: float | Floats) -> Floats:
@@ -59,6 +65,21 @@ def critical_value(level: float, df: float) -> float:
     from scipy.special import stdtrit
 
     return -float(stdtrit(df, (1 - checked_level(level)) / 2))
+
+
+def critical_values(level: float, df: Floats | float) -> Floats | float:
+    """Return `critical_value` for each of many degrees of freedom."""
+    from scipy.special import stdtrit
+
+    if not isinstance(df, np.ndarray):
+        return critical_value(level, df)
+    tail = (1 - checked_level(level)) / 2
+    if df.size <= _EXACT_CRITICAL_VALUES:
+        return np.asarray(-stdtrit(df, tail))
+    # The log of the critical value is so smooth in 1 / df that interpolation keeps seven digits.
+    grid = np.linspace(1 / np.nanmax(df), 1 / np.nanmin(df), _EXACT_CRITICAL_VALUES)
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.exp(np.interp(1 / df, grid, np.log(-stdtrit(1 / grid, tail)))))
 
 
 def checked_level(level: object) -> float:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from noisefit.errors import FormulaError
-from noisefit.inference.standard_errors import beyond_rounding, is_blind
+from noisefit.inference.standard_errors import beyond_rounding, is_unidentified
 from noisefit.inference.tails import TestResult, wald_test
 from noisefit.numerics import Floats
 from noisefit.numerics.bordered import MANY_LEVELS
@@ -23,7 +23,7 @@ def test_equations(solution: Solution, equations: Floats) -> TestResult:
     scaled = equations[:, :-1] * basis.unit
     sizes = np.abs(scaled).max(axis=1)
     scaled /= sizes[:, None]
-    gaps = (equations[:, :-1] @ solution.coef + equations[:, -1]) / sizes
+    gaps = (equations[:, :-1] @ solution.location.coef + equations[:, -1]) / sizes
     # Dependence is judged on the equations as typed: collinear data must not make two of them look alike.
     independent = _independent_rows(equations[:, :-1])
     if len(_independent_rows(equations)) > len(independent):
@@ -35,18 +35,32 @@ def test_equations(solution: Solution, equations: Floats) -> TestResult:
 
 def test_directions(solution: Solution, directions: Floats, gaps: Floats) -> TestResult:
     """The test that orthonormal combinations of the working coefficients are `gaps` away by chance."""
-    rank = len(solution.location)
+    rank = solution.rank
     covariance = directions @ solution.covariance[:rank, :rank] @ directions.T
-    blind = is_blind(solution, Matrix.of(directions)).any()
+    df = solution.df if solution.dependence is None else _denominator_df(solution, directions, covariance)
+    undefined = is_unidentified(solution, Matrix.of(directions)).any()
     return wald_test(
-        math.nan if blind else _distance(covariance, gaps, solution.spread), len(gaps), solution.df
+        math.nan if undefined else _distance(covariance, gaps, solution.location.unit), len(gaps), df
     )
+
+
+def _denominator_df(solution: Solution, directions: Floats, covariance: Floats) -> float:
+    """Match the mean of the sum of independent squared t statistics (Fai and Cornelius, 1996)."""
+    if not np.isfinite(covariance).all():
+        return solution.df
+    each = solution.degrees_of_freedom(np.linalg.eigh(covariance)[1].T @ directions)
+    if np.allclose(each, each[0]) or each.min() <= 2:
+        return float(each.min())
+    mean = float(np.mean(1 / (1 - 2 / each)))
+    return 2 * mean / (mean - 1)
 
 
 def _distance(covariance: Floats, gaps: Floats, spread: float) -> float:
     """Squared, in standard errors. NaN for a singular covariance, as of fewer clusters than restrictions."""
-    if not np.isfinite(covariance).all():
+    if not (np.isfinite(covariance).all() and (covariance.diagonal() > 0).all()):
         return math.nan
+    errors = np.sqrt(covariance.diagonal())
+    covariance, gaps = covariance / errors / errors[:, None], gaps / errors
     with np.errstate(all="ignore"):
         if len(gaps) > MANY_LEVELS:
             from scipy.linalg import lapack, solve_triangular
@@ -65,8 +79,8 @@ def _distance(covariance: Floats, gaps: Floats, spread: float) -> float:
 
 def test_all_slopes(solution: Solution, has_intercept: bool, classical: bool) -> TestResult | None:
     """The overall test of a least-squares fit; None where there is no slope."""
-    rank = len(solution.location)
-    if solution.variation is None or rank == has_intercept:
+    rank = solution.rank
+    if solution.root_sums_of_squares is None or rank == has_intercept:
         return None
     if not classical:
         # A basis is triangular, so the slopes vanish in working coordinates when they do as terms.
@@ -76,11 +90,11 @@ def test_all_slopes(solution: Solution, has_intercept: bool, classical: bool) ->
             or (beyond_rounding(solution.unidentified_directions).diagonal()[slopes] <= 0).all()
         ):
             statistic = _distance(
-                solution.covariance[slopes, slopes], solution.location[slopes], solution.spread
+                solution.covariance[slopes, slopes], solution.location.working[slopes], solution.location.unit
             )
         return wald_test(statistic, rank - has_intercept, solution.df)
     with np.errstate(all="ignore"):
-        ratio = np.float64(solution.variation.explained) / solution.spread
+        ratio = np.float64(solution.root_sums_of_squares.explained) / solution.location.unit
         return wald_test(float(ratio**2), rank - has_intercept, solution.df)
 
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from types import MappingProxyType
-from typing import Any, ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +14,8 @@ from numpy.typing import ArrayLike
 from noisefit.errors import NoisefitError
 from noisefit.noise.derivatives import STEP, Derivatives, Z, differences, tail_from_density
 from noisefit.noise.formulas import Formulas
+from noisefit.noise.parametric import Parametric
 from noisefit.noise.quadrature import EDGES, NEGLIGIBLE, HalfLine, log_sum
-from noisefit.noise.shape import Shape
 from noisefit.numerics import Floats
 
 MASS_TOLERANCE = 1e-4  # quadrature across a corner of the density is about this good
@@ -27,20 +25,15 @@ def floats(values: ArrayLike) -> Floats:
     return np.asarray(values, dtype=np.float64)
 
 
-class Noise(ABC):
+class Noise(Parametric, ABC):
     """The distribution of z in `y = x'coef + scale * z`. Methods are elementwise on arrays."""
 
-    parameters: tuple[Shape, ...] = ()  # each is an attribute too, None while it is to be estimated
     weight_power: ClassVar[float] = 0.5  # a row of weight w has scale / w**weight_power
     working: ClassVar[bool] = False  # a device for estimating, not a claim about the data
 
     @abstractmethod
     def log_density(self, z: Floats) -> Floats:
         """The logarithm of a density that integrates to 1 over the real line."""
-
-    @property
-    def name(self) -> str:
-        return type(self).__name__
 
     @property
     def quadratic(self) -> bool:
@@ -56,15 +49,6 @@ class Noise(ABC):
         """What `explain` shows. Without them it describes the loss by its values."""
         return None
 
-    @property
-    def shape(self) -> Mapping[str, float | None]:
-        return MappingProxyType({each.name: getattr(self, each.name) for each in self.parameters})
-
-    def with_shape(self, values: Mapping[str, float | None]) -> Self:
-        """This noise with some shape parameters replaced."""
-        record: Any = self
-        return dataclasses.replace(record, **values) if values else self
-
     def spec(self) -> str:
         """The text that `parse_noise` turns back into this noise."""
         raise NoisefitError(
@@ -72,14 +56,16 @@ class Noise(ABC):
             "Use a built-in noise or a named scipy.stats distribution, or pickle the fit."
         )
 
-    def __str__(self) -> str:
-        return self._call(self.shape, ".4g")
+    def is_centred(self) -> bool:
+        """Return whether the mean is 0 at any shape near this one."""
+        return False
 
-    def _call(self, arguments: Mapping[str, float | None], style: str = "") -> str:
-        stated = ", ".join(
-            f"{name}={value:{style}}" for name, value in arguments.items() if value is not None
-        )
-        return f"{self.name}({stated})" if stated else self.name
+    def widest(self) -> Noise:
+        """Return the noise of the rows with the longest tails, where rows differ in their noise."""
+        return self
+
+    def density(self, z: Floats) -> Floats:
+        return np.exp(self.log_density(z))
 
     def cdf(self, z: Floats) -> Floats:
         return np.exp(self.log_cdf(z))
@@ -98,6 +84,16 @@ class Noise(ABC):
             if chosen.any():
                 z[chosen] = self._invert_tail(np.log(mass[chosen]), side)
         return z
+
+    def remembered_quantile(self, p: float) -> Floats:
+        """Return one quantile. Every block of rows asks for the same few, and some take a search."""
+        if p not in self._quantiles:
+            self._quantiles[p] = self.quantile(np.array([p]))
+        return self._quantiles[p]
+
+    @cached_property
+    def _quantiles(self) -> dict[float, Floats]:
+        return {}
 
     def draw(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> Floats:
         return self.quantile(rng.uniform(np.finfo(float).tiny, 1.0, size))
@@ -143,7 +139,7 @@ class Noise(ABC):
 
     def tail_derivatives(self, z: Floats, side: int, free: Sequence[str] = ()) -> Derivatives:
         """The same of `log_cdf` (side -1) or `log_sf` (side 1)."""
-        return tail_from_density(self.derivatives(z, free), self._tail_by_shape(z, side, free), -side)
+        return tail_from_density(self.derivatives(z, free), self._tail_by_shape(z, side, free), -side, Z)
 
     def _tail_by_shape(self, z: Floats, side: int, free: Sequence[str]) -> Derivatives:
         return self._differences(lambda noise, _: noise.log_sf(z) if side > 0 else noise.log_cdf(z), free, {})
@@ -172,14 +168,6 @@ class Noise(ABC):
                 for name, lifted in {(one, other), (other, one)}:
                     first[name] = first[name] - lift.get(lifted, 0.0) * bend
         return Derivatives(value, first, second)
-
-    def stated(self, name: str) -> float:
-        value = self.shape[name]
-        if value is None:
-            raise NoisefitError(
-                f"The {name} of {self.name} noise is not known yet. State it, or use fit.noise."
-            )
-        return value
 
     def corner(self) -> float | None:
         """A point at which the log density has no derivative, found by zooming in on its sharpest bend."""

@@ -41,6 +41,9 @@ class Symmetric(BuiltIn):
     def mean(self) -> float | None:
         return 0.0
 
+    def is_centred(self) -> bool:
+        return self.mean() is not None
+
 
 def is_custom(noise: Noise) -> bool:
     """Whether its class is the user's own, be it a subclass of one of ours."""

@@ -43,9 +43,9 @@ def differences(
     return Derivatives(value, first, second)
 
 
-def tail_from_density(density: Derivatives, tail: Derivatives, sign: int) -> Derivatives:
-    """Complete a log tail's derivatives by shape with those by Z. `sign` is -1 for the upper tail."""
+def tail_from_density(density: Derivatives, tail: Derivatives, sign: int, moved: str) -> Derivatives:
+    """Complete a log tail's derivatives with those by `moved`, along which it grows by `sign` densities."""
     hazard = sign * np.exp(density.value - tail.value)
-    first = {Z: hazard, **tail.first}
-    second = {(Z, name): hazard * (density.first[name] - slope) for name, slope in first.items()}
+    first = {moved: hazard, **tail.first}
+    second = {(moved, name): hazard * (density.first[name] - slope) for name, slope in first.items()}
     return Derivatives(tail.value, first, second | tail.second)

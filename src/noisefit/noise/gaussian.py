@@ -13,8 +13,7 @@ from noisefit.noise.builtin import Symmetric
 from noisefit.noise.derivatives import Derivatives, Z
 from noisefit.noise.formulas import Formulas
 from noisefit.numerics import Floats
-
-LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+from noisefit.numerics.special import LOG_ROOT_TWO_PI
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from noisefit.noise.base import floats
 from noisefit.noise.builtin import Symmetric
 from noisefit.noise.derivatives import Derivatives, Z
 from noisefit.noise.formulas import Formulas
-from noisefit.noise.gaussian import LOG_ROOT_TWO_PI, Gaussian
+from noisefit.noise.gaussian import Gaussian
 from noisefit.noise.shape import PositiveShape
 from noisefit.numerics import Floats
+from noisefit.numerics.special import LOG_ROOT_TWO_PI
 
 ROOT_TWO_PI = math.exp(LOG_ROOT_TWO_PI)
 

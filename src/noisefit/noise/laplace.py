@@ -51,6 +51,9 @@ class TwoExponentials(BuiltIn):
         left, right = self.rates
         return 1 / right - 1 / left
 
+    def is_centred(self) -> bool:
+        return self.mean() == 0
+
     def exponential_moment(self, s: Floats) -> Floats:
         left, right = self.rates
         s = floats(s)

@@ -48,3 +48,11 @@ class Logistic(Symmetric):
     def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
         value = self.log_density(z)
         return Derivatives(value, {Z: np.tanh(-0.5 * z)}, {(Z, Z): -2 * np.exp(value)})
+
+    def tail_derivatives(self, z: Floats, side: int, free: Sequence[str] = ()) -> Derivatives:
+        inward = z if side < 0 else -z
+        falling = np.exp(-np.abs(z))
+        value = np.minimum(inward, 0.0) - np.log1p(falling)
+        other_tail = np.exp(value - inward)
+        slope = other_tail if side < 0 else -other_tail
+        return Derivatives(value, {Z: slope}, {(Z, Z): -falling / np.square(1 + falling)})

@@ -51,21 +51,26 @@ def parse_noise(value: object) -> Noise:
     return _from_scipy(value)
 
 
-def _from_text(text: str) -> Noise:
+def split_call(text: str) -> tuple[str, str]:
+    """Return the name, and what stands between the brackets."""
     match = CALL.fullmatch(text.strip())
-    name, inside = match.groups("") if match else (text, "")
+    return (match[1], match[2] or "") if match else (text, "")
+
+
+def _from_text(text: str) -> Noise:
+    name, inside = split_call(text)
     if name.startswith(PREFIX):
         families = named_families()
         if (family := families.get(name.removeprefix(PREFIX))) is None:
             raise NoisefitError(unknown("noise", name, [PREFIX + each for each in families]))
-        return _from_family(family, _arguments(text, inside, [*shape_names(family), *PLACEMENT]))
+        return _from_family(family, numeric_arguments(text, inside, [*shape_names(family), *PLACEMENT]))
     if name not in NOISES:
         raise NoisefitError(unknown("noise", name, NOISES))
     kind = NOISES[name]
-    return _instance(kind, _arguments(text, inside, [each.name for each in kind.parameters]))
+    return _instance(kind, numeric_arguments(text, inside, [each.name for each in kind.parameters]))
 
 
-def _arguments(text: str, inside: str, names: Sequence[str]) -> dict[str, float]:
+def numeric_arguments(text: str, inside: str, names: Sequence[str]) -> dict[str, float]:
     arguments: dict[str, float] = {}
     parts = inside.split(",") if inside.strip() else []
     if len(parts) > len(names):

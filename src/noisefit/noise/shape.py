@@ -23,6 +23,7 @@ class Shape:
     stride: ClassVar[float] = 1.0  # the longest step of the coordinate
     starts_on_many_rows: ClassVar[int | None] = None  # how many of the first are enough then
     neutral: ClassVar[float | None] = None  # the value at which the noise is a simpler one
+    limit_note: ClassVar[str] = ""  # what it means that the estimate is infinite
 
     def accepts(self, value: float) -> bool:
         return math.isfinite(value)
@@ -80,6 +81,9 @@ class DegreesOfFreedom(Shape):
     stride = 0.5
     starts_on_many_rows = 2  # there, light tails are no summit of their own
     neutral = math.inf
+    limit_note = (
+        "The tails are no heavier than Gaussian ones, so df is at its limit, inf, and has no standard error."
+    )
 
     def accepts(self, value: float) -> bool:
         return value > 0
@@ -94,12 +98,36 @@ class DegreesOfFreedom(Shape):
         return -value * value
 
 
+class InverseDispersion(DegreesOfFreedom):
+    """Moves as log(1 + 1/theta), in which the Poisson limit is an ordinary point."""
+
+    reach = 20.0
+    stride = 2.0
+    limit_note = (
+        "The counts vary no more than Poisson ones, so theta is at its limit, inf, and has no standard error."
+    )
+
+    def coordinate(self, value: float) -> float:
+        return math.log1p(1 / value)
+
+    def value(self, coordinate: float) -> float:
+        return 1 / math.expm1(coordinate) if coordinate else math.inf
+
+    def slope(self, value: float) -> float:
+        return -value * (value + 1)
+
+
 class Slant(Shape):
     """Azzalini's slant: at either infinity the density is cut off at zero."""
 
     allowed = "a number"
     reach = math.asinh(1e15)
     neutral = 0.0
+    limit_note = (
+        "The slant alpha is at its limit: the noise is cut off at zero and the line runs along the edge of "
+        "the data. Standard errors of the coefficients are undefined there (NaN). Use profile_interval, or "
+        "state a finite alpha."
+    )
 
     def accepts(self, value: float) -> bool:
         return not math.isnan(value)

@@ -16,8 +16,9 @@ from noisefit.noise.formulas import Formulas
 from noisefit.noise.gaussian import Gaussian
 from noisefit.noise.interpolation import interpolated
 from noisefit.noise.shape import Slant
-from noisefit.noise.student_t import StudentT, log_peak, loss_by_eta
+from noisefit.noise.student_t import StudentT, log_peak
 from noisefit.numerics import Floats
+from noisefit.numerics.special import damped_log, damped_log_slopes
 
 ALPHA = Slant("alpha", (2.0, -2.0))
 LOG_TWO = math.log(2)
@@ -140,12 +141,12 @@ class Slanted(BuiltIn):
         eta, stretch = self.symmetric.eta, ALPHA.slope(self._alpha)
         square = np.square(stretch * z)
         bounded = square / (1 + eta * square)
-        loss = np.log1p(eta * square) / eta if eta else square
+        loss = damped_log(eta, square)
         rate = side / (math.pi * stretch) * np.exp(-loss / 2 - tail.value)
         second = {("alpha", "alpha"): -rate * (self._delta * (1 + bounded) + rate), **tail.second}
         if "df" in free:
             second["alpha", "df"] = -rate * (
-                loss_by_eta(eta, square, loss, bounded)[0] / 2 + tail.first["df"]
+                damped_log_slopes(eta, square, loss, bounded)[0] / 2 + tail.first["df"]
             )
         return Derivatives(tail.value, {"alpha": rate, **tail.first}, second)
 

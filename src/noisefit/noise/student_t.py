@@ -10,20 +10,19 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.polynomial.polynomial import polyder, polyval
 
 from noisefit.noise.base import floats
 from noisefit.noise.builtin import Symmetric
 from noisefit.noise.derivatives import Derivatives, Z
 from noisefit.noise.formulas import Formulas
-from noisefit.noise.gaussian import LOG_ROOT_TWO_PI, Gaussian
+from noisefit.noise.gaussian import Gaussian
 from noisefit.noise.interpolation import interpolated
 from noisefit.noise.shape import DegreesOfFreedom
 from noisefit.numerics import Floats
+from noisefit.numerics.special import LOG_ROOT_TWO_PI, SERIES_BELOW, damped_log, damped_log_slopes
 
 DF = DegreesOfFreedom("df", (4.0, 1.0, 30.0))
 FAR_TAIL = 37.0  # where the distribution function can underflow, and its asymptotic series is exact
-NEARLY_GAUSSIAN = 1e-3  # below this eta, derivatives by eta cancel and need a series
 # Stirling's series for the log of the density at 0, by power of eta.
 STIRLING = {1: -1 / 4, 3: 1 / 24, 5: -1 / 20, 7: 17 / 112, 9: -31 / 36, 11: 691 / 88}
 STIRLING_FROM = 30.0
@@ -145,11 +144,11 @@ class StudentT(Symmetric):
     def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
         eta = self.eta
         peaks, square = log_peak(eta), z * z
-        loss = np.log1p(eta * square) * (1 / eta) if eta else square
+        loss = damped_log(eta, square)
         if "df" not in free:
             value, slope, bend, _, _ = by_z(z, loss, eta, peaks[0])
             return Derivatives(value, {Z: slope}, {(Z, Z): bend})
-        if eta >= NEARLY_GAUSSIAN and z.ndim == 1 and z.size >= _FUSED_FROM and _KERNELS in sys.modules:
+        if eta >= SERIES_BELOW and z.ndim == 1 and z.size >= _FUSED_FROM and _KERNELS in sys.modules:
             from noisefit.noise.student_t_kernel import fused
 
             rows = np.empty((6, len(z)))
@@ -157,7 +156,7 @@ class StudentT(Symmetric):
             value, slope, bend, by_df, cross, df_bend = rows
         else:
             value, slope, bend, damped, bounded = by_z(z, loss, eta, peaks[0])
-            slopes = loss_by_eta(eta, square, loss, bounded)
+            slopes = damped_log_slopes(eta, square, loss, bounded)
             by_df, cross, df_bend = by_eta(damped, bounded, loss, *slopes, eta, *peaks[1:])
         return Derivatives(
             value, {Z: slope, "df": by_df}, {(Z, Z): bend, (Z, "df"): cross, ("df", "df"): df_bend}
@@ -207,23 +206,3 @@ def by_eta(
         damped * (2 * half * bounded - 1),
         peak_bend - slope - half * bend,
     )
-
-
-def plain_loss_by_eta(eta: float, loss: Any, bounded: Any) -> tuple[Any, Any]:
-    slope = (bounded - loss) * (1 / eta)
-    return slope, (bounded * bounded + 2 * slope) * (-1 / eta)
-
-
-def loss_by_eta(eta: float, square: Floats, loss: Floats, bounded: Floats) -> tuple[Floats, Floats]:
-    """Two derivatives of log1p(eta z^2) / eta, given z^2, that loss, and z^2 / (1 + eta z^2)."""
-    if not eta:
-        fourth = square * square
-        return -0.5 * fourth, 2 / 3 * fourth * square
-    slope, bend = plain_loss_by_eta(eta, loss, bounded)
-    if eta < NEARLY_GAUSSIAN:
-        small = square < NEARLY_GAUSSIAN / eta
-        near = square[small]
-        series = polyder([(-1) ** k / (k + 1) for k in range(6)])
-        slope[small] = near * near * polyval(eta * near, series)
-        bend[small] = near * near * near * polyval(eta * near, polyder(series))
-    return slope, bend

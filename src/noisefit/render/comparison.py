@@ -22,7 +22,7 @@ _CLOSE = 2.0  # a difference in the criterion that is no evidence
 
 def noise_text(fitted: Fitted) -> str:
     """As the option is spelt: without the shapes that were estimated."""
-    return str(fitted.solution.stated_noise)
+    return str(fitted.solution.stated_family)
 
 
 def scale_text(scale: str | float | None) -> str:
@@ -122,7 +122,12 @@ def movement(ranking: Ranking) -> list[Grid | str]:
         return []
     rows = []
     for term, *values in zip(
-        best.terms, baseline.solution.coef, baseline.se, best.solution.coef, best.se, strict=True
+        best.terms,
+        baseline.solution.location.coef,
+        baseline.se,
+        best.solution.location.coef,
+        best.se,
+        strict=True,
     ):
         moved = float(values[2] - values[0]) / float(values[1]) if values[1] else math.nan
         rows.append((moved, [term, *map(number, values), "" if math.isnan(moved) else f"{moved:+.1f} se"]))

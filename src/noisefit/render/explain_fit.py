@@ -26,18 +26,18 @@ def explain_fit(fitted: Fitted) -> Explanation:
 def _equations(fitted: Fitted, derivation: Derivation) -> Iterator[Item]:
     solution, spec, layout = fitted.solution, fitted.model.spec, fitted.model.layout
     yield Verbatim(f"y_i = {fitted.model.response.label}")
-    location = _linear(fitted.terms, solution.coef, fitted.se, layout.has_intercept)
+    location = _linear(fitted.terms, solution.location.coef, fitted.se, layout.has_intercept)
     yield Verbatim(" + ".join([f"mu_i = {location}", *(offset.text for offset in fitted.model.offsets)]))
     if spec.weights:
         yield Verbatim(f"w_i = {spec.weights}" + f"^{spec.weight_exponent:g}" * (spec.weight_exponent != 1))
     if spec.counts:
         yield Verbatim(f"m_i = {spec.counts}")
-    if solution.scale is None:
-        se = standard_errors.scale_coef_errors(solution)
-        log_scale = _linear(fitted.scale_terms, fitted.scale_coef, se, layout.scale_has_intercept)
+    if solution.scale.constant is None:
+        se = standard_errors.scale_errors(solution)
+        log_scale = _linear(fitted.scale_terms, solution.scale.estimates, se, layout.scale_has_intercept)
         yield Verbatim("s_i = " + derivation.over_weight(f"exp({log_scale})"))
     else:
-        yield Verbatim(f"s = {solution.scale:.{_DIGITS}g}")
+        yield Verbatim(f"s = {solution.scale.constant:.{_DIGITS}g}")
     if spec.censor:
         for name, bound, default in zip(("lower_i", "upper_i"), spec.censor, ("-inf", "inf"), strict=True):
             yield Verbatim(f"{name} = {default if bound is None else bound}")
@@ -61,7 +61,7 @@ def _linear(terms: Sequence[str], values: Floats, se: Floats, intercept: bool) -
 
 def _minimum(fitted: Fitted) -> Iterator[Item]:
     solution = fitted.solution
-    if solution.scale == 0:
+    if solution.passes_through_every_row:
         yield (
             "The fit passes through every row. The loss is 0, and the likelihood grows without limit as s "
             "shrinks."
@@ -76,14 +76,14 @@ def _minimum(fitted: Fitted) -> Iterator[Item]:
     else:
         yield "At these values, the minimum is"
         yield Math(f"-log(L) = {least}")
-    if solution.scale and (squares := losses.residual_squares(fitted)):
+    if solution.scale.constant and (squares := losses.residual_squares(fitted)):
         yield Math(f"RSS = {squares:.{_DIGITS}g}")
         yield (
             "The variance moves the height of the minimum, and not its place. The last row has the best one."
         )
         rows = []
         for variance in (*VARIANCES, squares / fitted.tally.nobs):
-            line = losses.at_variance(fitted, squares, solution.scale, variance)
+            line = losses.at_variance(fitted, squares, solution.scale.constant, variance)
             formula = f"{line.slope:.{_DIGITS}g} * RSS + {line.offset:.2f}".replace("+ -", "- ")
             rows.append([f"{variance:.{_DIGITS}g}", formula, number(line.least, _DIGITS), "the same"])
         yield Grid(["variance", "-log(L)", "its minimum", "coefficients"], rows, left=(1, 3))

@@ -116,7 +116,7 @@ def ties_advice(ties: Ties, examination: Examination) -> tuple[str, str] | None:
     fitted = examination.fitted
     censored = fitted.model.spec.censor is not None
     if ties.side and ties.share >= _PILE and ties.distinct > 3 and not censored:
-        value = f"{0.0 if abs(ties.value) < 1e-9 * fitted.solution.spread else ties.value:.10g}"
+        value = f"{0.0 if abs(ties.value) < 1e-9 * fitted.solution.location.unit else ties.value:.10g}"
         bounds = f"({value}, None)" if ties.side < 0 else f"(None, {value})"
         return (
             f"{percent(ties.share)} of rows lie at exactly {value}.",

@@ -6,8 +6,10 @@ import math
 from collections.abc import Iterator
 
 from noisefit.design.blocks import Tally
-from noisefit.errors import listed
-from noisefit.inference.fitted import Fitted, Intervals, Parameters
+from noisefit.design.spec import MEAN_SCALES
+from noisefit.design.support import Support
+from noisefit.errors import listed, quoted
+from noisefit.inference.fitted import EstimateTable, Fitted, Intervals
 from noisefit.inference.tails import LEVEL
 from noisefit.render.page import Grid, Heading, Page, number, probability
 
@@ -19,7 +21,7 @@ def summary_page(fitted: Fitted, profiled: Intervals) -> Page:
     rows = parameter_rows(fitted.coefficients(LEVEL, profiled), profiled)
     if len(rows) > _TERMS_SHOWN:
         rows[_TERMS_SHOWN - 10 :] = [[f"and {len(rows) - _TERMS_SHOWN + 10:,} more in table()", *[""] * 6]]
-    if fitted.solution.variation is None and (
+    if fitted.solution.root_sums_of_squares is None and (
         others := parameter_rows(fitted.noise_parameters(LEVEL, profiled), profiled)
     ):
         rows += [[""] * 7, *others]
@@ -46,22 +48,34 @@ def formula_text(fitted: Fitted) -> str:
 
 def setting_lines(fitted: Fitted) -> Iterator[str]:
     spec, tally, solution = fitted.model.spec, fitted.tally, fitted.solution
-    parts = [f"{solution.stated_noise} noise" + (" (least squares)" if solution.variation else "")]
-    if spec.scale is not None:
+    parts = [
+        f"{solution.stated_family} noise" + (" (least squares)" if solution.root_sums_of_squares else "")
+    ]
+    if solution.dependence is not None:
+        parts.append(solution.dependence.describe())
+    if spec.scale in MEAN_SCALES:
+        parts.append(f"{spec.scale} scale")
+    elif spec.scale is not None:
         parts.append(
             f"log(scale) {spec.scale.strip()}"
             if isinstance(spec.scale, str)
             else f"known scale {spec.scale:g}"
         )
-    parts += [f"{option} {column}" for option in ("weights", "counts") if (column := getattr(spec, option))]
+    parts += [
+        f"{option} {column}"
+        for option in ("weights", "counts", "trials", "event")
+        if (column := getattr(spec, option))
+    ]
     if spec.weight_exponent != 1:
         parts.append(f"weights raised to the power {spec.weight_exponent:g}")
-    if fitted.covariance.kind != "model":
+    if not fitted.covariance.trusts_model:
         parts.append(
             f"{fitted.covariance} errors"
             + (f" on {solution.df:.0f} df" if fitted.covariance.clusters else "")
         )
     yield ", ".join(parts)
+    if solution.family.meaning:
+        yield _meaning(fitted)
     rows = (
         f"{tally.nobs:,} rows"
         if spec.counts is None
@@ -71,6 +85,21 @@ def setting_lines(fitted: Fitted) -> Iterator[str]:
     if removed := tally.seen - tally.used - tally.dropped:
         rows += f"; {removed:,} left out for a weight or count of zero"
     yield rows
+
+
+def _meaning(fitted: Fitted) -> str:
+    family, model = fitted.solution.family, fitted.model
+    text = f"The terms add up to {family.meaning}"
+    if family.support is Support.BINARY:
+        if model.spec.trials is not None:
+            text += " of a success"
+        elif model.response.key in model.numberings:
+            text += f" that {model.response.label} is {quoted(model.classes[1])}"
+        else:
+            text += f" that {model.response.label} is 1 (true)"
+    return (
+        f"{text}; exp of a coefficient is its {family.ratio}." if family.link.multiplicative else f"{text}."
+    )
 
 
 def dropped_text(tally: Tally) -> str:
@@ -83,7 +112,7 @@ def aliased_lines(fitted: Fitted) -> Iterator[str]:
         yield f"Aliased, and left out because earlier terms determine them: {listed(fitted.aliased)}."
 
 
-def parameter_rows(table: Parameters, profiled: Intervals) -> list[list[str]]:
+def parameter_rows(table: EstimateTable, profiled: Intervals) -> list[list[str]]:
     rows = []
     for term, value, se, statistic, p_value, lower, upper in zip(*table, strict=True):
         untested = math.isnan(statistic)
@@ -128,11 +157,14 @@ def remarks(fitted: Fitted, profiled: Intervals) -> Iterator[str]:
         y = fitted.model.response.label
         limits = [
             f"{y} {sign} {bound if isinstance(bound, str) else format(bound, 'g')} ({count:,} rows)"
-            for sign, bound, count in zip(("<=", ">="), censor, fitted.solution.censored, strict=True)
+            for sign, bound, count in zip(("<=", ">="), censor, fitted.solution.censored[:2], strict=True)
             if bound is not None
         ]
         yield (
             f"Censored where {' or '.join(limits)}. Coefficients and predictions are of the uncensored "
             "quantity; observed=True predicts what is recorded."
         )
+    if any(counts := fitted.solution.censored) and not censor:
+        kinds = zip(counts, ("an upper bound", "a lower bound", "an interval"), strict=True)
+        yield f"Censored: {', '.join(f'{count:,} known only by {kind}' for count, kind in kinds if count)}."
     yield from (f"Note: {note}" for note in fitted.notes)

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from noisefit.inference import standard_errors
-from noisefit.inference.fitted import Fitted, Parameters
+from noisefit.inference.fitted import EstimateTable, Fitted
 from noisefit.inference.tails import LEVEL, TestResult
+from noisefit.model.family import Family
 from noisefit.noise import Noise
+from noisefit.noise.parametric import Parametric
 from noisefit.numerics import Floats
 from noisefit.results.named import Named
 
@@ -31,14 +33,14 @@ class Estimates:
 
     @property
     def coef(self) -> Named:
-        return Named(self._fitted.terms, self._fitted.solution.coef)
+        return Named(self._fitted.terms, self._fitted.solution.location.coef)
 
     @property
     def se(self) -> Named:
         return Named(self._fitted.terms, self._fitted.se)
 
     @cached_property
-    def _tests(self) -> Parameters:
+    def _tests(self) -> EstimateTable:
         return self._fitted.coefficients(LEVEL, {})
 
     @property
@@ -58,28 +60,48 @@ class Estimates:
 
     @property
     def scale(self) -> float | None:
-        """The maximum-likelihood scale, or the known one."""
-        return self._fitted.solution.scale
+        """The maximum-likelihood scale, or the known one. Counts and a changing scale have none."""
+        solution = self._fitted.solution
+        return solution.scale.constant if solution.family.support.continuous else None
 
     @property
     def scale_se(self) -> float | None:
-        return standard_errors.scale_error(self._fitted.solution)
+        errors = standard_errors.scale_errors(self._fitted.solution)
+        return float(errors[0]) if self.scale is not None and len(errors) else None
 
     @property
     def scale_coef(self) -> Named | None:
-        """The coefficients of the formula for log(scale)."""
-        return Named(self._fitted.scale_terms, self._fitted.scale_coef) if self.scale is None else None
+        """The coefficients of the formula for log(scale), or of a scale that follows the mean."""
+        scale = self._fitted.solution.scale
+        return Named(self._fitted.scale_terms, scale.estimates) if scale.constant is None else None
 
     @property
     def scale_coef_se(self) -> Named | None:
-        if self.scale is not None:
+        if self._fitted.solution.scale.constant is not None:
             return None
-        return Named(self._fitted.scale_terms, standard_errors.scale_coef_errors(self._fitted.solution))
+        return Named(self._fitted.scale_terms, standard_errors.scale_errors(self._fitted.solution))
 
     @property
-    def noise(self) -> Noise:
+    def noise(self) -> Noise | Family:
         """With its estimated shape filled in."""
-        return self._fitted.solution.noise
+        return self._fitted.solution.family.option
+
+    @property
+    def link(self) -> str:
+        """The scale on which the terms add up: "identity", "log", "logit" or "probit"."""
+        return self._fitted.solution.family.link.name
+
+    @property
+    def dependence(self) -> Named:
+        """The autoregressive coefficients, or the standard deviations and correlations of random effects."""
+        dependence = self._fitted.solution.dependence
+        estimates = dependence.estimates if dependence else {}
+        return Named(list(estimates), list(estimates.values()))
+
+    @property
+    def df_by_term(self) -> Named:
+        """The degrees of freedom of each coefficient's t distribution; inf for a normal one."""
+        return Named(self._fitted.terms, self._fitted.df_by_term)
 
     @property
     def shape(self) -> Named:
@@ -114,7 +136,7 @@ class Estimates:
     @property
     def n_censored(self) -> tuple[int, int]:
         """Observations at the lower and at the upper bound."""
-        return self._fitted.solution.censored
+        return self._fitted.solution.censored[:2]
 
     @property
     def df_resid(self) -> int:
@@ -157,7 +179,7 @@ class Estimates:
         def plain(value: Any) -> Any:
             if isinstance(value, TestResult):
                 return {"statistic": value.statistic, "df": value.df, "p_value": value.p_value}
-            if isinstance(value, Noise):
+            if isinstance(value, Parametric):
                 return value.name
             return dict(value) if isinstance(value, Named) else getattr(value, "tolist", lambda: value)()
 

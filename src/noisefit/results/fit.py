@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from noisefit.design.dataset import Dataset, Prepared
 from noisefit.errors import DataError, FormulaError, NoisefitError, quoted, unknown
 from noisefit.inference.fitted import Fingerprint, Fitted, Intervals
 from noisefit.inference.tails import LEVEL, TestResult, checked_level
+from noisefit.model.parameters import ConstantScale, ScaleFormula
 from noisefit.numerics import Floats
 from noisefit.render.page import Page, Printable
 from noisefit.render.summary import summary_page
@@ -22,6 +24,7 @@ from noisefit.results.estimates import Estimates
 from noisefit.results.fit_file import fitted_from_json, fitted_to_json
 from noisefit.results.predicting import Predicting
 from noisefit.results.storage import Path, read_floats, write_model
+from noisefit.solvers.choose import dependent_solver
 from noisefit.solvers.least_squares import solve as least_squares
 from noisefit.sources.tables import make_table
 
@@ -62,16 +65,35 @@ class Fit(Estimates, Predicting, Printable):
             "_profiled": self._profiled,
         }
 
-    def table(self, level: float = 0.95, *, include_noise: bool = False, data: Any = None) -> Any:
-        """Estimates, tests and intervals. With `include_noise`, rows for the scale and the shape follow."""
+    def table(
+        self, level: float = 0.95, *, include_noise: bool = False, exp: bool = False, data: Any = None
+    ) -> Any:
+        """Return estimates, tests and intervals.
+
+        With `include_noise`, rows for the scale and the shape follow. With `exp`, the coefficients and their
+        bounds are exponentiated, to odds, rate or time ratios; `se` stays that of the coefficient.
+        """
         profiled = self._profiled
         if profiled and checked_level(level) != LEVEL:
             profiled = self._slant_intervals(level, data)
-        tables = [self._fitted.coefficients(level, profiled)]
-        tables += [self._fitted.noise_parameters(level, profiled)] if include_noise else []
-        names, *numbers = zip(*tables, strict=True)
-        columns = [[name for part in names for name in part], *map(np.concatenate, numbers)]
-        return make_table(dict(zip(tables[0]._fields, columns, strict=True)), self._pandas)
+        table = self._fitted.table(level, profiled, include_noise)
+        if exp:
+            with np.errstate(over="ignore"):
+                for column in table.estimate, table.lower, table.upper:
+                    column[: len(self.coef)] = np.exp(column[: len(self.coef)])
+        return make_table(table._asdict(), self._pandas)
+
+    def group_effects(self, grouping: str) -> Any:
+        """Return `level, term, estimate, se` for the random or absorbed effects of one grouping."""
+        dependence = self._fitted.solution.dependence
+        if dependence is None or not dependence.groupings:
+            raise NoisefitError(
+                "This fit has no group effects. Add random ones as in 'y ~ x + (1 | g)', or absorbed ones as "
+                "in 'y ~ x | g'."
+            )
+        if grouping not in dependence.groupings:
+            raise NoisefitError(unknown("grouping", grouping, dependence.groupings))
+        return make_table(dependence.group_effects(grouping)._asdict(), self._pandas)
 
     def test(self, *hypotheses: str) -> TestResult:
         """The joint Wald test of equations in the coefficients, such as "a = b" or "a + 2*b = 1"."""
@@ -89,31 +111,37 @@ class Fit(Estimates, Predicting, Printable):
         """The likelihood-ratio interval of a term, "scale", "scale:" and a term, or a shape parameter."""
         from noisefit.inference.profile import profile_interval
 
-        return profile_interval(
-            self._training(data).design, self._fitted.solution, name, checked_level(level)
+        fitted, design = self._fitted, self._training(data).design
+        if fitted.solution.dependence is None:
+            return profile_interval(design, fitted.solution, name, checked_level(level))
+        solver = dependent_solver(fitted.model)
+        lower, upper = solver.profile_interval(
+            design, fitted.model, fitted.solution, name, checked_level(level)
         )
+        return lower, upper
 
     def loglik_at(self, coef: Any, scale: Any = None, *, data: Any = None) -> float:
         """The log-likelihood at other values. What is left out keeps its fitted value.
 
         `coef` is a mapping or a sequence. So is `scale` for the coefficients of a scale formula.
         """
-        from noisefit.model.likelihood import log_likelihood
-
         fitted, solution = self._fitted, self._fitted.solution
-        location = solution.basis.to_working(_in_order("coef", coef, fitted.terms, solution.coef))
-        scale = solution.scale if scale is None else scale
-        log_scale: Floats | float = solution.log_scale
+        if solution.dependence is not None:
+            raise NoisefitError("loglik_at is for independent rows. Use profile_interval, or nf.anova.")
+        location = solution.basis.to_working(_in_order("coef", coef, fitted.terms, solution.location.coef))
+        moved = replace(solution, location=replace(solution.location, working=location))
+        if scale is not None and self.scale is None and solution.scale.constant is not None:
+            raise NoisefitError(f"{solution.family} noise has no scale. Leave scale out.")
         if isinstance(scale, Real) and 0 < float(scale) < math.inf:
-            log_scale = math.log(scale)
-        elif solution.scale_basis is None or isinstance(scale, Real):
-            raise NoisefitError(f"scale must be a number above 0, not {quoted(scale)}.")
-        elif scale is not None:
-            log_scale = solution.scale_basis.to_working(
-                _in_order("scale", scale, fitted.scale_terms, fitted.scale_coef)
+            moved = replace(moved, scale=ConstantScale(float(scale)))
+        elif isinstance(solution.scale, ScaleFormula) and not isinstance(scale, Real | None):
+            values = _in_order("scale", scale, fitted.scale_terms, solution.scale.coef)
+            moved = replace(
+                moved, scale=replace(solution.scale, working=solution.scale.basis.to_working(values))
             )
-        design = self._rows(data).design.in_basis(solution.basis, solution.scale_basis)
-        return log_likelihood(design, solution.noise, location, log_scale)
+        elif scale is not None or solution.passes_through_every_row:
+            raise NoisefitError(f"scale must be a number above 0, not {quoted(scale or 0.0)}.")
+        return moved.log_likelihood(moved.working(self._rows(data).design))
 
     def influence(self, data: Any = None) -> Any:
         """For each used row: `row, fitted, residual, leverage, cooks_distance, studentized`."""
@@ -232,7 +260,9 @@ class Fit(Estimates, Predicting, Printable):
     def _is_training(self, design: Design) -> bool:
         keep = self._fitted.solution.basis.keep
         try:
-            start = least_squares.solve(design.with_columns(keep))
+            start = least_squares.solve(
+                design if self._fitted.model.spec.mean.absorbed else design.with_columns(keep)
+            )
         except DataError:
             return False
         return design.tally.nobs == self.nobs and self._fitted.fingerprint.matches(Fingerprint.of(start))

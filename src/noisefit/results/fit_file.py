@@ -2,98 +2,121 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from noisefit.design.basis import Basis
 from noisefit.design.model import Model
 from noisefit.inference.fitted import Fingerprint, Fitted
-from noisefit.noise import parse_noise
+from noisefit.model.families import parse_family
+from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale, ScaleFormula, ScaleModel
 from noisefit.numerics import Floats
 from noisefit.results.storage import lower_triangle, read_float, read_floats, read_symmetric, read_tally
+from noisefit.solvers.choose import dependent_solver
 from noisefit.solvers.covariance.kinds import MODEL, parse_covariance
-from noisefit.solvers.solution import Solution, Variation
+from noisefit.solvers.solution import Adjusted, CensoredCounts, Solution, Variation
+
+Linear = TypeVar("Linear", bound=Coefficients)
+_AS_THEY_ARE = ("loglik", "free_shape", "df", "at_boundary", "censored", "notes")
 
 
 def fitted_to_json(fitted: Fitted) -> dict[str, Any]:
     solution = fitted.solution
+    adjusted, dependence, directions = (
+        solution.adjusted,
+        solution.dependence,
+        solution.unidentified_directions,
+    )
     return {
         "model": fitted.model.to_json(),
-        "noise": solution.noise.spec(),
+        "noise": solution.family.spec(),
         "cov": str(fitted.covariance),
-        "coef": dict(zip(fitted.terms, solution.coef.tolist(), strict=True)),
-        "estimate": {
+        "coef": dict(zip(fitted.terms, solution.location.coef.tolist(), strict=True)),
+        "solution": {
             **{name: getattr(solution, name) for name in _AS_THEY_ARE},
-            "basis": asdict(solution.basis),
-            "scale_basis": solution.scale_basis and asdict(solution.scale_basis),
-            "variation": solution.variation and asdict(solution.variation),
+            "location": _coefficients_to_json(solution.location),
+            "scale": _scale_to_json(solution.scale),
+            "adjusted": adjusted
+            and {"noise": adjusted.family.spec(), "scale": _scale_to_json(adjusted.scale)},
+            "dependence": dependence and {"kind": dependence.kind, **dependence.to_json()},
+            "root_sums_of_squares": solution.root_sums_of_squares and asdict(solution.root_sums_of_squares),
             "covariance": lower_triangle(solution.covariance),
-            "blind": None
-            if solution.unidentified_directions is None
-            else lower_triangle(solution.unidentified_directions),
+            "unidentified_directions": None if directions is None else lower_triangle(directions),
         },
         "tally": fitted.tally._asdict(),
         "fingerprint": fitted.fingerprint,
     }
 
 
-_AS_THEY_ARE = (
-    "location",
-    "scale",
-    "log_scale",
-    "spread",
-    "loglik",
-    "free_shape",
-    "df",
-    "at_boundary",
-    "censored",
-    "notes",
-)
-
-
 def fitted_from_json(document: Mapping[str, Any]) -> Fitted:
-    model, saved = Model.from_json(document["model"]), document["estimate"]
-    layout = model.layout
-    noise = parse_noise(document["noise"] + "")
-    basis = _basis(saved["basis"], len(layout.names))
-    scale_basis = (
-        None if layout.scale_names is None else _basis(saved["scale_basis"], len(layout.scale_names))
-    )
-    rank = len(basis.keep)
-    scale_width = int(layout.known_scale is None) if scale_basis is None else len(scale_basis.keep)
+    model, saved = Model.from_json(document["model"]), document["solution"]
+    family = parse_family(document["noise"] + "")
+    location = _coefficients(Coefficients, saved["location"], model.layout.names)
+    rank, scale = len(location.working), _scale(saved["scale"], model)
+    location = replace(location, coef=read_floats([document["coef"][name] for name in location.names], rank))
     free_shape = tuple(
-        name for name in noise.shape if name in saved["free_shape"] and noise.stated(name) is not None
+        name for name in family.shape if name in saved["free_shape"] and family.stated(name) is not None
     )
-    variation = saved["variation"]
+    adjusted, sums, directions = (
+        saved["adjusted"],
+        saved["root_sums_of_squares"],
+        saved["unidentified_directions"],
+    )
+    dependence = None
+    if model.spec.dependent:
+        dependence = dependent_solver(model).DEPENDENCE.from_json(saved["dependence"], model)
     solution = Solution(
-        noise=noise,
-        basis=basis,
-        location=read_floats(saved["location"], rank),
-        coef=read_floats([document["coef"][layout.names[at]] for at in basis.keep], rank),
-        scale=read_float(saved["scale"]) if scale_basis is None else None,
-        log_scale=read_floats(saved["log_scale"], scale_width),
-        spread=read_float(saved["spread"]),
-        covariance=read_symmetric(saved["covariance"], rank + scale_width + len(free_shape)),
+        family=family,
+        location=location,
+        scale=scale,
+        covariance=read_symmetric(saved["covariance"], rank + len(scale.names) + len(free_shape)),
         loglik=read_float(saved["loglik"]),
-        scale_basis=scale_basis,
         free_shape=free_shape,
         df=read_float(saved["df"]),
+        adjusted=None
+        if adjusted is None
+        else Adjusted(parse_family(adjusted["noise"] + ""), _scale(adjusted["scale"], model)),
+        dependence=dependence,
         at_boundary=tuple(map(str, saved["at_boundary"])),
-        censored=(int(saved["censored"][0]), int(saved["censored"][1])),
+        censored=CensoredCounts(*map(int, saved["censored"])),
         notes=tuple(map(str, saved["notes"])),
-        variation=None
-        if variation is None
-        else Variation(**{k: read_float(v) for k, v in variation.items()}),
-        unidentified_directions=None if saved["blind"] is None else read_symmetric(saved["blind"], rank),
+        root_sums_of_squares=None
+        if sums is None
+        else Variation(**{k: read_float(v) for k, v in sums.items()}),
+        unidentified_directions=None if directions is None else read_symmetric(directions, rank),
     )
     tally = read_tally(document["tally"])
-    if not (tally.nobs > rank and solution.df >= 1 and solution.spread >= 0 and (solution.scale or 0) >= 0):
+    enough_rows = tally.nobs >= solution.location_count + family.support.continuous
+    if not (enough_rows and solution.df > 0 and location.unit >= 0 and (scale.constant or 0) >= 0):
         raise ValueError("a count or a scale is out of range")
+    if family.support is not model.spec.support:
+        raise ValueError("the noise does not suit the response")
     fingerprint = Fingerprint(*read_floats(document["fingerprint"], 3).tolist())
     return Fitted(model, solution, parse_covariance(document["cov"]) or MODEL, tally, fingerprint)
+
+
+def _coefficients_to_json(block: Coefficients) -> dict[str, Any]:
+    return {"working": block.working, "unit": block.unit, "basis": asdict(block.basis)}
+
+
+def _coefficients(kind: type[Linear], saved: Mapping[str, Any], columns: Sequence[str]) -> Linear:
+    basis = _basis(saved["basis"], len(columns))
+    return kind.of(columns, basis, read_floats(saved["working"], len(basis.keep)), read_float(saved["unit"]))
+
+
+def _scale_to_json(scale: ScaleModel) -> Any:
+    return _coefficients_to_json(scale) if isinstance(scale, ScaleFormula) else scale.constant
+
+
+def _scale(saved: Any, model: Model) -> ScaleModel:
+    layout = model.layout
+    if layout.scale_names is not None:
+        return _coefficients(ScaleFormula, saved, layout.scale_names)
+    estimated = layout.known_scale is None and layout.support.continuous
+    return (ConstantScale if estimated else KnownScale)(read_float(saved))
 
 
 def _basis(saved: Mapping[str, Any], width: int) -> Basis:

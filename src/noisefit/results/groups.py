@@ -58,7 +58,7 @@ class Outcome(NamedTuple):
         terms: Sequence[str | None] = fitted.model.layout.names or [None]
         coef, se = np.full((2, 1, len(terms)), np.nan)
         keep = fitted.solution.basis.keep
-        coef[0, keep], se[0, keep] = fitted.solution.coef, fitted.se
+        coef[0, keep], se[0, keep] = fitted.solution.location.coef, fitted.se
         df, nobs, scale = np.array([[fitted.solution.df], [fit.nobs], [fit.scale]], dtype=float)
         status = f"aliased: {listed(lost)}, constant or determined by earlier terms" if lost else OK
         return cls(

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from noisefit.design.per_row import per_row
 from noisefit.errors import NoisefitError, quoted
-from noisefit.inference.fitted import Parameters
-from noisefit.inference.prediction import per_row
+from noisefit.inference.fitted import EstimateTable
 from noisefit.numerics import Floats
 from noisefit.render.page import Grid, Heading, Page, Printable, number
 from noisefit.render.summary import aliased_lines, dropped_text, formula_text
@@ -30,7 +30,7 @@ class QuantileFits(Printable):
 
     @property
     def probs(self) -> Floats:
-        return np.array([fit.noise.pinball for fit in self._fits])
+        return np.array([fit._fitted.solution.family.pinball for fit in self._fits])
 
     def predict(self, data: Any, *, original_scale: bool = False) -> Floats:
         """Rows by `probs`. Where the fitted lines cross, a row's values are put back in order.
@@ -45,11 +45,11 @@ class QuantileFits(Printable):
                 f"The response falls as {quoted(response.column)} rises, so its quantiles are not those of "
                 f"{quoted(response.column)}. Leave out original_scale, or fit a rising transformation."
             )
-        dataset = first._new_rows(data, first._needs(predictors[0], predictors[0].mean_needs_scale))
+        dataset = first._new_rows(data, first._needs(predictors[0], predictors[0].needs_scale))
         ranks = self.probs.argsort().argsort()
         return per_row(
             dataset.design(first._fitted.model),
-            lambda block: np.sort([predictor.mean(block) for predictor in predictors], axis=0)[ranks],
+            lambda block: np.sort([predictor.centre(block) for predictor in predictors], axis=0)[ranks],
         ).T
 
     def table(self, level: float = 0.95) -> Any:
@@ -60,7 +60,7 @@ class QuantileFits(Printable):
         return make_table(
             {
                 "quantile": self.probs.repeat(len(names[0])),
-                **dict(zip(Parameters._fields, columns, strict=True)),
+                **dict(zip(EstimateTable._fields, columns, strict=True)),
             },
             self._fits[0]._pandas,
         )
@@ -85,6 +85,8 @@ class QuantileFits(Printable):
             *aliased_lines(first._fitted),
         ]
         for note in dict.fromkeys(note for fit in self._fits for note in fit.notes):
-            taus = ", ".join(f"{fit.noise.pinball:g}" for fit in self._fits if note in fit.notes)
+            taus = ", ".join(
+                f"{fit._fitted.solution.family.pinball:g}" for fit in self._fits if note in fit.notes
+            )
             page.append(f"Note ({taus}): {note}")
         return page

@@ -14,10 +14,11 @@ import numpy as np
 from noisefit.design.blocks import Tally
 from noisefit.errors import DataError, NoisefitError, quoted
 from noisefit.numerics import Floats
+from noisefit.results.migrations import migrated
 from noisefit.sources.output import atomic_write
 
 FORMAT = "noisefit"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 400_000_000
 _PRINTED_ROWS = 200
 
@@ -100,8 +101,8 @@ def read_model(path: Path, readers: Mapping[str, Callable[[dict[str, Any]], Load
         )
     try:
         with np.errstate(all="ignore"):
-            loaded = readers[document["kind"]](document)
-        if document.pop("checksum") == _checksum(document) and version == VERSION:
+            loaded = readers[document["kind"]](migrated(document))
+        if document.pop("checksum") == _checksum(document) and version in range(1, VERSION + 1):
             return loaded
         cause = "its content does not match its checksum"
     except NoisefitError as error:

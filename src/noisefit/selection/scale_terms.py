@@ -16,7 +16,6 @@ from noisefit.formula.evaluate import Values
 from noisefit.formula.syntax import Node
 from noisefit.formula.terms import read_formula
 from noisefit.inference.fitted import Fitted
-from noisefit.model.likelihood import Likelihood
 from noisefit.numerics import Floats
 from noisefit.numerics.symmetric import about_means, whitening
 from noisefit.numerics.threads import add
@@ -115,20 +114,20 @@ class ScaleTerms:
     def _gradient(self, fitted: Fitted, held: Collection[Form]) -> Floats:
         """Of the log-likelihood by each centred column, in units that make `gram` its covariance."""
         solution, shift, unit = fitted.solution, self.shift, self.unit
-        likelihood = Likelihood(
-            solution.noise, solution.spread, len(solution.location), len(solution.log_scale)
-        )
-        theta = likelihood.pack(solution.location, solution.log_scale, solution.noise)
+        likelihood = replace(solution.likelihood, family=solution.family)
+        theta = solution.parameters.coordinates[: likelihood.size]
         own = np.concatenate([[0], *(self.columns[form] for form in held)])
 
         def summarise(block: Block) -> tuple[Floats, Floats]:
-            wide, basis = block.scale_x, solution.scale_basis
+            wide, basis = block.scale_x, solution.scale.columns_basis
             assert wide is not None
             scale_x = None if basis is None else basis.apply(wide.select(own))
             x, y = solution.basis.apply(block.x), block.y - solution.basis.y_shift
             working = replace(block, x=x, y=y, scale_x=scale_x)
             (_, by_location), (_, by_scale) = likelihood.scores(working, theta)
-            scores = np.stack([by_location / likelihood.standardise(working, theta)[2], by_scale])
+            scores = np.stack(
+                [by_location * likelihood.predictors(working, theta).scale / likelihood.spread, by_scale]
+            )
             counted = scores if block.counts is None else scores * block.counts
             return wide.standardised(shift, unit).t_times(counted[1]), counted @ scores.T
 
@@ -141,11 +140,11 @@ class ScaleTerms:
 def doubtful(fitted: Fitted, held: Collection[Form], penalty: float) -> list[Form]:
     """The forms that a Wald test does not put well above their penalty, the weakest first."""
     solution, coding, margins = fitted.solution, fitted.model.log_scale, {}
-    if coding is None or (basis := solution.scale_basis) is None:
+    if coding is None or (basis := solution.scale.columns_basis) is None:
         return []
-    own = solution.log_scale_part
-    mixing = basis.mix(np.eye(len(solution.log_scale)))
-    values = mixing @ solution.log_scale
+    own = solution.scale_part
+    mixing = basis.mix(np.eye(len(solution.scale.names)))
+    values = mixing @ solution.scale.coordinates
     matrix = mixing @ np.nan_to_num(solution.covariance[own, own]) @ mixing.T
     for form, span in zip(held, coding.spans.values(), strict=True):
         part = slice(*np.searchsorted(basis.keep, [span.start, span.stop]))

@@ -13,6 +13,7 @@ from noisefit.api.fit import fit_spec
 from noisefit.design.arrays import array_problem
 from noisefit.errors import DataError
 from noisefit.formula.coding import INTERCEPT
+from noisefit.noise import Noise
 from noisefit.numerics import Floats
 from noisefit.results.fit import Fit
 from noisefit.sklearn.inputs import as_counts, read_matrix, read_target, read_weights
@@ -22,7 +23,8 @@ from noisefit.solvers.covariance.kinds import parse_covariance
 class NoiseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Linear regression by maximum likelihood. The options are those of `fit_arrays`.
 
-    `fit_` is the whole fit, with the terms x0, x1, ... `coef_` holds 0 for an aliased one.
+    `fit_` is the whole fit, with the terms x0, x1, ... `coef_` holds 0 for an aliased one. Under a noise
+    with a link, `coef_` and `intercept_` are on the link's scale.
     """
 
     fit_: Fit
@@ -66,25 +68,31 @@ class NoiseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         coef = dict(fit.coef)
         self.coef_ = np.array([coef.get(term, 0.0) for term in source.terms])
         self.intercept_ = coef.get(INTERCEPT, 0.0)
-        centre = 0.0 if fit.noise.working else fit.noise.mean()
-        self._by_median = False
-        if centre is None or not math.isfinite(centre):
-            centre, self._by_median = fit.noise.quantile(np.array([0.5])).item(), True
-        if fit.scale is not None:
-            self.intercept_ += fit.scale * centre
+        self._center = "mean" if fit.has_mean else "median"
+        if (
+            fit.link == "identity" and fit.scale is not None
+        ):  # so that X @ coef_ + intercept_ is the prediction
+            self.intercept_ += fit.scale * _noise_centre(fit)
         self.fit_ = fit
         return self
 
     def predict(self, X: Any) -> Floats:
         """The mean of y; its quantile for `quantile` noise; its median where the noise has no mean."""
         X = read_matrix(self, X, False)
-        predicted = self.fit_.predict_quantiles(X, [0.5])[:, 0] if self._by_median else self.fit_.predict(X)
+        predicted = self.fit_.predict(X, center=self._center)
         if math.isnan(predicted.sum()):
             _refuse_gaps(X)
         return predicted
 
     def __sklearn_is_fitted__(self) -> bool:
         return "fit_" in vars(self)
+
+
+def _noise_centre(fit: Fit) -> float:
+    noise = fit.noise
+    if not isinstance(noise, Noise) or noise.working:
+        return 0.0
+    return (noise.mean() or 0.0) if fit.has_mean else noise.quantile(np.array([0.5])).item()
 
 
 def _refuse_gaps(*arrays: Any) -> None:

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from noisefit.design.basis import Basis
-from noisefit.design.blocks import Block
+from noisefit.design.blocks import Block, Design
+from noisefit.model.dependence import Dependence
+from noisefit.model.distribution import RowDistribution
+from noisefit.model.family import ContinuousFamily, Family, Predictors
+from noisefit.model.likelihood import Likelihood, counted_sum, row_predictors, weighted_scale
+from noisefit.model.observation import row_log_likelihoods
+from noisefit.model.parameters import Coefficients, Parameters, ScaleModel, Shapes
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
 from noisefit.numerics.symmetric import symmetrised
+from noisefit.numerics.threads import add
 
 EXACT_FIT = "The fit passes through every row, so the scale and the standard errors are 0."
 
@@ -23,56 +32,129 @@ class Variation:
     residual: float
 
 
-@dataclass(frozen=True, slots=True)
+class Adjusted(NamedTuple):
+    """The shape and the scale that allow for the estimated coefficients, as sigma does in least squares."""
+
+    family: Family
+    scale: ScaleModel
+
+
+class CensoredCounts(NamedTuple):
+    """The observations that are not exact."""
+
+    below: int = 0
+    above: int = 0
+    inside: int = 0
+
+
+@dataclass(frozen=True)
 class Solution:
     """A maximum of the likelihood, in working coordinates.
 
-    The free parameters are, in order: `location / spread`, `log_scale`, and the `free_shape` parameters
-    as the noise states them. `covariance` is theirs; a shape parameter at a boundary has NaN in it.
+    `covariance` is that of the blocks of `parameters`, in order. A shape at its limit has NaN in it.
     """
 
-    noise: Noise  # with every shape parameter filled in
-    basis: Basis
-    location: Floats  # working coefficients, in the units of y
-    coef: Floats  # the same for the kept terms
-    scale: float | None  # None with a scale formula
-    log_scale: Floats  # the scale formula's working coefficients; [log(scale)]; or empty for a known scale
-    spread: float  # any positive number of the order of the scale, which keeps variances from overflowing
+    family: Family  # with every shape parameter filled in
+    location: Coefficients
+    scale: ScaleModel
     covariance: Floats
     loglik: float
-    scale_basis: Basis | None = None
     free_shape: tuple[str, ...] = ()
     df: float = np.inf  # of the t distribution that tests and intervals use
+    hac_lags: int | None = None  # where the covariance chose them
+    adjusted: Adjusted | None = None
+    dependence: Dependence | None = None
     at_boundary: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    censored: tuple[int, int] = (0, 0)  # observations at the lower and at the upper bound
-    variation: Variation | None = None  # least squares only
-    unidentified_directions: Floats | None = None
+    censored: CensoredCounts = CensoredCounts()  # noqa: RUF009
+    root_sums_of_squares: Variation | None = None  # where the loss is squared error
+    unidentified_directions: Floats | None = None  # U: c'location has no standard error unless c'Uc is 0
 
     def __post_init__(self) -> None:
         # A model file holds one triangle, and a loaded fit must agree to the last bit.
         object.__setattr__(self, "covariance", symmetrised(self.covariance))
 
+    @cached_property
+    def parameters(self) -> Parameters:
+        return Parameters(self.location, self.scale, Shapes(self.family, self.free_shape))
+
+    @property
+    def basis(self) -> Basis:
+        return self.location.basis
+
+    @property
+    def rank(self) -> int:
+        """The number of coefficients of the location that are shown."""
+        return len(self.location.working)
+
+    @property
+    def location_count(self) -> int:
+        """The number of coefficients of the location, with those that were absorbed."""
+        return self.rank + (self.dependence.absorbed_rank if self.dependence else 0)
+
     @property
     def parameter_count(self) -> int:
-        return len(self.location) + len(self.log_scale) + len(self.free_shape)
+        variances = len(self.dependence.estimates) if self.dependence else 0
+        return self.location_count + len(self.scale.names) + len(self.free_shape) + variances
 
     @property
-    def stated_noise(self) -> Noise:
-        """As it was asked for: without the shapes that were estimated."""
-        return self.noise.with_shape(dict.fromkeys(self.free_shape))
+    def passes_through_every_row(self) -> bool:
+        return self.scale.constant == 0
 
     @property
-    def log_scale_part(self) -> slice:
-        """Where `log_scale` stands among the free parameters."""
-        return slice(len(self.location), len(self.location) + len(self.log_scale))
+    def stated_family(self) -> Family:
+        """The family as it was asked for, without the shapes that were estimated."""
+        return self.family.with_shape(dict.fromkeys(self.free_shape))
+
+    @property
+    def noise(self) -> Noise:
+        """The distribution of z, for a continuous response."""
+        assert isinstance(self.family, ContinuousFamily)
+        return self.family.noise_at(self.scale.constant or 1.0)
+
+    @property
+    def scale_part(self) -> slice:
+        """Where the scale's parameters stand in `covariance`."""
+        return slice(self.rank, self.rank + len(self.scale.names))
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The function that independent rows give, which is highest at `parameters.coordinates`."""
+        width = len(self.scale.names)
+        known = None if width else self.scale.constant
+        return Likelihood(self.stated_family, self.location.unit, self.rank, width, known)
+
+    def working(self, design: Design) -> Design:
+        """Return the same rows in this solution's coordinates."""
+        return design.in_basis(self.basis, self.scale.columns_basis)
+
+    def predictors(self, block: Block) -> Predictors:
+        """Return the location and the scale of each row of a block in working coordinates."""
+        predictors = row_predictors(self.family, block, self.location.working, self.scale.constant or 0.0)
+        if self.scale.constant is not None:
+            return predictors
+        whole = predictors.location + (self.basis.y_shift + (0.0 if block.offset is None else block.offset))
+        return predictors._replace(scale=weighted_scale(self.family, block, self.scale.rows(block, whole)))
 
     def row_scales(self, block: Block) -> Floats | float:
-        """The scale of each row of a block in working coordinates."""
-        scale: Floats | float
-        if self.scale is None:
-            assert block.scale_x is not None
-            scale = np.exp(block.scale_x.times(self.log_scale))
-        else:
-            scale = self.scale
-        return scale if block.weights is None else scale / block.weights**self.noise.weight_power
+        """Return the scale of each row of a block in working coordinates."""
+        if self.scale.constant is None:
+            return self.predictors(block).scale
+        return weighted_scale(self.family, block, self.scale.constant)
+
+    def distribution(self, block: Block) -> RowDistribution:
+        """Return the distribution of `block.y`, for a block of independent rows in working coordinates."""
+        return self.family.distribution(self.predictors(block))
+
+    def log_likelihood(self, design: Design) -> float:
+        """Return that of independent rows in working coordinates."""
+
+        def summarise(block: Block) -> float:
+            return counted_sum(block, row_log_likelihoods(self.family, block, self.predictors(block)))
+
+        return float(design.fold(summarise, add))
+
+    def degrees_of_freedom(self, contrasts: Floats) -> Floats:
+        """Return those of the t distribution for each row of weights on the working coefficients."""
+        own = self.dependence.degrees_of_freedom(contrasts) if self.dependence else None
+        return np.full(len(contrasts), self.df) if own is None else own

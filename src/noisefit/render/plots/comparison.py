@@ -40,7 +40,7 @@ def paired_panels(best: Evidence | None, baseline: Evidence | None) -> tuple[lis
 
 
 def _titled(name: str, fitted: Fitted) -> str:
-    changing = ", changing scale" * (fitted.solution.scale is None)
+    changing = ", changing scale" * (fitted.solution.scale.constant is None)
     return name if name == _BASELINE else f"{name}: {noise_text(fitted)}{changing}"
 
 

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from noisefit.checks.pictures import loss_curves
 from noisefit.inference.bands import Scene, vertical_range
-from noisefit.inference.fitted import Parameters
+from noisefit.inference.fitted import EstimateTable
 from noisefit.noise import Noise
 from noisefit.numerics import Array
 from noisefit.render.explain import loss_name
@@ -74,7 +74,7 @@ def scene_panel(scene: Scene, title: str = "The data and the fit", alike: Sequen
     return Panel(title, " ".join(f"{each.removesuffix('.')}." for each in caption if each), draw)
 
 
-def coefficient_panel(table: Parameters) -> Panel:
+def coefficient_panel(table: EstimateTable) -> Panel:
     terms = table.term[:_TERMS_SHOWN]
 
     def draw(axes: Axes) -> None:

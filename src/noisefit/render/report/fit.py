@@ -62,7 +62,7 @@ def fit_sections(fitted: Fitted, profiled: Intervals, evidence: Evidence | None)
 
 def _estimates(fitted: Fitted, profiled: Intervals) -> Iterator[Item]:
     tables = [fitted.coefficients(LEVEL, profiled)]
-    if fitted.solution.variation is None:
+    if fitted.solution.root_sums_of_squares is None:
         tables.append(fitted.noise_parameters(LEVEL, profiled))
     rows, intervals = [], []
     for table in tables:

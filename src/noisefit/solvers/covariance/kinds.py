@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from noisefit.errors import NoisefitError, quoted, unknown
-from noisefit.noise import Noise
+from noisefit.model.family import Family
 
 MAX_LAGS = 100_000
 _PLAIN = {kind.casefold(): kind for kind in ("model", "HC0", "HC1", "HC2", "HC3", "nid")}
@@ -18,12 +18,19 @@ _NAME = r"\s*(`[^`]+`|[^,`\s](?:[^,`]*[^,`\s])?)\s*"
 class Covariance:
     kind: str  # one of the plain kinds, "cluster" or "hac"
     clusters: tuple[str, ...] = ()  # names in Block.columns
-    lags: int = 0
+    lags: int | None = 0  # None while they are still to be chosen
+    order: str | None = None  # for "hac", the columns that put rows in order and tell series apart
+    group: str | None = None
+
+    @property
+    def trusts_model(self) -> bool:
+        """Whether it holds only if the noise is as stated, unlike a sandwich."""
+        return self.kind in ("model", "adjusted")
 
     def __str__(self) -> str:
         if self.kind == "cluster":
             return f"cluster({', '.join(f'`{name}`' if ',' in name else name for name in self.clusters)})"
-        return f"hac({self.lags})" if self.kind == "hac" else self.kind
+        return f"hac({self.lags})" if self.kind == "hac" and self.lags is not None else self.kind
 
 
 MODEL = Covariance("model")
@@ -39,6 +46,8 @@ def parse_covariance(value: object) -> Covariance | None:
     if match := re.fullmatch(rf"(?i)cluster\s*\({_NAME}(?:,{_NAME})?\)", text):
         names = (name.strip("`") for name in match.groups() if name)
         return Covariance("cluster", tuple(dict.fromkeys(names)))
+    if text.casefold() == "hac":
+        return Covariance("hac", lags=None)
     if match := re.fullmatch(r"(?i)hac\s*\(\s*(?:lags\s*=\s*)?([0-9]+)\s*\)", text):
         if int(match[1]) > MAX_LAGS:
             raise NoisefitError(f"cov={quoted(value)} has too many lags: the limit is {MAX_LAGS:,}.")
@@ -46,10 +55,10 @@ def parse_covariance(value: object) -> Covariance | None:
     raise NoisefitError(unknown("cov", value, _SPELLINGS))
 
 
-def settle_covariance(asked: Covariance | None, noise: Noise, least_squares: bool) -> Covariance:
+def settle_covariance(asked: Covariance | None, family: Family, least_squares: bool) -> Covariance:
     """The default where nothing was asked; an error where what was asked has no meaning."""
     valid: tuple[str, ...]
-    if noise.pinball is not None:
+    if family.pinball is not None:
         default, valid = Covariance("HC0"), ("HC0", "HC1", "nid", "cluster", "hac")
     elif least_squares:
         default, valid = MODEL, ("model", "HC0", "HC1", "HC2", "HC3", "cluster", "hac")

@@ -8,7 +8,8 @@ import numpy as np
 
 from noisefit.design.blocks import Block, Design
 from noisefit.errors import row_label
-from noisefit.noise import Noise
+from noisefit.model.family import Family
+from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale
 from noisefit.numerics import Floats
 from noisefit.numerics.bordered import compact_gram
 from noisefit.numerics.matrix import Matrix
@@ -17,14 +18,14 @@ from noisefit.numerics.threads import add
 from noisefit.solvers.covariance.kinds import Covariance
 from noisefit.solvers.covariance.sandwich import Scores, sandwich
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
-from noisefit.solvers.solution import EXACT_FIT, Solution
+from noisefit.solvers.solution import EXACT_FIT, Adjusted, Solution
 
 FULL_LEVERAGE = 1 - 1e-9
 _LEVERAGE_POWER = {"HC2": 0.5, "HC3": 1.0}
 _ROWS_NAMED = 5
 
 
-def fit_gaussian(design: Design, noise: Noise, covariance: Covariance, start: LeastSquares) -> Solution:
+def fit_gaussian(design: Design, family: Family, covariance: Covariance, start: LeastSquares) -> Solution:
     nobs, rank = design.tally.nobs, len(start.location)
     residual, known = start.variation.residual, design.layout.known_scale
     if known is None:
@@ -43,19 +44,17 @@ def fit_gaussian(design: Design, noise: Noise, covariance: Covariance, start: Le
         df = cluster_df if covariance.clusters else df
     else:
         matrix = np.asarray(bread)
+    scale_kind = ConstantScale if known is None else KnownScale
     return Solution(
-        noise=noise,
-        basis=start.basis,
-        location=start.location,
-        coef=start.coef,
-        scale=scale,
-        log_scale=np.array([log_scale] * (known is None)),
-        spread=spread,
+        family=family,
+        location=Coefficients(design.layout.names, start.basis, start.location, start.coef, spread),
+        scale=scale_kind(scale),
+        adjusted=Adjusted(family, scale_kind(spread)),
         covariance=matrix,
         loglik=(start.log_weights - misfit - nobs * math.log(2 * math.pi)) / 2 - nobs * log_scale,
         df=df,
         notes=notes,
-        variation=start.variation,
+        root_sums_of_squares=start.variation,
         unidentified_directions=blind,
     )
 

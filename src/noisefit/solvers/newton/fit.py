@@ -9,39 +9,29 @@ from dataclasses import replace
 import numpy as np
 
 from noisefit.design.basis import Basis
-from noisefit.design.blocks import Block, Design, OneBlock
+from noisefit.design.blocks import ABOVE, BELOW, INSIDE, Block, Design, OneBlock
 from noisefit.errors import FitError
-from noisefit.model.likelihood import log_likelihood
-from noisefit.noise import Noise
-from noisefit.noise.free_shapes import matching, starting_shapes
+from noisefit.model.family import Family
+from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale, ScaleFormula, ScaleModel
+from noisefit.noise.free_shapes import starting_shapes
 from noisefit.noise.shape import Slant
 from noisefit.numerics import Flags, Floats
-from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import firm_inverse
 from noisefit.numerics.threads import add
+from noisefit.solvers.covariance.evidence import Unidentified
 from noisefit.solvers.covariance.kinds import Covariance
-from noisefit.solvers.covariance.sandwich import Scores, sandwich
+from noisefit.solvers.covariance.sandwich import sandwich
 from noisefit.solvers.least_squares import solve as least_squares
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.newton.ascent import FLAT, Point, Status, best_value, direction, maxima, spectrum
 from noisefit.solvers.newton.problem import ROUGH, LikelihoodProblem
 from noisefit.solvers.newton.refusals import failure, require_finite, require_smooth
-from noisefit.solvers.solution import Solution
+from noisefit.solvers.solution import CensoredCounts, Solution
 
 ILL_CONDITIONED = 1e-7
 POLISH = 1e-4  # the longest step that is trusted without a look at where it ends
 REWEIGHTINGS = 3
 SINGULAR = 100 * FLAT
-BOUNDARY_NOTES = {
-    "df": (
-        "The tails are no heavier than Gaussian ones, so df is at its limit, inf, and has no standard error."
-    ),
-    "alpha": (
-        "The slant alpha is at its limit: the noise is cut off at zero and the line runs along the edge of "
-        "the data. Standard errors of the coefficients are undefined there (NaN). Use profile_interval, or "
-        "state a finite alpha."
-    ),
-}
 FLAT_NOTE = (
     "The likelihood is flat in some direction at its maximum, so the standard errors of the parameters "
     "that move along it are undefined (NaN). profile_interval still works."
@@ -49,22 +39,31 @@ FLAT_NOTE = (
 
 
 def fit_smooth(
-    design: Design, noise: Noise, covariance: Covariance, start: LeastSquares, warm: Sequence[Solution] = ()
+    design: Design, family: Family, covariance: Covariance, start: LeastSquares, warm: Sequence[Solution] = ()
 ) -> Solution:
     """`warm` holds fits to the same rows and terms. The result is never below one that it contains."""
     layout = design.layout
-    if any(isinstance(each, Slant) and math.isinf(noise.shape[each.name] or 0) for each in noise.parameters):
+    if any(
+        isinstance(each, Slant) and math.isinf(family.shape[each.name] or 0) for each in family.parameters
+    ):
         raise FitError(
-            f"A stated slant must be finite, unlike that of {noise}. Left out, it can reach its limit."
+            f"A stated slant must be finite, unlike that of {family}. Left out, it can reach its limit."
         )
-    require_smooth(noise.with_shape(starting_shapes(noise)[0]))
-    below, above = design.fold(_censored_rows, add) if layout.censored else (0, 0)
-    if below + above == design.tally.nobs:
+    require_smooth(family.with_shape(starting_shapes(family)[0]))
+    if layout.mean_scale:
+        raise FitError(f"scale={layout.mean_scale!r} is not available for {family} noise.")
+    if not covariance.trusts_model and design.tally.nobs <= len(start.location):
         raise FitError(
-            "Every row is censored, so the likelihood has no maximum. Check the bounds in `censor`."
+            f"The model has a coefficient for each row, which leaves {covariance} errors no evidence."
+        )
+    censored = CensoredCounts(*design.fold(_censored_rows, add) if layout.censored else ())
+    if design.tally.nobs in (censored.below, censored.above):
+        raise FitError(
+            "Every row is censored from the same side, so the likelihood has no maximum. Check which rows "
+            "are marked as censored."
         )
     scale_basis = None if layout.scale_names is None else least_squares.scale_basis(design)
-    problem = LikelihoodProblem.of(design, noise, start.basis, scale_basis)
+    problem = LikelihoodProblem.of(design, family, start.basis, scale_basis)
     ends = problem.search(_rebased(start.location, start.basis, problem.basis))
     reached = best_value(ends)
     higher = [
@@ -80,7 +79,7 @@ def fit_smooth(
         raise failure(problem, ends)
     best = maxima(ends)[0]
     require_finite(problem, best)
-    return replace(_estimate(problem, _polished(problem, best), covariance), censored=(below, above))
+    return replace(_estimate(problem, _polished(problem, best), covariance), censored=censored)
 
 
 def _polished(problem: LikelihoodProblem, best: Point) -> Point:
@@ -96,7 +95,7 @@ def _polished(problem: LikelihoodProblem, best: Point) -> Point:
 
 
 def _censored_rows(block: Block) -> tuple[int, ...]:
-    sides = (np.asarray(block.censored == side) for side in (-1, 1))
+    sides = (np.asarray(block.censored == side) for side in (BELOW, ABOVE, INSIDE))
     return tuple(int(rows.sum() if block.counts is None else block.counts[rows].sum()) for rows in sides)
 
 
@@ -113,7 +112,7 @@ def _reweighted(
     likelihood, width = problem.likelihood, problem.likelihood.width
     unfinished = [end for end in ends if end.status is Status.STUCK and np.isfinite(end.value)]
     point = max(maxima(ends) or unfinished, key=lambda end: end.value, default=None)
-    if point is None or not width or np.isinf(point.theta).any():
+    if point is None or not width or np.isinf(point.theta).any() or not design.layout.support.continuous:
         return None
     information = -point.local.hessian[:width, :width]
     if firm_inverse(information, ILL_CONDITIONED) is not None:
@@ -124,7 +123,8 @@ def _reweighted(
 
     def weighted(block: Block) -> Block:
         working = next(OneBlock(block, layout).in_basis(*bases).blocks())
-        z, _, pull = likelihood.standardise(working, theta)
+        location, scale, _ = likelihood.predictors(working, theta)
+        z, pull = (working.y - location) / scale, likelihood.spread / scale
         return replace(block, weights=pull * pull / (1 + z * z))
 
     layout = replace(design.layout, weighted=True)
@@ -132,21 +132,21 @@ def _reweighted(
     if not np.array_equal(start.basis.keep, problem.basis.keep):
         return None
     basis = replace(start.basis, aliases=problem.basis.aliases)
-    problem = LikelihoodProblem.of(design, likelihood.noise, basis, problem.scale_basis, likelihood.spread)
+    problem = LikelihoodProblem.of(design, likelihood.family, basis, problem.scale_basis, likelihood.spread)
     return problem, problem.refine([np.concatenate([start.location / likelihood.spread, theta[width:]])])
 
 
 def _nested(problem: LikelihoodProblem, other: Solution) -> Floats | None:
     """The point at which this model is the other fit, if there is one."""
-    likelihood, log_scale = problem.likelihood, other.log_scale
-    noise = matching(likelihood.noise, other.noise)
-    if noise is None or len(other.location) != likelihood.width:
+    likelihood, log_scale = problem.likelihood, other.scale.coordinates
+    family = likelihood.family.matching(other.family)
+    if family is None or other.rank != likelihood.width or other.passes_through_every_row:
         return None
-    if other.scale and problem.design.layout.scale_has_intercept:
-        log_scale = np.eye(1, likelihood.scale_width)[0] * math.log(other.scale)
-    if len(log_scale) != likelihood.scale_width or other.scale == 0:
+    if other.scale.constant and problem.design.layout.scale_has_intercept:
+        log_scale = np.eye(1, likelihood.scale_width)[0] * math.log(other.scale.constant)
+    if len(log_scale) != likelihood.scale_width:
         return None
-    return likelihood.pack(_rebased(other.location, other.basis, problem.basis), log_scale, noise)
+    return likelihood.pack(_rebased(other.location.working, other.basis, problem.basis), log_scale, family)
 
 
 def _inverse_information(hessian: Floats, regular: Flags, least: float) -> tuple[Floats, Floats]:
@@ -166,32 +166,25 @@ def _inverse_information(hessian: Floats, regular: Flags, least: float) -> tuple
 def _estimate(problem: LikelihoodProblem, best: Point, covariance: Covariance) -> Solution:
     likelihood, theta, design = problem.likelihood, best.theta, problem.design
     width, shape_at = likelihood.width, likelihood.shape_at
-    noise = likelihood.noise_at(theta)
-    require_smooth(noise)
-    location, log_scale = theta[:width] * likelihood.spread, theta[width:shape_at]
-    scale = None if problem.scale_basis is not None else likelihood.known_scale or math.exp(log_scale[0])
-    at_boundary = tuple(name for name in likelihood.free if math.isinf(noise.stated(name)))
+    family = likelihood.family_at(theta)
+    require_smooth(family)
+    at_boundary = {
+        each.name: each.limit_note for each in likelihood.shapes if math.isinf(family.stated(each.name))
+    }
     at_wall = problem.slant_at is not None and math.isinf(theta[problem.slant_at])
     loglik = best.value
     if at_wall:
-        loglik = log_likelihood(design, noise, location, log_scale if scale is None else math.log(scale))
+        loglik = likelihood.value(design, theta)
         if not loglik > -np.inf:
             raise failure(problem, [])
 
     regular = np.array([True] * shape_at + [name not in at_boundary for name in likelihood.free], dtype=bool)
     matrix, flat = _inverse_information(best.local.hessian, regular, 0.0 if at_wall else SINGULAR)
-    df = math.inf
-    if covariance.kind != "model":
-
-        def scores(block: Block) -> Scores:
-            parts = likelihood.scores(block, theta)
-            return [
-                (Matrix.ones(block.size, block.x.compiled) if columns is None else columns, factor)
-                for columns, factor in parts
-            ]
-
-        matrix, df = sandwich(design, matrix, scores, covariance, width)
-    notes = [BOUNDARY_NOTES[name] for name in at_boundary]
+    df, lone, lags = math.inf, Unidentified(), None
+    if not covariance.trusts_model:
+        robust = sandwich(design, matrix, lambda block: likelihood.scores(block, theta), covariance, width)
+        matrix, df, lone, lags = robust.matrix, robust.df, robust.unidentified, None
+    notes = list(at_boundary.values())
     blind = np.eye(width) / width if at_wall and width else None
     if not at_wall and flat.size:
         flat /= np.linalg.norm(flat, axis=0)
@@ -199,23 +192,30 @@ def _estimate(problem: LikelihoodProblem, best: Point, covariance: Covariance) -
         regular[width:] &= ~flat[width:].any(axis=1)
         blind = flat[:width] @ flat[:width].T
         notes.append(FLAT_NOTE)
+    undefined, all_notes = lone.joined(blind, notes)
     slopes = np.ones(likelihood.size)
-    slopes[shape_at:] = [each.slope(noise.stated(each.name)) for each in likelihood.shapes]
+    slopes[shape_at:] = [each.slope(family.stated(each.name)) for each in likelihood.shapes]
     slopes[~regular] = np.nan
     return Solution(
-        noise=noise,
-        basis=problem.basis,
-        location=location,
-        coef=problem.basis.to_terms(location),
-        scale=scale,
-        log_scale=log_scale,
-        spread=likelihood.spread,
+        family=family,
+        location=Coefficients.of(
+            design.layout.names, problem.basis, theta[:width] * likelihood.spread, likelihood.spread
+        ),
+        scale=_scale_model(problem, theta[width:shape_at]),
         covariance=matrix * slopes * slopes[:, None],
         loglik=loglik,
-        scale_basis=problem.scale_basis,
         free_shape=likelihood.free,
         df=df,
-        at_boundary=at_boundary,
-        notes=tuple(notes),
-        unidentified_directions=blind,
+        at_boundary=tuple(at_boundary),
+        notes=tuple(all_notes),
+        unidentified_directions=undefined,
+        hac_lags=lags,
     )
+
+
+def _scale_model(problem: LikelihoodProblem, log_scale: Floats) -> ScaleModel:
+    if problem.scale_basis is not None:
+        return ScaleFormula.of(problem.design.layout.scale_names or (), problem.scale_basis, log_scale)
+    if len(log_scale):
+        return ConstantScale(math.exp(log_scale[0]))
+    return KnownScale(problem.likelihood.known_scale or 1.0)

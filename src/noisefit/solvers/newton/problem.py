@@ -12,15 +12,22 @@ import numpy as np
 
 from noisefit.design.basis import Basis
 from noisefit.design.blocks import Design, OneBlock
+from noisefit.model.family import ContinuousFamily, CountFamily, Family
 from noisefit.model.likelihood import Likelihood
-from noisefit.noise import Noise
 from noisefit.noise.free_shapes import starting_shapes
 from noisefit.noise.shape import Shape, Slant
 from noisefit.numerics import Floats
 from noisefit.numerics.hashing import uniform_hash
 from noisefit.solvers.newton.ascent import Objective, Point, Status, maxima, multistart, newton
 from noisefit.solvers.newton.slant import BOTH_SIGNS, WEAK, Centring, SlantSearch
-from noisefit.solvers.newton.starts import outline, quartiles, residuals, trimmed_location, typical_size
+from noisefit.solvers.newton.starts import (
+    count_start,
+    outline,
+    quartiles,
+    residuals,
+    trimmed_location,
+    typical_size,
+)
 
 SAMPLE_ROWS = 2000
 SAMPLE_ROWS_PER_TERM = 25
@@ -48,7 +55,7 @@ class LikelihoodProblem:
     def of(
         cls,
         design: Design,
-        noise: Noise,
+        family: Family,
         basis: Basis,
         scale_basis: Basis | None,
         spread: float | None = None,
@@ -56,7 +63,9 @@ class LikelihoodProblem:
         """Given a `spread`, the coordinates are an earlier fit's. Otherwise they follow the bulk of y."""
         layout = design.layout
         width = len(basis.keep)
-        scale_width = int(layout.known_scale is None) if scale_basis is None else len(scale_basis.keep)
+        scale_width = int(layout.known_scale is None and layout.support.continuous)
+        if scale_basis is not None:
+            scale_width = len(scale_basis.keep)
         design.expect_passes()
         rows = max(SAMPLE_ROWS, SAMPLE_ROWS_PER_TERM * (width + scale_width))
         small = design.tally.used <= 2 * rows
@@ -70,13 +79,15 @@ class LikelihoodProblem:
             sample = OneBlock(part.block.take(((strata + uniform_hash(strata)) * stride).astype(int)), layout)
         y, weights = sample.block.y, sample.block.weights
         centre = quartiles(y)[1]
-        if spread is None and basis.origin is not None:
+        if not layout.support.continuous:
+            basis, spread = replace(basis, y_shift=0.0), 1.0
+        elif spread is None and basis.origin is not None:
             basis = replace(basis, y_shift=centre)  # a mean that an outlier has moved would round y away
         log_weight = 0.0 if weights is None else math.log(quartiles(weights)[1]) / 2
         variation = typical_size(y - centre)
         resolution = RESOLUTION * (abs(centre) + variation) or np.finfo(float).tiny
         likelihood = Likelihood(
-            noise,
+            family,
             spread or variation or abs(centre) or 1.0,
             width,
             scale_width,
@@ -190,9 +201,16 @@ class LikelihoodProblem:
     def _starts(self, location: Floats) -> list[Floats]:
         """For each starting shape, the location and scale that match the quartiles of the residuals."""
         likelihood, block = self.likelihood, self.sample.block
-        shapes_tried = starting_shapes(likelihood.noise, few_rows=self.design is self.sample)
-        noises = map(likelihood.noise.with_shape, shapes_tried)
-        outlines = [(noise, *found) for noise in noises if (found := outline(noise))]
+        shapes_tried = starting_shapes(likelihood.family, few_rows=self.design is self.sample)
+        families = [likelihood.family.with_shape(shape) for shape in shapes_tried]
+        if isinstance(first_family := families[0], CountFamily):
+            return [likelihood.pack(count_start(first_family, block), np.empty(0), first_family)]
+        guess = min(typical_size(residuals(block, location)), 1.0) or 1.0
+        outlines = [
+            (family, *found)
+            for family in families
+            if isinstance(family, ContinuousFamily) and (found := outline(family.noise_at(guess)))
+        ]
         # A scale formula can forgive a far row too, by widening there.
         forgiving = [each for each in outlines if each[2] or self.scale_basis is not None]
         trimmed = trimmed_location(block, location) if forgiving else None
@@ -203,10 +221,10 @@ class LikelihoodProblem:
             errors = residuals(block, centre)
             low, middle, high = quartiles(errors)
             width = high - low or typical_size(errors) or likelihood.spread
-            for noise, (first, second, third), _ in shapes:
+            for family, (first, second, third), _ in shapes:
                 scale = likelihood.known_scale or width / (third - first)
                 moved = centre.copy()
                 if self.basis.origin is not None:
                     moved[0] += (middle - second * scale) * math.exp(-self.log_weight)
-                starts.append(likelihood.pack(moved, self._widening * math.log(scale), noise))
+                starts.append(likelihood.pack(moved, self._widening * math.log(scale), family))
         return starts

@@ -7,17 +7,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from noisefit.errors import FitError, quoted
-from noisefit.noise import Noise
+from noisefit.model.family import ContinuousFamily, Family
 from noisefit.solvers.newton.ascent import FLAT, Point, Status, spectrum
 from noisefit.solvers.newton.problem import LikelihoodProblem
+from noisefit.solvers.newton.separation import require_no_separation
 
 DRIFT = 1e-7  # information per row along which a censored fit is taken to have no maximum
 
 
-def require_smooth(noise: Noise) -> None:
-    if (corner := noise.corner()) is not None:
+def require_smooth(family: Family) -> None:
+    if isinstance(family, ContinuousFamily) and (corner := family.noise_at(1.0).corner()) is not None:
         raise FitError(
-            f"The log density of {noise} has a corner or a jump at z = {corner:.3g}, where it has no "
+            f"The log density of {family} has a corner or a jump at z = {corner:.3g}, where it has no "
             "derivative. Round it off, or use 'laplace' or 'quantile(tau)', which are solved exactly."
         )
 
@@ -32,27 +33,29 @@ def failure(problem: LikelihoodProblem, ends: Sequence[Point]) -> FitError:
         else:
             advice = "State the scale, or use 'gaussian' or 'laplace' noise"
         return FitError(
-            f"The likelihood of {likelihood.noise} noise is unbounded: some rows can be fitted exactly, and "
+            f"The likelihood of {likelihood.family} noise is unbounded: some rows can be fitted exactly, and "
             f"the scale collapses onto them. There is no regular maximum. {advice}."
         )
     for end in ends:
         if shape := problem.runaway(end):
             return FitError(
-                f"The likelihood of {likelihood.noise} noise has no regular maximum: it keeps rising as "
-                f"{shape.name} runs on past {likelihood.noise_at(end.theta).stated(shape.name):.3g}. "
+                f"The likelihood of {likelihood.family} noise has no regular maximum: it keeps rising as "
+                f"{shape.name} runs on past {likelihood.family_at(end.theta).stated(shape.name):.3g}. "
                 f"State {shape.name}, or try another noise."
             )
         if np.isfinite(end.value):
             require_finite(problem, end)
     return FitError(
-        f"The fit of {likelihood.noise} noise did not converge. The likelihood may have no maximum on these "
+        f"The fit of {likelihood.family} noise did not converge. The likelihood may have no maximum on these "
         "data. State the noise's shape parameters, use fewer terms, or try another noise."
     )
 
 
 def require_finite(problem: LikelihoodProblem, point: Point) -> None:
-    """Raise if censoring lets a coefficient drift to infinity."""
+    """Raise if censoring, or counts at the end of their range, let a parameter drift to infinity."""
     likelihood, layout = problem.likelihood, problem.design.layout
+    if not layout.support.continuous:
+        require_no_separation(problem, point)
     if not layout.censored:
         return
     blocks = (
@@ -65,6 +68,8 @@ def require_finite(problem: LikelihoodProblem, point: Point) -> None:
         ),
     )
     reference_information = likelihood.reference_information(problem.design, point.theta)
+    if likelihood.scale_width and problem.scale_basis is None:
+        _require_finite_scale(problem, point)
     for (kind, part, names, basis), yardstick in zip(blocks, reference_information, strict=True):
         if basis is None or names is None or not len(basis.keep):
             continue
@@ -78,3 +83,20 @@ def require_finite(problem: LikelihoodProblem, point: Point) -> None:
                 f"The {kind} of {quoted(term)} has no finite estimate: the rows that would settle it are all "
                 "censored. Drop the term, or merge its level with another."
             )
+
+
+def _require_finite_scale(problem: LikelihoodProblem, point: Point) -> None:
+    """Raise if no exact row, and no pair of intervals, tells one scale from a far smaller or larger one."""
+    at, nobs = problem.likelihood.width, problem.design.tally.nobs
+    hessian = point.local.hessian
+    if abs(hessian[at, at]) > DRIFT * nobs and not point.local.collapsed:
+        return
+    if point.theta[at] < np.log(problem.likelihood.spread):
+        raise FitError(
+            "The likelihood has no maximum: the censored rows' intervals all overlap one line, so the scale "
+            "shrinks to 0 on it. State the scale, or use fewer terms."
+        )
+    raise FitError(
+        "The likelihood has no maximum: the upper bounds lie no higher than the lower ones, so the scale "
+        "grows without end. Check which rows are censored from which side, or state the scale."
+    )

@@ -7,15 +7,17 @@ import math
 import numpy as np
 
 from noisefit.design.blocks import Block
+from noisefit.model.family import LOCATION, CountFamily, Predictors
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
 from noisefit.numerics.bordered import MANY_LEVELS
-from noisefit.numerics.symmetric import firm_inverse
+from noisefit.numerics.symmetric import firm_inverse, solve
 from noisefit.solvers.newton.ascent import FLAT
 
 TRUSTED_SHARE = 0.65
 TRIMMING_STEPS = 3
 ROWS_PER_TERM = 6  # with fewer, trimming finds patterns in pure noise
+_RIDGE = 1e-9  # keeps a level that a sample lacks at 0
 GRID = np.sinh(np.linspace(-5.0, 5.0, 201))
 
 
@@ -77,3 +79,16 @@ def trimmed_location(block: Block, location: Floats) -> Floats | None:
         trimmed = trimmed + (np.linalg.lstsq(gram, pull)[0] if inverse is None else inverse @ pull)
         sizes = np.abs(residuals(block, trimmed))
     return trimmed if cutoff(sizes) < 0.8 * cutoff(np.abs(residuals(block, location))) else None
+
+
+def count_start(family: CountFamily, block: Block) -> Floats:
+    """Return the coefficients of one weighted least-squares step from a location that suits each row."""
+    location = family.empirical_location(block.y, block.trials)
+    _, first, second = family.derivatives(block.y, Predictors(location, trials=block.trials))
+    weights = -second[LOCATION, LOCATION]
+    target = weights * (location if block.offset is None else location - block.offset) + first[LOCATION]
+    if block.counts is not None:
+        weights, target = weights * block.counts, target * block.counts
+    gram = block.x.gram(weights)
+    gram[np.diag_indices_from(gram)] += _RIDGE * gram.diagonal().max(initial=0.0)
+    return solve(gram, block.x.t_times(target))

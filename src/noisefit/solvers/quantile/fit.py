@@ -11,7 +11,8 @@ import numpy as np
 from noisefit.design.blocks import Block, Design
 from noisefit.design.fused import FusedFold
 from noisefit.errors import NoisefitError
-from noisefit.noise import Noise
+from noisefit.model.family import Family, Predictors
+from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale
 from noisefit.numerics import EPSILON, Floats
 from noisefit.numerics.matrix import COMPILED_FROM_CELLS, Matrix
 from noisefit.numerics.threads import add, serial_blas
@@ -35,66 +36,60 @@ SPARSE = (
 )
 
 
-def fit_quantile(design: Design, noise: Noise, covariance: Covariance, start: LeastSquares) -> Solution:
-    return fit_each(design, [noise], covariance, start)[0]
+def fit_quantile(design: Design, family: Family, covariance: Covariance, start: LeastSquares) -> Solution:
+    return fit_each(design, [family], covariance, start)[0]
 
 
 def fit_each(
-    design: Design, noises: list[Noise], covariance: Covariance | None, start: LeastSquares
+    design: Design, families: list[Family], covariance: Covariance | None, start: LeastSquares
 ) -> list[Solution]:
     """Several quantiles of the same rows. Without a covariance, the errors are NaN and cost nothing."""
     layout = design.layout
-    if layout.scale_names is not None or layout.censored:
-        option = "censor" if layout.censored else "a scale formula"
+    if layout.scale_names is not None or layout.mean_scale or layout.censored:
+        option = "censoring (censor, event or interval)" if layout.censored else "a scale formula"
+        if layout.mean_scale:
+            option = f"scale={layout.mean_scale!r}"
         raise NoisefitError(
-            f"{noises[0]} noise cannot be fitted with {option}: the loss is then no linear programme, and "
+            f"{families[0]} noise cannot be fitted with {option}: the loss is then no linear programme, and "
             "its maximum cannot be guaranteed. Use a smooth noise such as 'logistic' or 'student_t'."
         )
     if not start.variation.residual and layout.known_scale is None:
-        return [_through_every_row(noise, start) for noise in noises]
+        return [_through_every_row(design, family, start) for family in families]
     large = design.tally.used * len(start.location) > COMPILED_FROM_CELLS
     with np.errstate(all="ignore"), serial_blas() if large else nullcontext():
         search = Search.of(design, start)
         if start.basis.rotation is None:
-            return [_fit(search, noise, covariance, start) for noise in noises]
-        return [_fit_twice(design, search, noise, covariance, start) for noise in noises]
+            return [_fit(search, family, covariance, start) for family in families]
+        return [_fit_twice(design, search, family, covariance, start) for family in families]
 
 
-def _through_every_row(noise: Noise, start: LeastSquares) -> Solution:
+def _through_every_row(design: Design, family: Family, start: LeastSquares) -> Solution:
     return Solution(
-        noise=noise,
-        basis=start.basis,
-        location=start.location,
-        coef=start.coef,
-        scale=0.0,
-        log_scale=np.array([-math.inf]),
-        spread=0.0,
+        family=family,
+        location=Coefficients(design.layout.names, start.basis, start.location, start.coef, 0.0),
+        scale=ConstantScale(0.0),
         covariance=np.eye(len(start.location) + 1),
         loglik=math.inf,
         notes=(EXACT_FIT,),
     )
 
 
-def _fit(search: Search, noise: Noise, covariance: Covariance | None, start: LeastSquares) -> Solution:
-    tau, design = noise.pinball, search.design
+def _fit(search: Search, family: Family, covariance: Covariance | None, start: LeastSquares) -> Solution:
+    tau, design = family.pinball, search.design
     assert tau is not None
     nobs, known = design.tally.nobs, design.layout.known_scale
     fitted, residuals, unique = search.optimum(tau)
-    peak = float(noise.log_density(np.zeros(1))[0])
-    mean_loss = _steepness(noise) * residuals.loss / nobs
+    peak = _log_peak(family)
+    mean_loss = _steepness(family) * residuals.loss / nobs
     scale = known or mean_loss * search.weight_unit
     if not scale:
-        return _through_every_row(noise, start)
+        return _through_every_row(design, family, start)
     free = len(fitted.location) + (known is None)
     misfit = nobs * (mean_loss * search.weight_unit / scale)
     solution = Solution(
-        noise=noise,
-        basis=search.basis,
-        location=fitted.location,
-        coef=search.basis.to_terms(fitted.location),
-        scale=scale,
-        log_scale=np.array([math.log(scale)] * (known is None)),
-        spread=mean_loss or scale,
+        family=family,
+        location=Coefficients.of(design.layout.names, search.basis, fitted.location, mean_loss or scale),
+        scale=ConstantScale(scale) if known is None else KnownScale(scale),
         covariance=np.full((free, free), np.nan),
         loglik=nobs * (peak - math.log(scale)) + start.log_weights - misfit,
         df=float(nobs - len(fitted.location)),
@@ -104,14 +99,14 @@ def _fit(search: Search, noise: Noise, covariance: Covariance | None, start: Lea
 
 
 def _fit_twice(
-    design: Design, search: Search, noise: Noise, covariance: Covariance | None, start: LeastSquares
+    design: Design, search: Search, family: Family, covariance: Covariance | None, start: LeastSquares
 ) -> Solution:
     """Rotating nearly collinear columns costs them digits. A fit to what the first one leaves needs few."""
-    first = _fit(search, noise, None, start)
+    first = _fit(search, family, None, start)
     basis = first.basis
     assert basis.rotation is not None
     origin = None if basis.origin is None else np.append(1.0, -(basis.shift * basis.unit)[1:])
-    plain, anchor = replace(basis, rotation=None, origin=origin), basis.rotation @ first.location
+    plain, anchor = replace(basis, rotation=None, origin=origin), basis.rotation @ first.location.working
 
     def subtract(block: Block) -> Block:
         return replace(block, y=block.y - plain.y_shift - plain.apply(block.x).times(anchor))
@@ -119,25 +114,30 @@ def _fit_twice(
     size = abs(basis.y_shift) + float(np.abs(anchor) @ (8 + np.abs(basis.shift * basis.unit)))
     rest = replace(start, basis=replace(basis, y_shift=0.0), location=np.zeros(len(anchor)))
     search = Search.of(design.mapped(subtract, design.layout), rest, blur=4 * EPSILON * size)
-    second = _fit(search, noise, covariance, rest)
-    return replace(
-        second,
+    second = _fit(search, family, covariance, rest)
+    location = replace(
+        second.location,
         basis=replace(basis, y_shift=basis.y_shift + second.basis.y_shift),
-        location=first.location + second.location,
-        coef=plain.to_terms(anchor) + second.coef,
+        working=first.location.working + second.location.working,
+        coef=plain.to_terms(anchor) + second.location.coef,
     )
+    return replace(second, location=location)
 
 
-def _steepness(noise: Noise) -> float:
+def _log_peak(family: Family) -> float:
+    return float(family.distribution(Predictors(np.zeros(1))).log_prob(np.zeros(1))[0])
+
+
+def _steepness(family: Family) -> float:
     """The log density falls by this times the pinball loss."""
-    assert noise.pinball is not None
-    return math.exp(noise.log_density(np.zeros(1))[0]) / (noise.pinball * (1 - noise.pinball))
+    assert family.pinball is not None
+    return math.exp(_log_peak(family)) / (family.pinball * (1 - family.pinball))
 
 
 def _with_errors(
     solution: Solution, search: Search, fitted: Fitted, residuals: Residuals, covariance: Covariance
 ) -> Solution:
-    design, tau, spread = search.design, solution.noise.pinball, solution.spread
+    design, tau, spread = search.design, solution.family.pinball, solution.location.unit
     assert tau is not None
     nobs, rank, free = design.tally.nobs, len(fitted.location), len(solution.covariance)
     mean_loss = residuals.loss / nobs
@@ -177,9 +177,11 @@ def _with_errors(
         bread[:rank, :rank] = inverse * (width / spread / density.inverse_bias(tau, nobs, rank))
     matrix = bread @ meat @ bread
     if covariance.kind == "model":  # no covariance, but the yardstick for likelihood ratios
-        assert solution.scale is not None
+        assert solution.scale.constant is not None
         matrix = bread
-        matrix[:rank, :rank] *= solution.scale / (search.weight_unit * _steepness(solution.noise) * spread)
+        matrix[:rank, :rank] *= solution.scale.constant / (
+            search.weight_unit * _steepness(solution.family) * spread
+        )
     if covariance.kind == "nid":
         matrix[:rank, rank:] = matrix[rank:, :rank] = 0.0
     blind: Floats | None = None

@@ -1,0 +1,62 @@
+"""Rows made ready for one family, with a pointer to `binomial` where the response calls for it."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from noisefit.design.blocks import Block, Design
+from noisefit.design.dataset import Prepared, prepare
+from noisefit.design.spec import Spec
+from noisefit.design.support import Support
+from noisefit.errors import DataError, NoisefitError, listed, quoted
+from noisefit.model.compatibility import spec_for
+from noisefit.model.family import Family
+from noisefit.noise import Logistic
+from noisefit.numerics import Floats
+from noisefit.sources import open_source
+from noisefit.sources.base import Factor, Role
+
+_FIRST_ROWS = 100
+
+
+def prepare_for(spec: Spec, family: Family, data: Any) -> Prepared:
+    """Return the rows of `data` for a fit of this family."""
+    try:
+        prepared = prepare(spec_for(spec, family), data)
+    except DataError as error:
+        if family.support is Support.BINARY or not (labels := _response_labels(spec, data)):
+            raise
+        raise DataError(
+            f"{error} The response holds labels ({listed(labels)}): for two of them use noise='binomial', "
+            "and for more nf.fit_classifier."
+        ) from error
+    if type(family.option) is Logistic and _has_two_values(prepared.design):
+        raise NoisefitError(
+            f"The response {quoted(spec.response.text)} has two values, and 'logistic' noise is added to a "
+            "continuous one. For logistic regression use noise='binomial'."
+        )
+    return prepared
+
+
+def _response_labels(spec: Spec, data: Any) -> list[str]:
+    if spec.response.kind == "name":
+        name = spec.response.value
+        with suppress(NoisefitError):
+            source = open_source(data, spec.mentioned())
+            if name in source.names:
+                column = source.select({name: Role.EITHER}).first().columns[name]
+                if isinstance(column, Factor):
+                    return [level for level in column.levels if isinstance(level, str)]
+    return []
+
+
+def _has_two_values(design: Design) -> bool:
+    def distinct(block: Block) -> Floats:
+        return np.unique(block.y if block.offset is None else np.round(block.y + block.offset, 9))[:3]
+
+    if len(distinct(design.first(_FIRST_ROWS))) > 2:
+        return False
+    return len(design.fold(distinct, lambda left, right: np.union1d(left, right)[:3])) == 2
