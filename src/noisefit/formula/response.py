@@ -22,6 +22,15 @@ class ResponseStep(NamedTuple):
     def odd(self) -> bool:
         return self.number > 0 and self.number % 2 == 1
 
+    def apply(self, values: Floats) -> Floats:
+        if self.kind == "line":
+            return values * self.number + self.shift
+        if self.kind == "log":
+            return np.log(np.maximum(values, 0.0))
+        if self.kind == "exp":
+            return np.exp(values)
+        return (np.maximum(values, 0.0) if self.number % 1 else values) ** self.number
+
 
 def _logarithm(base: float | None) -> list[ResponseStep]:
     natural = [ResponseStep("log")]
@@ -53,6 +62,13 @@ class Response(NamedTuple):
         powers = [step for step in self.steps if step.kind == "power"]
         return all(step.odd or (step.number > 0 and step.number % 1) for step in powers)
 
+    def apply(self, column: Floats) -> Floats:
+        """Return the response at these values. A log or a root takes a value below 0 as 0."""
+        with np.errstate(divide="ignore", over="ignore"):
+            for step in self.steps:
+                column = step.apply(column)
+        return column
+
     def undo(self, values: Floats) -> Floats:
         """Return the column's values. One that the response cannot take becomes the nearest possible."""
         for step in reversed(self.steps):
@@ -72,17 +88,13 @@ class Response(NamedTuple):
         logs = np.zeros(len(column))
         for step in self.steps:
             logs += math.log(abs(step.number))
-            if step.kind == "line":
-                column = column * step.number + step.shift
-            elif step.kind == "log":
-                column = np.log(column)
-                logs -= column
+            if step.kind == "log":
+                logs -= np.log(column)
             elif step.kind == "exp":
                 logs += column
-                column = np.exp(column)
-            else:
+            elif step.kind == "power":
                 logs += (step.number - 1) * np.log(np.abs(column) if step.number % 2 == 1 else column)
-                column = column**step.number
+            column = step.apply(column)
         return logs
 
 
