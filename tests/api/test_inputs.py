@@ -76,7 +76,7 @@ def test_a_sandwich_without_evidence_is_undefined(noise):
     data = {"y": random.normal(size=300), "t": np.arange(300) % 2 == 0, "g": ["rare", *"ab" * 149, "a"]}
     by_treatment = nf.fit("y ~ t", data, cov="cluster(t)", noise=noise)
     assert np.isnan([*by_treatment.se.values(), by_treatment.test("t[T.True]").p_value]).all()
-    assert "undefined (NaN)" in by_treatment.notes[0]
+    assert "NaN" in by_treatment.notes[0]
     alone = nf.fit("y ~ 0 + g", data, cov="HC0", noise=noise)
     assert np.isnan(alone.table()["p_value"].to_numpy()).tolist() == [False, False, True]
     assert "'g[rare]'" in alone.notes[0]

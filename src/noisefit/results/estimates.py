@@ -12,8 +12,8 @@ from noisefit.inference.fitted import EstimateTable, Fitted
 from noisefit.inference.tails import LEVEL, TestResult
 from noisefit.model.family import Family
 from noisefit.noise import Noise
-from noisefit.noise.parametric import Parametric
 from noisefit.numerics import Floats
+from noisefit.results.base import properties_of
 from noisefit.results.named import Named
 
 
@@ -175,13 +175,4 @@ class Estimates:
 
     def to_dict(self) -> dict[str, Any]:
         """Every member above, as plain numbers, text, lists and dicts."""
-
-        def plain(value: Any) -> Any:
-            if isinstance(value, TestResult):
-                return {"statistic": value.statistic, "df": value.df, "p_value": value.p_value}
-            if isinstance(value, Parametric):
-                return value.name
-            return dict(value) if isinstance(value, Named) else getattr(value, "tolist", lambda: value)()
-
-        names = [name for name, member in vars(Estimates).items() if isinstance(member, property)]
-        return {name: plain(getattr(self, name)) for name in names}
+        return properties_of(self, Estimates)

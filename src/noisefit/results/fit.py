@@ -5,57 +5,41 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from noisefit.design.blocks import Design
-from noisefit.design.dataset import Dataset, Prepared
-from noisefit.errors import DataError, FormulaError, NoisefitError, quoted, unknown
-from noisefit.inference.fitted import Fingerprint, Fitted, Intervals
+from noisefit.design.dataset import Prepared
+from noisefit.errors import FormulaError, NoisefitError, quoted, unknown
+from noisefit.inference.fitted import Fitted
 from noisefit.inference.tails import LEVEL, TestResult, checked_level
 from noisefit.model.parameters import ConstantScale, ScaleFormula
 from noisefit.numerics import Floats
 from noisefit.render.page import Page, Printable
 from noisefit.render.summary import summary_page
+from noisefit.results.checking import Checking
 from noisefit.results.estimates import Estimates
 from noisefit.results.fit_file import fitted_from_json, fitted_to_json
 from noisefit.results.predicting import Predicting
 from noisefit.results.storage import Path, read_floats, write_model
 from noisefit.solvers.choose import dependent_solver
-from noisefit.solvers.least_squares import solve as least_squares
 from noisefit.sources.tables import make_table
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from noisefit.checks.examine import Examination
-    from noisefit.checks.pictures import Evidence
     from noisefit.render.explanation import Explanation
-    from noisefit.results.check import Check
 
 
-class Fit(Estimates, Predicting, Printable):
+class Fit(Estimates, Predicting, Checking, Printable):
     """A maximum-likelihood fit. It never changes.
 
     A method with a `data` argument that may be left out uses the training rows. A loaded or unpickled fit
     does not hold them, and needs that argument.
     """
 
-    _prepared: Prepared | None
-    _pandas: bool
-
     def __init__(self, fitted: Fitted, prepared: Prepared | None, pandas: bool = False) -> None:
         pandas = pandas if prepared is None else prepared.dataset.source.index is not None
         vars(self).update(_fitted=fitted, _prepared=prepared, _pandas=pandas)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(f"A fit cannot be changed, so {name} cannot be set.")
-
-    def __delattr__(self, name: str) -> None:
-        raise AttributeError(f"A fit cannot be changed, so {name} cannot be deleted.")
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -143,55 +127,11 @@ class Fit(Estimates, Predicting, Printable):
             raise NoisefitError(f"scale must be a number above 0, not {quoted(scale or 0.0)}.")
         return moved.log_likelihood(moved.working(self._rows(data).design))
 
-    def influence(self, data: Any = None) -> Any:
-        """For each used row: `row, fitted, residual, leverage, cooks_distance, studentized`."""
-        from noisefit.inference.influence import influence
-
-        prepared = self._training(data)
-        columns, index = influence(prepared.design, self._fitted.solution), prepared.dataset.source.index
-        return make_table(columns, index is not None, None if index is None else index[columns["row"]])
-
     def explain(self) -> Explanation:
         """The steps from this fit's noise to the loss that it minimised, with its own numbers."""
         from noisefit.render.explain_fit import explain_fit
 
         return explain_fit(self._fitted)
-
-    def check(self, data: Any = None, order: str | None = None) -> Check:
-        """Is the model believable on the training rows, or on other ones given as `data`?
-
-        `order` names a column of numbers or dates along which the noise should be independent.
-        """
-        from noisefit.results.check import Check
-
-        return Check(self._examined(data, order)[0], self._pandas)
-
-    def plot(self, data: Any = None) -> Figure:
-        """A matplotlib figure of the fit with its bands, the residuals, coverage, influence and the loss.
-
-        A loaded fit without `data` shows its coefficients, its noise and its loss.
-        """
-        from noisefit.render.plots.gallery import fit_figure
-
-        return fit_figure(self._fitted, self._profiled, self._evidence(data))
-
-    def report(self, path: Path, data: Any = None, *, order: str | None = None) -> None:
-        """Write one self-contained HTML page: the verdict of `check`, the estimates and the pictures."""
-        from noisefit.render.report.fit import fit_report
-
-        fit_report(self._fitted, self._profiled, self._evidence(data, order)).write(path)
-
-    def _evidence(self, data: Any, order: str | None = None) -> Evidence | None:
-        from noisefit.checks.pictures import Evidence
-
-        return None if data is None and self._prepared is None else Evidence.of(*self._examined(data, order))
-
-    def _examined(self, data: Any, order: str | None) -> tuple[Examination, Prepared]:
-        from noisefit.checks.examine import examine
-
-        prepared = self._rows(data)
-        training = data is None or self._is_training(prepared.design)
-        return examine(self._fitted, prepared, training, order), prepared
 
     def save(self, path: Path) -> None:
         """Write the fit as JSON, without any of its rows. `nf.load` reads it."""
@@ -207,65 +147,6 @@ class Fit(Estimates, Predicting, Printable):
 
     def _page(self) -> Page:
         return summary_page(self._fitted, self._profiled)
-
-    @cached_property
-    def _profiled(self) -> Intervals:
-        return self._slant_intervals(LEVEL, None)
-
-    def _slant_intervals(self, level: float, data: Any) -> Intervals:
-        if not self._has_doubtful_slant():
-            return {}
-        from noisefit.inference.slants import slant_intervals
-
-        return slant_intervals(self._training(data).design, self._fitted.solution, level)
-
-    def _has_doubtful_slant(self) -> bool:
-        if not self._fitted.solution.free_shape:
-            return False
-        from noisefit.inference.slants import has_doubtful_slant
-
-        return has_doubtful_slant(self._fitted.solution, self.nobs)
-
-    def _secure(self) -> None:
-        """Make sure that the summary can be printed whatever becomes of the data."""
-        # Profile intervals cost many passes, so where a copy is cheap they wait until they are wanted.
-        if self._prepared is None or not self._has_doubtful_slant():
-            return
-        if dataset := self._prepared.dataset.copied():
-            design = dataset.design(self._fitted.model)
-            vars(self)["_prepared"] = self._prepared._replace(dataset=dataset, design=design)
-        else:
-            _ = self._profiled
-
-    def _rows(self, data: Any = None) -> Prepared:
-        """Any rows with this fit's columns; by default the training rows."""
-        if data is not None:
-            dataset = Dataset.for_model(self._fitted.model, data)
-            return Prepared(dataset, self._fitted.model, dataset.design(self._fitted.model))
-        if self._prepared is None:
-            raise NoisefitError("A loaded or unpickled fit holds no rows. Pass the data as data=.")
-        # The fit looks at the caller's own arrays. Files tell by themselves when they have changed.
-        if self._prepared.design.in_memory and not self._is_training(self._prepared.design):
-            raise DataError(
-                "The data has been changed since the fit. Fit again, or pass the original as data=."
-            )
-        return self._prepared
-
-    def _training(self, data: Any = None) -> Prepared:
-        prepared = self._rows(data)
-        if data is not None and not self._is_training(prepared.design):
-            raise DataError("This needs the rows that the model was fitted to, and `data` holds other ones.")
-        return prepared
-
-    def _is_training(self, design: Design) -> bool:
-        keep = self._fitted.solution.basis.keep
-        try:
-            start = least_squares.solve(
-                design if self._fitted.model.spec.mean.absorbed else design.with_columns(keep)
-            )
-        except DataError:
-            return False
-        return design.tally.nobs == self.nobs and self._fitted.fingerprint.matches(Fingerprint.of(start))
 
 
 def _in_order(option: str, given: Any, names: Sequence[str], fitted: Floats) -> Floats:

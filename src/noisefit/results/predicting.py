@@ -11,10 +11,10 @@ from noisefit.design.dataset import Dataset
 from noisefit.design.per_row import per_row
 from noisefit.design.spec import TERMS_ONLY, Needs
 from noisefit.errors import NoisefitError, quoted, unknown
-from noisefit.inference.fitted import Fitted
 from noisefit.inference.prediction import Predictor, has_mean
 from noisefit.inference.tails import checked_level, checked_probs
 from noisefit.numerics import Floats
+from noisefit.results.training import FitAndRows
 from noisefit.sources.tables import make_table
 
 KINDS = ("prediction", "confidence")
@@ -22,14 +22,12 @@ CENTERS = ("mean", "median")
 INTERVAL_COLUMNS = ("estimate", "se", "lower", "upper")
 
 
-class Predicting:
+class Predicting(FitAndRows):
     """Every method gives one value for each row of `data`, and NaN where an input is missing.
 
     For a response such as log(y), `original_scale=True` speaks of y itself. For a censored fit,
     `observed=True` speaks of the response as it is recorded, clipped at the bounds.
     """
-
-    _fitted: Fitted
 
     @property
     def has_mean(self) -> bool:

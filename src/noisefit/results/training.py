@@ -1,0 +1,86 @@
+"""The record of a fit and the rows behind it, on which all its methods draw."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from noisefit.design.blocks import Design
+from noisefit.design.dataset import Dataset, Prepared
+from noisefit.errors import DataError, NoisefitError
+from noisefit.inference.fitted import Fingerprint, Fitted, Intervals
+from noisefit.inference.tails import LEVEL
+from noisefit.results.base import Immutable
+from noisefit.solvers.least_squares import solve as least_squares
+
+if TYPE_CHECKING:
+    pass
+
+
+class FitAndRows(Immutable):
+    """A loaded or unpickled fit holds no rows, so a method that needs them takes `data`."""
+
+    _fitted: Fitted
+    _prepared: Prepared | None
+    _pandas: bool
+
+    @cached_property
+    def _profiled(self) -> Intervals:
+        return self._slant_intervals(LEVEL, None)
+
+    def _slant_intervals(self, level: float, data: Any) -> Intervals:
+        if not self._has_doubtful_slant():
+            return {}
+        from noisefit.inference.slants import slant_intervals
+
+        return slant_intervals(self._training(data).design, self._fitted.solution, level)
+
+    def _has_doubtful_slant(self) -> bool:
+        if not self._fitted.solution.free_shape:
+            return False
+        from noisefit.inference.slants import has_doubtful_slant
+
+        return has_doubtful_slant(self._fitted.solution, self._fitted.tally.nobs)
+
+    def _secure(self) -> None:
+        """Make sure that the summary can be printed whatever becomes of the data."""
+        # Profile intervals cost many passes, so where a copy is cheap they wait until they are wanted.
+        if self._prepared is None or not self._has_doubtful_slant():
+            return
+        if dataset := self._prepared.dataset.copied():
+            design = dataset.design(self._fitted.model)
+            vars(self)["_prepared"] = self._prepared._replace(dataset=dataset, design=design)
+        else:
+            _ = self._profiled
+
+    def _rows(self, data: Any = None) -> Prepared:
+        """Any rows with this fit's columns; by default the training rows."""
+        if data is not None:
+            dataset = Dataset.for_model(self._fitted.model, data)
+            return Prepared(dataset, self._fitted.model, dataset.design(self._fitted.model))
+        if self._prepared is None:
+            raise NoisefitError("A loaded or unpickled fit holds no rows. Pass the data as data=.")
+        # The fit looks at the caller's own arrays. Files tell by themselves when they have changed.
+        if self._prepared.design.in_memory and not self._is_training(self._prepared.design):
+            raise DataError(
+                "The data has been changed since the fit. Fit again, or pass the original as data=."
+            )
+        return self._prepared
+
+    def _training(self, data: Any = None) -> Prepared:
+        prepared = self._rows(data)
+        if data is not None and not self._is_training(prepared.design):
+            raise DataError("This needs the rows that the model was fitted to, and `data` holds other ones.")
+        return prepared
+
+    def _is_training(self, design: Design) -> bool:
+        keep = self._fitted.solution.basis.keep
+        try:
+            start = least_squares.solve(
+                design if self._fitted.model.spec.mean.absorbed else design.with_columns(keep)
+            )
+        except DataError:
+            return False
+        return design.tally.nobs == self._fitted.tally.nobs and self._fitted.fingerprint.matches(
+            Fingerprint.of(start)
+        )
