@@ -27,7 +27,7 @@ def _kernels() -> ModuleType:
 
 
 class Pattern:
-    """Where the factor of a symmetric matrix has cells, given the `rows` and `columns` of the matrix's own."""
+    """Where the factor of a symmetric matrix has cells, given the `rows` and `columns` of its own."""
 
     def __init__(self, size: int, rows: Ints, columns: Ints) -> None:
         self.size = size
@@ -39,7 +39,7 @@ class Pattern:
         self.cells = len(self.rows) + (size - self.head) ** 2
 
     def _keys_of(self, rows: Ints, columns: Ints) -> Ints:
-        return np.minimum(rows, columns) * self.size + np.maximum(rows, columns)
+        return np.asarray(np.minimum(rows, columns) * self.size + np.maximum(rows, columns))
 
     def _find_head(self, own_keys: Ints) -> None:
         size = self.size
@@ -47,13 +47,15 @@ class Pattern:
         starts, fill, out_of_room = np.zeros(size + 1, np.int64), size, True
         while out_of_room:
             rows, scratch = np.empty(len(own_rows) + size + fill, np.int64), np.full((3, size), -1)
-            head, out_of_room = _kernels().find_fill(own_starts, own_rows, _DENSE_SHARE, starts, rows, scratch)
+            head, out_of_room = _kernels().find_fill(
+                own_starts, own_rows, _DENSE_SHARE, starts, rows, scratch
+            )
             if fill >= _MOST_FILL:
                 break
             fill = min(8 * fill, _MOST_FILL)
         if size - head > LARGEST_TAIL:
             raise FitError(
-                f"The groupings cross so widely that {size - head:,} of their effects would have to be solved "
+                f"The groupings cross so widely that {size - head:,} of their effects must be solved "
                 f"together, and the limit is {LARGEST_TAIL:,}. Absorb them as fixed effects, as in "
                 "'y ~ x | a + b', or use clustered errors."
             )

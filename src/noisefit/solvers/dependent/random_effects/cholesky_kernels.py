@@ -151,7 +151,14 @@ def _forward_unit(starts: Ints, rows: Ints, values: Floats, column: int, work: F
 
 @kernel
 def inverse_cells(
-    starts: Ints, rows: Ints, values: Floats, tail: Floats, wanted: Ints, work: Floats, touched: Ints, out: Floats
+    starts: Ints,
+    rows: Ints,
+    values: Floats,
+    tail: Floats,
+    wanted: Ints,
+    work: Floats,
+    touched: Ints,
+    out: Floats,
 ) -> None:
     """Add to `out` the cell of the inverse for each pair in `wanted`. `tail` is inverted; `work` is zeros."""
     head = len(starts) - 1

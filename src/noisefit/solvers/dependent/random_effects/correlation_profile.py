@@ -22,7 +22,9 @@ _ERROR = 0.2  # a typical standard error of a correlation, which sets the first 
 _NO_VARIANCE = 1e-5  # as a cell of the factor
 
 
-def correlation_interval(likelihood: MixedLikelihood, maxima: Maxima, name: str, rise: float) -> tuple[float, float]:
+def correlation_interval(
+    likelihood: MixedLikelihood, maxima: Maxima, name: str, rise: float
+) -> tuple[float, float]:
     """Return the correlations at which the deviance is `rise` above its least."""
     place, pair = _find(maxima.parameters, name)
     terms, triangles = list(maxima.parameters.terms), maxima.parameters.triangles(maxima.plain.theta)
@@ -32,7 +34,7 @@ def correlation_interval(likelihood: MixedLikelihood, maxima: Maxima, name: str,
     turn, mix = np.linalg.qr(maxima.parameters.stated_axes(terms[place])[pair].T, mode="complete")
     turn[:, :2] *= np.sign(mix.diagonal())
     along, across = mix[:2, 1] * np.sign(mix.diagonal()) / math.hypot(*mix[:2, 1])
-    triangle = np.linalg.qr(triangles[place].T @ turn, mode="r").T
+    triangle = np.linalg.qr(triangles[place].T @ turn).R.T.astype(float)
     triangle *= np.where(triangle.diagonal() < 0, -1, 1)
     triangles[place] = triangle
     terms[place] = terms[place]._replace(axes=terms[place].axes @ turn, sizes=np.ones(len(turn)))
@@ -49,7 +51,10 @@ def correlation_interval(likelihood: MixedLikelihood, maxima: Maxima, name: str,
     def held_at(correlation: float, start: Floats) -> tuple[float, float, Floats]:
         def theta_of(free: Floats) -> Floats:
             first_sd, second_sd = np.square(free[:2])
-            shared, own = second_sd * correlation - along * first_sd, second_sd * math.sqrt(1 - correlation**2)
+            shared, own = (
+                second_sd * correlation - along * first_sd,
+                second_sd * math.sqrt(1 - correlation**2),
+            )
             return np.insert(free[2:], first, np.arcsinh([first_sd, shared / across, own / across]))
 
         def whiten(free: Floats) -> Whitened:
@@ -63,7 +68,9 @@ def correlation_interval(likelihood: MixedLikelihood, maxima: Maxima, name: str,
         return held.deviance - maxima.plain.deviance, correlation, held.theta
 
     estimate = float(second_effect[0] / sds[1])
-    lower, upper = (profile_bound(held_at, start, estimate, side * _ERROR, side, rise) for side in (-1.0, 1.0))
+    lower, upper = (
+        profile_bound(held_at, start, estimate, side * _ERROR, side, rise) for side in (-1.0, 1.0)
+    )
     return lower, upper
 
 

@@ -30,7 +30,9 @@ class MixedEquations:
         self.indices = _elimination_order(sums)  # for each grouping, levels x width: its rows of M
         self.size = sum(indices.size for indices in self.indices)
         cells = [self._cells(coupling) for coupling in sums.couplings]
-        rows, columns = (np.concatenate([part.ravel() for part in parts]) for parts in zip(*cells, strict=True))
+        rows, columns = (
+            np.concatenate([part.ravel() for part in parts]) for parts in zip(*cells, strict=True)
+        )
         self.pattern = Pattern(self.size, rows, columns)
         self.places = [self.pattern.places(rows, columns) for rows, columns in cells]  # for each coupling
 
@@ -114,7 +116,8 @@ def _elimination_order(sums: GroupSums) -> list[Ints]:
     for a, b, first_levels, second_levels, _ in sums.couplings[len(shapes) :]:
         neighbours[a] += np.bincount(first_levels, minlength=shapes[a][0])
         neighbours[b] += np.bincount(second_levels, minlength=shapes[b][0])
-    indices, start = [np.empty(shape, np.int64) for shape in shapes], 0
+    indices: list[Ints] = [np.empty(shape, np.int64) for shape in shapes]
+    start = 0
     for at in sorted(range(len(shapes)), key=lambda at: -shapes[at][0]):
         rows = start + np.arange(indices[at].size).reshape(shapes[at])
         indices[at][np.argsort(neighbours[at], kind="stable")] = rows

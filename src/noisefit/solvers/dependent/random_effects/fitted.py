@@ -109,7 +109,9 @@ class RandomEffects(Dependence):
 
     def describe(self) -> str:
         groupings = (columns.grouping for columns in self.parameters.groupings)
-        return "random effects of " + " and ".join(f"{each.name} ({each.count:,} levels)" for each in groupings)
+        return "random effects of " + " and ".join(
+            f"{each.name} ({each.count:,} levels)" for each in groupings
+        )
 
     @cached_property
     def _conditional(self) -> _Conditional:
@@ -120,7 +122,9 @@ class RandomEffects(Dependence):
         """The same a small step along each error of theta."""
         equations, factors = self._conditional.equations, self.parameters.factors
         return [
-            _Conditional(equations, factors(self.theta + _ERROR_STEP * error)) if error.any() else self._conditional
+            _Conditional(equations, factors(self.theta + _ERROR_STEP * error))
+            if error.any()
+            else self._conditional
             for error in self.satterthwaite.theta_errors
         ]
 
@@ -156,11 +160,15 @@ class RandomEffects(Dependence):
         of_response = of_mean + np.reshape(unexplained_changes, of_mean.shape) / _ERROR_STEP
         own_noise = 1.0 if block.weights is None else 1 / block.weights
         df = self.satterthwaite.degrees_of_freedom(x, variance, of_mean)
-        response_df = self.satterthwaite.degrees_of_freedom(x, variance + here.unexplained + own_noise, of_response)
+        response_df = self.satterthwaite.degrees_of_freedom(
+            x, variance + here.unexplained + own_noise, of_response
+        )
         return RowEffects(shift, x, variance, here.unexplained, df, response_df)
 
     def degrees_of_freedom(self, contrasts: Floats) -> Floats | None:
-        return self.satterthwaite.degrees_of_freedom(Matrix.of(contrasts)) if self.cluster_df is None else None
+        return (
+            self.satterthwaite.degrees_of_freedom(Matrix.of(contrasts)) if self.cluster_df is None else None
+        )
 
     def group_effects(self, grouping: str) -> GroupEffects:
         at = list(self.groupings).index(grouping)
@@ -184,7 +192,9 @@ class RandomEffects(Dependence):
         """
         fitted = self.parameters.groupings
         own = learn_groupings(design, [columns.grouping.names for columns in fitted])
-        groupings = [replace(columns, grouping=grouping) for columns, grouping in zip(fitted, own, strict=True)]
+        groupings = [
+            replace(columns, grouping=grouping) for columns, grouping in zip(fitted, own, strict=True)
+        ]
         equations = MixedEquations(sum_groups(design, groupings, lambda block: block.y))
         factors = self.parameters.factors(self.theta)
         cholesky = equations.factor(factors)
@@ -204,7 +214,9 @@ class RandomEffects(Dependence):
         if rows.weights is not None:
             noise /= np.sqrt(rows.weights)
         factors = self.parameters.factors(self.theta)
-        for columns, own, factor in zip(self.parameters.groupings, self._rows(rows, population), factors, strict=True):
+        for columns, own, factor in zip(
+            self.parameters.groupings, self._rows(rows, population), factors, strict=True
+        ):
             groups = _new_groups(columns.grouping.names, rows)
             effects = rng.standard_normal((groups.max(initial=-1) + 1, columns.width)) @ factor.T
             noise += np.where(own.codes < 0, (own.values * effects[groups].T).sum(axis=0), 0.0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -47,7 +46,7 @@ class Maxima(NamedTuple):
 
 
 class MixedLikelihood:
-    """Sums the rows of a design in working coordinates. A known sigma must be 1 in the units of `response`."""
+    """Sums the rows of a design in working coordinates. A known sigma is the unit of `response`."""
 
     def __init__(
         self,
@@ -67,7 +66,10 @@ class MixedLikelihood:
             return
         self._engine = OneGrouping(self.sums)
         self._least_squares = _NO_RESIDUAL_IN_ROWS * self.sums.gram[-1, -1]
-        if self._engine.within[-1, -1] < _CANCELLED * self.sums.gram[-1, -1] and groupings[0].grouping.count < self.nobs:
+        if (
+            self._engine.within[-1, -1] < _CANCELLED * self.sums.gram[-1, -1]
+            and groupings[0].grouping.count < self.nobs
+        ):
             self._engine.sum_within_again(design, groupings[0], response)
 
     def problem(self, parameters: VarianceParameters) -> GeneralisedLeastSquares:
@@ -87,7 +89,9 @@ class MixedLikelihood:
             try:
                 estimate, plain = problem.maxima([start], reml)
                 if self._may_be_local(parameters, estimate, plain):
-                    estimate, plain = problem.maxima([estimate.theta, *_other_starts(parameters, start)], reml)
+                    estimate, plain = problem.maxima(
+                        [estimate.theta, *_other_starts(parameters, start)], reml
+                    )
             except NoMaximumError as failure:
                 theta = failure.theta
                 self._require_residual_noise(problem, theta)
@@ -98,7 +102,9 @@ class MixedLikelihood:
                 self._require_residual_noise(problem, plain.theta)
                 if not restarts_left or np.abs(np.abs(theta) - start).max() < _FAR:
                     break
-            parameters, start = centred_on(parameters, [part @ part.T for part in parameters.triangles(theta)])
+            parameters, start = centred_on(
+                parameters, [part @ part.T for part in parameters.triangles(theta)]
+            )
         self._require_sigma_above_zero(estimate)
         theta[np.abs(theta) < _ZERO] = 0.0
         return Maxima(parameters, problem, estimate, plain)
@@ -118,29 +124,35 @@ class MixedLikelihood:
             name, levels = columns.grouping.name, columns.grouping.count
             if levels < 2:
                 raise FitError(
-                    f"The used rows hold a single level of {quoted(name)}, which cannot show a spread between "
-                    "groups. Remove its random term."
+                    f"The used rows hold a single level of {quoted(name)}, which cannot show a spread "
+                    "between groups. Remove its random term."
                 )
             for term, part in zip(columns.terms, columns.slices, strict=True):
                 if self.sigma_is_known or levels * len(term.names) < self.nobs:
                     continue
                 span = columns.span(part)
-                ranks = np.linalg.matrix_rank(span.T @ own.blocks @ span, rtol=_RANK_TOLERANCE, hermitian=True)
+                ranks = np.linalg.matrix_rank(
+                    span.T @ own.blocks @ span, rtol=_RANK_TOLERANCE, hermitian=True
+                )
                 if ranks.sum() >= self.nobs:
                     raise FitError(
-                        f"The random term {quoted(term.label)} has an effect for each of the {self.nobs:,} rows, "
+                        f"The term {quoted(term.label)} has an effect for each of the {self.nobs:,} rows, "
                         "so it cannot be told from the residual noise. Use groups with more rows, or fewer "
                         "effects. If each row's variance is known, as in a meta-analysis, state "
                         "weights='1/variance' and scale=1."
                     )
 
-    def _require_information(self, standard: VarianceParameters, changes: Sequence[Floats], of_variance: float) -> None:
-        """Refuse the model if this change of the covariances and of sigma^2 leaves the likelihood as it is."""
+    def _require_information(
+        self, standard: VarianceParameters, changes: Sequence[Floats], of_variance: float
+    ) -> None:
+        """Refuse the model if the likelihood ignores this change of the covariances and of sigma^2."""
         step = 0.5 / max(map(len, changes))
         problem, deviances = self.problem(standard), []
         for size in (-step, 0.0, step):
             covariances = [(np.eye(len(part)) + size * part) / (1 + size * of_variance) for part in changes]
-            theta = standard.theta_of([np.linalg.cholesky(covariance) for covariance in covariances])
+            theta = standard.theta_of(
+                [np.linalg.cholesky(covariance).astype(float) for covariance in covariances]
+            )
             deviances.append(problem.deviance(theta, reml=True))
         if max(deviances) - min(deviances) > _SAME_DEVIANCE * self.nobs:
             return
@@ -152,8 +164,8 @@ class MixedLikelihood:
         ]
         raise FitError(
             f"The rows cannot determine the variances of {listed(labels)}: other values fit exactly as well. "
-            "This happens when a grouping is also a fixed factor, when two groupings have the same groups, or "
-            "when a slope's column does not vary within groups. Remove the term or the slope."
+            "This happens when a grouping is also a fixed factor, when two groupings have the same groups, "
+            "or when a slope's column does not vary within groups. Remove the term or the slope."
         )
 
     def _require_residual_noise(self, problem: GeneralisedLeastSquares, theta: Floats) -> None:
@@ -183,6 +195,6 @@ def _other_starts(parameters: VarianceParameters, start: Floats) -> list[Floats]
 def no_residual_noise() -> FitError:
     """Return the error for a likelihood that rises without end as sigma falls."""
     return FitError(
-        "The terms and the groups' effects leave next to no residual noise, so the likelihood has no maximum. "
-        "If the response is constant within groups, fit one row for each group."
+        "The terms and the groups' effects leave next to no residual noise, so the likelihood has no "
+        "maximum. If the response is constant within groups, fit one row for each group."
     )

@@ -69,7 +69,9 @@ class OneGrouping:
     def whiten(self, parameters: VarianceParameters, theta: Floats) -> Whitened:
         """Return the whitened Gram matrix and the log-determinant, with all their derivatives."""
         (factor,), (factor_slopes,) = parameters.factors(theta), parameters.factor_slopes(theta)
-        between, log_det, w, ww, uu, uwu = reduce(add, (self._moments(chunk, factor) for chunk in self.chunks))
+        between, log_det, w, ww, uu, uwu = reduce(
+            add, (self._moments(chunk, factor) for chunk in self.chunks)
+        )
         count, width, columns = len(theta), self.width, len(between)
         cells = width * width
 
@@ -108,7 +110,14 @@ class OneGrouping:
         z, rows = solved[:, width : 2 * width], solved[:, 2 * width :]
         w = np.einsum("cag,cbg->abg", z, z).reshape(-1, levels)
         u = np.einsum("cag,cbg->abg", z, rows).reshape(-1, levels)
-        return _gram(rows), log_det, w.sum(axis=1), w @ w.T, u @ u.T, (w[:, None] * u).reshape(-1, levels) @ u.T
+        return (
+            _gram(rows),
+            log_det,
+            w.sum(axis=1),
+            w @ w.T,
+            u @ u.T,
+            (w[:, None] * u).reshape(-1, levels) @ u.T,
+        )
 
 
 def _gram(rows: Floats) -> Floats:

@@ -79,10 +79,10 @@ class VarianceParameters:
     def theta_of(self, triangles: Sequence[Floats]) -> Floats:
         """Return the theta that gives these `triangles`."""
         cells = np.concatenate([triangle[lower_triangle(len(triangle))] for triangle in triangles])
-        return np.arcsinh(cells / np.concatenate(self._units))
+        return np.asarray(np.arcsinh(cells / np.concatenate(self._units)))
 
     def estimates(self, theta: Floats, sigma: float) -> dict[str, float]:
-        """Return the standard deviations and correlations by name. Beside an sd of 0, a correlation is NaN."""
+        """Return the sds and correlations by name. Beside an sd of 0, a correlation is NaN."""
         estimates = {}
         for names, factor, _ in self._stated(theta):
             sds = [math.hypot(*row) for row in factor.tolist()]

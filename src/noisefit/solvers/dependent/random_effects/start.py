@@ -35,14 +35,16 @@ def standard_coordinates(groupings: Sequence[GroupedColumns], sums: GroupSums) -
                 root = None
             if root is None or (root.diagonal() ** 2 * gram.diagonal()).max() * _ALIASED > 1:
                 raise FitError(
-                    f"In the random term {quoted(term.label)}, one column is zero or depends on the others in "
-                    "the used rows. Remove it."
+                    f"In the random term {quoted(term.label)}, one column is zero or depends on the others "
+                    "in the used rows. Remove it."
                 )
             terms.append(TermAxes(at, place, span @ root.T, np.ones(len(gram))))
     return VarianceParameters(groupings, terms)
 
 
-def centred_on(parameters: VarianceParameters, covariances: Sequence[Floats]) -> tuple[VarianceParameters, Floats]:
+def centred_on(
+    parameters: VarianceParameters, covariances: Sequence[Floats]
+) -> tuple[VarianceParameters, Floats]:
     """Return coordinates along the principal axes of each term's covariance, and the theta to start from.
 
     The largest axis comes first, so a covariance that is singular has its zeros in the triangle's last rows.
@@ -65,7 +67,9 @@ class Moments(NamedTuple):
     doubtful: tuple[list[Floats], float] | None
 
 
-def moment_estimates(parameters: VarianceParameters, sums: GroupSums, nobs: int, sigma_is_known: bool) -> Moments:
+def moment_estimates(
+    parameters: VarianceParameters, sums: GroupSums, nobs: int, sigma_is_known: bool
+) -> Moments:
     """Equate quadratic forms of the residuals with their expectations. A known sigma must be 1."""
     count, rank = parameters.count, len(sums.gram) - 1
     changes = _linear_bases(parameters)
@@ -76,7 +80,7 @@ def moment_estimates(parameters: VarianceParameters, sums: GroupSums, nobs: int,
     information, plain_squares = np.zeros((count + 1, count + 1)), np.zeros(count)
     forms, traces = np.zeros((count, (rank + 1) ** 2)), np.zeros(count)
     for change, own, part in zip(changes, sums.couplings, products, strict=False):
-        levels, width, _ = part.shape
+        levels, width = own.blocks.shape[:2]
         squares = (part.reshape(levels, -1).T @ part.reshape(levels, -1)).reshape(width, rank + 1, width, -1)
         forms += change.reshape(count, -1) @ squares.transpose(0, 2, 1, 3).reshape(width * width, -1)
         traces += change.reshape(count, -1) @ own.blocks.sum(axis=0).ravel()
@@ -100,7 +104,9 @@ def moment_estimates(parameters: VarianceParameters, sums: GroupSums, nobs: int,
     eigenvalues, axes = np.linalg.eigh(information / sizes / sizes[:, None])
     axes /= sizes[:, None]
     estimates = axes @ (observed @ axes / np.where(eigenvalues > _NO_INFORMATION, eigenvalues, np.inf))
-    variance = 1.0 if sigma_is_known else max(estimates[count], _LEAST_RESIDUAL_SHARE * observed[count] / nobs)
+    variance = (
+        1.0 if sigma_is_known else max(estimates[count], _LEAST_RESIDUAL_SHARE * observed[count] / nobs)
+    )
     doubtful = None
     if eigenvalues[0] <= _NO_INFORMATION:
         change = axes[:, 0] / np.abs(axes[:, 0]).max()

@@ -91,7 +91,9 @@ def sum_groups(
         rows, weights = block.x.with_column(response(block)), block.multipliers()
         codes = [columns.codes(block) for columns in groupings]
         values = [columns.values(block) for columns in groupings]
-        by_level = tuple(_LevelSums(*own, rows, weights) for own in zip(groupings, codes, values, strict=True))
+        by_level = tuple(
+            _LevelSums(*own, rows, weights) for own in zip(groupings, codes, values, strict=True)
+        )
         by_pair = tuple(
             _PairSums(
                 codes[a].astype(np.int64) * groupings[b].grouping.count + codes[b],
@@ -129,7 +131,9 @@ class _LevelSums:
             if at == columns.intercept:
                 self.sums[:, at] = rows.group_sums(codes, held, weights)
             else:
-                self.sums[:, at] = rows.group_sums(codes, held, column if weights is None else column * weights)
+                self.sums[:, at] = rows.group_sums(
+                    codes, held, column if weights is None else column * weights
+                )
 
     def of_all_levels(self) -> Floats:
         if self.levels is not None:

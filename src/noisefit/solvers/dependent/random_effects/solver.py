@@ -1,0 +1,165 @@
+"""Fits with random effects, and their clustered errors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from noisefit.design.blocks import Block, Design
+from noisefit.design.grouping import learn_groupings
+from noisefit.design.model import Model
+from noisefit.errors import FitError, NoisefitError, listed, quoted
+from noisefit.solvers.covariance.kinds import Covariance
+from noisefit.solvers.covariance.sandwich import Scores, sandwich
+from noisefit.solvers.dependent.gls_solution import (
+    Estimand,
+    Residuals,
+    deviance_rise,
+    named_interval,
+    solution_of,
+)
+from noisefit.solvers.dependent.random_effects.columns import GroupedColumns, effect_names
+from noisefit.solvers.dependent.random_effects.correlation_profile import correlation_interval
+from noisefit.solvers.dependent.random_effects.fitted import RandomEffects
+from noisefit.solvers.dependent.random_effects.likelihood import MixedLikelihood, no_residual_noise
+from noisefit.solvers.least_squares.normal_equations import LeastSquares
+from noisefit.solvers.solution import Solution
+
+MOST_EFFECTS = 12  # of one grouping; a step of the search takes time as the sixth power of their number
+_PILOT_ROWS = 1024
+_LEAST_DF = 1.0
+
+
+def fit(design: Design, model: Model, covariance: Covariance, start: LeastSquares) -> Solution:
+    """Return the fit of a model with random terms, or raise FitError with the cause."""
+    _require_supported(covariance)
+    residuals = Residuals.of_least_squares(design, start)
+    if not residuals.unit:
+        raise no_residual_noise()
+    working, known = design.in_basis(start.basis), design.layout.known_scale is not None
+    groupings = _learn_columns(design, model)
+    _require_nesting(design, groupings, covariance)
+    likelihood = MixedLikelihood(working, groupings, residuals, known)
+    parameters, _, estimate, plain = likelihood.maximise(model.spec.reml)
+
+    most_df = math.inf
+    if known:
+        studies, rank = max(columns.grouping.count for columns in groupings), len(estimate.coef)
+        most_df = (studies if studies > rank else design.tally.nobs) - rank
+    effects = RandomEffects(
+        parameters,
+        estimate.theta,
+        residuals.unit * estimate.sigma,
+        likelihood.sums.with_response(np.append(-estimate.coef, 1.0) / estimate.sigma),
+        estimate.satterthwaite(_LEAST_DF, most_df),
+    )
+    at_boundary = parameters.at_boundary(estimate.theta)
+    notes = tuple(_boundary_notes(at_boundary, effects.estimates))
+    solution = solution_of(design, start, residuals.unit, estimate, plain, effects, at_boundary, notes)
+    return _clustered(working, solution, effects, covariance) if covariance.clusters else solution
+
+
+def profile_interval(
+    design: Design, model: Model, solution: Solution, name: str, level: float
+) -> tuple[float, float]:
+    """Return the likelihood-ratio interval of a term, of "scale", or of an sd or a correlation."""
+    effects, rise = solution.dependence, deviance_rise(level)
+    assert isinstance(effects, RandomEffects)
+    residuals, known = (
+        Residuals(solution.location.working, effects.sigma),
+        design.layout.known_scale is not None,
+    )
+    likelihood = MixedLikelihood(
+        design.in_basis(solution.basis), effects.parameters.groupings, residuals, known
+    )
+    maxima = likelihood.maximise(reml=False)
+    if name in effects.estimates and name.startswith("cor"):
+        return correlation_interval(likelihood, maxima, name, rise)
+    named = Estimand(lambda theta, sigma: maxima.parameters.estimates(theta, sigma)[name], (0.0, math.inf))
+    estimands = dict.fromkeys(effects.estimates, named)
+    return named_interval(maxima.problem, maxima.plain, residuals, solution, estimands, name, rise)
+
+
+def _learn_columns(design: Design, model: Model) -> list[GroupedColumns]:
+    terms = effect_names(model)
+    names = list(dict.fromkeys(term.grouping for term in terms))
+    for grouping in names:
+        own = [term for term in terms if term.grouping == grouping]
+        effects = [name for term in own for name in term.names]
+        label = quoted(":".join(grouping))
+        if not all(term.names for term in own):
+            raise FitError(f"A random term of {label} has no column in the used rows. Remove it.")
+        if len(set(effects)) < len(effects):
+            raise FitError(
+                f"The random terms of {label} repeat an effect: {listed(effects)}. Each has an intercept "
+                "unless it starts with '0 +', as in (1 | g) + (0 + x | g)."
+            )
+        if len(effects) > MOST_EFFECTS:
+            raise FitError(
+                f"The grouping {label} has {len(effects):,} random effects for each level, and the limit is "
+                f"{MOST_EFFECTS}. For a factor f within groups g, use (1 | g) + (1 | g:f)."
+            )
+    pilot = design.first(_PILOT_ROWS)
+    return [GroupedColumns.learn(grouping, terms, pilot) for grouping in learn_groupings(design, names)]
+
+
+def _require_supported(covariance: Covariance) -> None:
+    if covariance.kind not in ("model", "cluster"):
+        raise NoisefitError(
+            f"cov={quoted(str(covariance))} has no meaning with random effects, which tie the rows of a "
+            "group together. Use cov='model', or cov='cluster(g)' with clusters that hold whole groups."
+        )
+
+
+def _require_nesting(design: Design, groupings: list[GroupedColumns], covariance: Covariance) -> None:
+    for cluster in covariance.clusters:
+        split = [columns.grouping for columns in groupings if cluster not in columns.grouping.names]
+        parts = learn_groupings(design, [(*grouping.names, cluster) for grouping in split]) if split else []
+        for grouping, part in zip(split, parts, strict=True):
+            if part.count > grouping.count:
+                raise NoisefitError(
+                    f"cov={quoted(str(covariance))} needs each level of {quoted(grouping.name)} to lie "
+                    f"within one cluster of {quoted(cluster)}, since its rows share an effect. Cluster by a "
+                    "grouping that holds all the others, or use cov='model'."
+                )
+
+
+def _clustered(
+    design: Design, solution: Solution, effects: RandomEffects, covariance: Covariance
+) -> Solution:
+    """V^-1 times the residuals is W times what the groups' effects leave of them, so rows have scores."""
+    location, rank = solution.location, solution.rank
+
+    def scores(block: Block) -> Scores:
+        left = (block.y - block.x.times(location.working) - effects.shift(block, False)) / location.unit
+        return [(block.x, left if block.weights is None else left * block.weights)]
+
+    robust = sandwich(design, effects.satterthwaite.inverse, scores, covariance, rank)
+    matrix = solution.covariance.copy()
+    matrix[:rank, :rank] = robust.matrix
+    return replace(
+        solution,
+        covariance=matrix,
+        df=robust.df,
+        dependence=replace(effects, cluster_df=robust.df),
+        notes=solution.notes + robust.unidentified.notes,
+        unidentified_directions=robust.unidentified.directions,
+    )
+
+
+def _boundary_notes(at_boundary: tuple[str, ...], estimates: Mapping[str, float]) -> Iterator[str]:
+    for name in at_boundary:
+        if name.startswith("sd"):
+            yield f"{name} is 0, its limit: the groups differ no more than their rows' noise explains."
+    correlations = [name for name in at_boundary if name.startswith("cor")]
+    if correlations:
+        state = (
+            f"is {estimates[correlations[0]]:.0f}, its limit" if len(correlations) == 1 else "are singular"
+        )
+        yield (
+            f"{', '.join(correlations)} {state}: the rows show fewer kinds of difference between the "
+            "groups than there are effects. Fewer slopes, or uncorrelated ones as in (x || g), may do."
+        )
