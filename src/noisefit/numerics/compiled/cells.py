@@ -95,7 +95,7 @@ def _weight(weights: Floats, cell: int) -> float:
 
 @kernel
 def _sort(first: Ints, others: Ints, weights: Floats, starts: Ints, codes: Ints, moved: Floats) -> None:
-    """A counting sort. `starts[level + 1]` is the level's next free place, and ends as the next one's start."""
+    """A counting sort. `starts[level + 1]` is the level's next free place, and finally its end."""
     for cell in range(len(first)):
         starts[first[cell] + 2] += 1
     for at in range(2, len(starts)):

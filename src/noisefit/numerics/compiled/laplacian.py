@@ -7,7 +7,7 @@ it a good preconditioner on the thinly connected graphs where a diagonal one fai
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,7 +69,8 @@ class ApproximateCholesky:
                 np.empty(count),
                 np.empty(count + 1),
             )
-            if _factorise(starts, turns, weights, *lists, *star, *self._factor):
+            arrays: list[Any] = [*lists, *star, *self._factor]
+            if _factorise(starts, turns, weights, *arrays):
                 return
             room *= 4
 

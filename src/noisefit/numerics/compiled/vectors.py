@@ -163,7 +163,7 @@ def touch_values(builder: Any, data: Any, start: Any, count: Any) -> None:
 
 @contextmanager
 def _masked_loop(builder: Any, count: Any) -> Iterator[tuple[Any, Any]]:
-    """Emit a loop over `count` values in vectors. Yields the place, and the lanes that lie within the count."""
+    """Emit a loop over `count` values in vectors. Yields the place, and the lanes within the count."""
     lanes = ir.VectorType(INDEX, LANES)(list(range(LANES)))
     with loop(builder, count, LANES) as at:
         yield at, builder.icmp_signed("<", lanes, spread(builder, builder.sub(count, at)))
