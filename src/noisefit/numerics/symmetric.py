@@ -59,6 +59,13 @@ def row_squares(matrix: Inverse) -> Floats:
     return matrix.row_squares() if isinstance(matrix, LowRank) else np.vecdot(matrix, matrix)
 
 
+def absolute_times(matrix: Inverse, sizes: Floats) -> Floats:
+    """Return the sizes of the terms that are summed in `matrix @ vector`, for a vector of these sizes."""
+    if isinstance(matrix, LowRank):
+        return LowRank(np.abs(matrix.base), np.abs(matrix.columns)) @ sizes
+    return np.asarray(np.abs(matrix) @ sizes)
+
+
 def invert(matrix: Gram) -> Inverse:
     """Of a positive definite matrix. Another raises LinAlgError, unless it is too small to be checked."""
     if isinstance(matrix, Bordered):

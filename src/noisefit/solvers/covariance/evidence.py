@@ -16,9 +16,9 @@ import numpy as np
 from noisefit.design.blocks import Block, Design
 from noisefit.errors import quoted, row_label
 from noisefit.numerics import Floats
-from noisefit.numerics.bordered import compact_gram
+from noisefit.numerics.bordered import MANY_LEVELS, compact_gram
 from noisefit.numerics.hashing import mix_bits, uniform_hash
-from noisefit.numerics.symmetric import Gram, around, invert, null_space, rows_at, scaled, selected
+from noisefit.numerics.symmetric import Gram, around, invert, null_space, rows_at, scaled
 from noisefit.numerics.threads import add
 from noisefit.solvers.covariance.clusters import ClusterKeys
 from noisefit.solvers.covariance.kinds import Covariance
@@ -39,7 +39,8 @@ class Unidentified(NamedTuple):
         all_notes = tuple(dict.fromkeys([*self.notes, *notes]))
         if directions is None or not directions.trace():
             return Unidentified(self.directions, all_notes)
-        total = directions / directions.trace()
+        trace = directions.trace()
+        total = directions if np.isclose(trace, 1.0) else directions / trace
         if self.directions is not None:
             total = (total + self.directions) / 2
         return Unidentified(total, all_notes)
@@ -118,7 +119,11 @@ def decided_by_clusters(design: Design, name: str) -> Unidentified:
 
     gram, *first = moments(0, (0, 1, 2))
     units = gram.diagonal() ** -0.5
-    inverse, draws, nullity = invert(scaled(gram, units)), [[scaled(each, units) for each in first]], -1
+    inverse, draws, nullity = (
+        invert(scaled(gram, units)),
+        [[scaled(each, units) for each in first]],
+        len(units),
+    )
     for draw in count(1):
         # A column that lies in one cluster needs no algebra, and a factor may bring thousands of them.
         variances = sum(twice.diagonal() - once.diagonal() ** 2 for once, twice in draws)
@@ -126,9 +131,10 @@ def decided_by_clusters(design: Design, name: str) -> Unidentified:
         rest = np.flatnonzero(~inside)
         unexplained = np.zeros((len(rest), len(rest)))
         for once, twice in draws:
-            products = rows_at(once, rest)
-            unexplained += np.asarray(selected(twice, rest))
-            unexplained -= (once @ (inverse @ products.T))[rest]
+            for first_row in range(0, len(rest), MANY_LEVELS):
+                band = slice(first_row, first_row + MANY_LEVELS)
+                explained = once @ (inverse @ rows_at(once, rest[band]).T)
+                unexplained[band] += (rows_at(twice, rest[band]) - explained.T)[:, rest]
         others = null_space(unexplained, 1 - FULL_LEVERAGE)
         previous, nullity = nullity, int(inside.sum()) + others.shape[1]
         if not nullity:
@@ -138,6 +144,6 @@ def decided_by_clusters(design: Design, name: str) -> Unidentified:
         draws.append([scaled(each, units) for each in moments(draw, (1, 2))])
     others *= units[rest, None]
     others /= np.linalg.norm(others, axis=0)
-    directions = np.diag(inside.astype(float))
-    directions[np.ix_(rest, rest)] = others @ others.T
-    return Unidentified().joined(directions, [single_cluster_note(name)])
+    directions = np.diag(inside / nullity)
+    directions[np.ix_(rest, rest)] = others @ others.T / nullity
+    return Unidentified(directions, (single_cluster_note(name),))

@@ -12,7 +12,7 @@ import numpy as np
 from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design
 from noisefit.numerics import Flags, Floats, Ints
-from noisefit.numerics.symmetric import Gram, Inverse, around, exceeds, selected
+from noisefit.numerics.symmetric import Gram, Inverse, absolute_times, around, exceeds, selected
 from noisefit.numerics.threads import add
 from noisefit.solvers.covariance.clusters import cluster_meat
 from noisefit.solvers.covariance.evidence import Unidentified, without_evidence
@@ -145,17 +145,34 @@ def _decided(design: Design, meat: Meat, bread: Inverse, own: Ints, covariance: 
         return found
     information = 1 / (np.abs(bread.diagonal()[own]).max() or math.inf)
     for at, way in enumerate(meat.ways):
-        part = selected(way, own)
-        if not exceeds(part, _SINGULAR_MEAT * max(part.diagonal().max(), information)):
+        squares = way.diagonal()[own]
+        least = _SINGULAR_MEAT * max(squares.max(), information)
+        suspects = np.flatnonzero(squares <= least)
+        if not exceeds(selected(way, own[squares > least]), least):
+            suspects = np.arange(len(own))
+        if len(suspects):
             one_way = replace(covariance, clusters=covariance.clusters[at : at + 1])
-            found = found.joined(*without_evidence(design, one_way))
+            found = found.joined(*_among(design, suspects, len(own), one_way))
     return found
+
+
+def _among(design: Design, columns: Ints, width: int, covariance: Covariance) -> Unidentified:
+    """Return the directions without evidence, given that they involve only these columns."""
+    if len(columns) == width:
+        return without_evidence(design, covariance)
+    narrow = design.mapped(lambda block: replace(block, x=block.x.select(columns)), design.layout)
+    found = without_evidence(narrow, covariance)
+    if found.directions is None:
+        return found
+    directions = np.zeros((width, width))
+    directions[np.ix_(columns, columns)] = found.directions
+    return Unidentified(directions, found.notes)
 
 
 def _cancelled(matrix: Floats, bread: Inverse, meat: Meat, fitted: int, unidentified: Unidentified) -> Ints:
     """Return the coefficients whose variance is a small difference of large terms."""
     sizes = np.sqrt(np.abs(meat.matrix.diagonal()))
-    summed = (np.abs(np.asarray(bread)[:fitted]) @ sizes) ** 2
+    summed = absolute_times(bread, sizes)[:fitted] ** 2
     lost = np.abs(matrix.diagonal()[:fitted]) < CANCELLED * summed
     if unidentified.directions is not None:
         lost &= unidentified.directions.diagonal() < _SINGULAR_MEAT
