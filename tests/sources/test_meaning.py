@@ -297,6 +297,14 @@ def test_a_stray_zero_byte_leaves_a_file_text(saved):
     assert values_of(saved("y,note\n1,a\0b\n" + "2,c\n" * 50), {"y": Role.NUMBER})["y"] == [1] + [2] * 50
 
 
+def test_a_modest_count_needs_another_column_to_be_a_total(saved):
+    rows = "9,3\n6,5\n4,7\n18,1\n"
+    assert check_totals(saved("y,x\n37,6\n" + rows)) == 5
+    for x in 4, 16:
+        with pytest.raises(DataError, match="first row"):
+            check_totals(saved(f"y,x\n37,{x}\n" + rows))
+
+
 def test_a_closed_stream_is_refused():
     stream = io.StringIO("y\n1\n")
     stream.close()

@@ -73,6 +73,23 @@ threading.Thread(target=lambda: (threading.main_thread().join(), large_fit())).s
     assert printed(LARGE_FIT + script) == ["3.0"]
 
 
+def test_a_late_thread_cannot_load_polars(tmp_path):
+    (tmp_path / "data.csv").write_text("y,x\n" + "1,2\n2,4\n4,5\n" * 10_000)
+    script = """
+import threading
+def fit():
+    threading.main_thread().join()
+    import noisefit as nf
+    try:
+        print(nf.fit("y ~ x", "data.csv").nobs)
+    except nf.NoisefitError as error:
+        print(error)
+threading.Thread(target=fit).start()
+"""
+    (answer,) = printed(script, tmp_path)
+    assert answer == "30000" or "main thread has ended" in answer
+
+
 def test_a_fold_without_threads_does_each_item_once(monkeypatch):
     def refuse(thread):
         raise RuntimeError("can't start new thread")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import importlib
+import importlib.util
 import io
 import os
 import sys
@@ -14,7 +15,8 @@ import noisefit
 from noisefit.cli.common import remark
 from noisefit.errors import NoisefitError, unknown
 
-COMMANDS = ("fit", "compare", "classify", "predict", "explain")
+_IN_ORDER = ("fit", "compare", "validate", "classify", "predict", "check", "show", "explain")
+COMMANDS = tuple(name for name in _IN_ORDER if importlib.util.find_spec(f"{__name__}.{name}"))
 USER_MISTAKE = 2
 INTERRUPTED = 130
 # Files report their own errors, so one of these that names no file comes from standard output.
@@ -39,6 +41,11 @@ class _Commands(click.Group):
         except MemoryError as error:
             raise NoisefitError(
                 "There is too little memory for this. Free some, or raise the limit."
+            ) from error
+        except ImportError as error:
+            raise NoisefitError(
+                f"A library cannot be loaded: {error}. If the process has a limit on its memory (ulimit -v), "
+                "raise it; otherwise install noisefit again."
             ) from error
         except OSError as error:
             if error.filename is not None or error.errno not in _WRITE_ERRORS:

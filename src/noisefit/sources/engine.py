@@ -44,6 +44,13 @@ def require_engine() -> None:
             "polars, which parses this data, cannot run in a process that was forked after polars was used. "
             'Start processes with multiprocessing.get_context("spawn"), or use Parquet files.'
         )
+    try:
+        import concurrent.futures.thread  # noqa: F401
+    except RuntimeError:  # polars imports that module too.
+        raise DataError(
+            "polars, which parses this data, cannot be loaded after the main thread has ended. "
+            "Import polars first, or have the main thread join this one."
+        ) from None
     _working_in.add(process)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from noisefit.errors import DataError, quoted, unknown
+from noisefit.numerics import Array
 from noisefit.numerics.threads import Summary
 from noisefit.sources.arrow import column_of
 from noisefit.sources.base import DATE_ROLES, TEXT_ROLES, Chunk, Column, Role, Rows, Source
@@ -20,6 +21,8 @@ from noisefit.sources.readers import RawTable, date_columns
 from noisefit.sources.survey import Survey
 
 _CONVERTED_CELLS = 1 << 20  # 8 MB
+_FLOAT64 = np.dtype(float)
+_TAKEN_COLUMNS = 6
 _STORED = Spelling()
 _NOT_NUMBERS = (*TEXT_ROLES, *DATE_ROLES)
 _SMALL_FRAME_CELLS = (
@@ -163,11 +166,25 @@ def open_table(data: Any) -> TableSource | None:
 def _open_pandas(frame: Any) -> TableSource:
     labels, size = frame.columns.tolist(), len(frame)
     names = list(map(str, labels))
-    if size * len(labels) <= _SMALL_FRAME_CELLS and set(frame.dtypes.tolist()) == {np.dtype(float)}:
-        return TableSource(names, size, frame.to_numpy().T.__getitem__, frame.index)
-    if not frame.columns.is_unique:
-        return TableSource(names, size, lambda position: frame.iloc[:, position], frame.index)
-    return TableSource(names, size, lambda position: frame[labels[position]], frame.index)
+    copied = _float_columns(frame) if size * len(labels) <= _SMALL_FRAME_CELLS else {}
+
+    def fetch(position: int) -> Any:
+        if position in copied:
+            return copied[position]
+        return frame[labels[position]] if frame.columns.is_unique else frame.iloc[:, position]
+
+    return TableSource(names, size, fetch, frame.index)
+
+
+def _float_columns(frame: Any) -> dict[int, Array]:
+    """A small frame's columns of float64 by position, where one call for all is quicker than one for each."""
+    types = frame.dtypes.tolist()
+    floats = [position for position, dtype in enumerate(types) if dtype is _FLOAT64]
+    if len(floats) < len(types):
+        if len(floats) < _TAKEN_COLUMNS:
+            return {}
+        frame = frame.take(np.array(floats), axis=1)
+    return dict(zip(floats, frame.to_numpy().T, strict=True))
 
 
 def _open_mapping(data: Mapping[Any, Any]) -> TableSource:

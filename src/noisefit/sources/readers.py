@@ -134,11 +134,9 @@ class ColumnReader:
 
     @property
     def plain_numbers(self) -> bool:
-        """Whether a parser may turn the cells straight into floats."""
-        return any(
-            isinstance(style, NumberStyle) and style.decimal == self.spelling.sure_decimal()
-            for style in self.styles
-        )
+        """Whether a parser may turn the cells straight into numbers: whole ones, if no mark is sure."""
+        sure = self.spelling.sure_decimal()
+        return any(isinstance(style, NumberStyle) and sure in (None, style.decimal) for style in self.styles)
 
     def column(self, raw: Raw, start: int = 0, origin: str = "") -> Column | Deferred:
         """A block of the column, whose first row has the position `start`."""

@@ -11,12 +11,15 @@ import numpy as np
 from noisefit.errors import DataError, listed, row_label
 from noisefit.numerics import Flags, Floats
 from noisefit.sources.base import Chunk, Factor, Rows
-from noisefit.sources.memory import MemoryRows
 
 _FEWEST_ROWS = 4
 _SHOWN_DIGITS = 1e-3  # A total may have been summed before its parts were rounded.
 _ALL_DIGITS = 1e-10
 _SMALL_COUNT = 10  # Below this, one whole number is too often the sum of the others by chance.
+# Below this it still happens: in 1997, Texas had 37 executions, and so had all other states together. Other
+# columns of numbers, if there are any, must then bear it out by holding a sum or a mean.
+_MODEST_COUNT = 100
+_NEAR_THE_MEAN = 0.03  # This is in standard deviations.
 _DOUBLING_ROWS = 9  # From here on, the last of 1, 2, 4, 8, ... is close to the sum of the others.
 
 
@@ -39,14 +42,12 @@ class _ColumnSums(NamedTuple):
 _SumsByFile: TypeAlias = dict[str, _ColumnSums]
 
 
-def refuse_totals(rows: Rows | Chunk, response: Collection[str] = ()) -> None:
+def refuse_totals(rows: Rows, response: Collection[str] = ()) -> None:
     """Raise if the first or last used row of a text file or sheet holds the sums of its other rows.
 
     That is the case if a column of the response does, or any two columns do. For a large file, the error
     comes at the end of the first pass.
     """
-    if isinstance(rows, Chunk):
-        rows = MemoryRows(rows, from_text=True)
     if rows.from_text:
         rows.audit(_sum_columns, _merge, partial(_judge, response))
 
@@ -97,14 +98,24 @@ def _judge(response: Collection[str], files: _SumsByFile) -> None:
             if row is None or file.rows < _FEWEST_ROWS:
                 continue
             is_total = _is_total(row.values, file)
+            if not is_total.any():
+                continue
             summed = {file.names[at]: row.values[at] for at in np.flatnonzero(is_total)}
-            telling = [name for name, total in summed.items() if total % 1 or abs(total) >= _SMALL_COUNT]
+            stands_alone = len(file.names) == 1 or (_is_mean(row.values, file) & ~is_total).any()
+            least = _SMALL_COUNT if stands_alone else _MODEST_COUNT
+            telling = [name for name, total in summed.items() if total % 1 or abs(total) >= least]
             if len(summed) > 1 or any(name in response for name in telling):
                 raise DataError(
                     f"The {place} row{origin}, {row_label(row.position)}, holds the totals of "
                     f"{listed(summed)}, and would be fitted as an observation. Delete it from the file, or "
                     "if it is an observation, move it between the other rows."
                 )
+
+
+def _is_mean(values: Floats, file: _ColumnSums) -> Flags:
+    means = file.sums / file.rows
+    deviations = np.sqrt(file.squares / file.rows - means**2)
+    return np.asarray(np.abs(values - means) < _NEAR_THE_MEAN * deviations)
 
 
 def _is_total(values: Floats, file: _ColumnSums) -> Flags:

@@ -67,7 +67,11 @@ class _ArrowFile(OpenFile):
             yield
         except (pa.ArrowException, OSError, UnicodeError) as error:
             reason = str(error).partition("\n")[0]
-            raise DataError(f"Cannot read {self.stored.name}: {reason!r}. {DAMAGED}") from error
+            starved = isinstance(error, MemoryError) or "launch worker thread" in reason
+            advice = (
+                "The process has too little memory: free some, or raise its limit." if starved else DAMAGED
+            )
+            raise DataError(f"Cannot read {self.stored.name}: {reason!r}. {advice}") from error
 
     def jobs(self, request: ColumnRequest, span: Span = None) -> Iterator[Callable[[], RawTable]]:
         positions = self.positions(request)
