@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -209,7 +208,7 @@ class _SortedRows:
         rows = rows[rising]
         shares = np.split(rows, np.searchsorted(rows, self._bounds[1:-1]))
         pieces = [
-            replace(block, columns={}).take(share - first)
+            block.take(share - first)
             for block, share, first in zip(self._blocks, shares, self._bounds, strict=False)
             if len(share)
         ]

@@ -25,6 +25,7 @@ _ASSUMED_CORRELATIONS = np.array([0.0, 0.97, -0.9])
 _SAME_START = 0.3
 _RIDGE = 1e-12  # as a share of a diagonal, enough to invert sums of too few rows
 _BLIND_STARTS = (0.0, 1.0, -1.0)
+_PROMISING = 10.0  # the deviance by which a blind start may lie behind an informed one
 _WINDOWS_PER_LAG = 10  # with fewer, the windows alone say too little for a start
 
 
@@ -75,10 +76,16 @@ class SeriesLikelihood:
             curvatures[..., -1],
         )
 
-    def _of_consecutive_rows(self, theta: Floats) -> Floats:
+    def _values(self, theta: Floats) -> Whitened:
+        cells = self._of_consecutive_rows(theta, derivatives=False)[0]
+        if self._stretches is not None:
+            cells += self._of_stretches(theta)
+        return Whitened(cells[:-1].reshape(self._width, self._width), float(cells[-1]))
+
+    def _of_consecutive_rows(self, theta: Floats, derivatives: bool = True) -> Floats:
         """A row holds the Gram matrix and then log|V|: their values, then each derivative as in `filters`."""
         order = self.order
-        stack = filters(theta, derivatives=True) @ self._levels
+        stack = filters(theta, derivatives) @ self._levels
         transposed, shared = stack.swapaxes(1, 2)[:, None], stack[: order + 1, None] * self._shares
         # The product rule for filters' filters. The sums are symmetric, so a term equals its transpose.
         weights = transposed @ shared[0]
@@ -87,8 +94,9 @@ class SeriesLikelihood:
         cells = np.zeros((len(stack), self._width**2 + 1))
         cells[:, :-1] = weights.reshape(len(stack), -1) @ self._products.reshape(-1, self._width**2)
         cells[0, -1] = self._lag_counts @ log_variances(theta)
-        cells[1 : order + 1, -1] = 2 * self._lag_counts * np.tanh(theta)
-        cells[order + 1 :: order + 1, -1] = 2 * self._lag_counts / np.cosh(theta) ** 2
+        if derivatives:
+            cells[1 : order + 1, -1] = 2 * self._lag_counts * np.tanh(theta)
+            cells[order + 1 :: order + 1, -1] = 2 * self._lag_counts / np.cosh(theta) ** 2
         return cells
 
     def _of_stretches(self, theta: Floats) -> Floats:
@@ -135,13 +143,15 @@ class SeriesLikelihood:
 
     def _starts(self) -> list[Floats]:
         """The likelihood can have one maximum near the regression in levels, and one near that in changes."""
-        candidates = []
-        if self._window_count > self.order:
-            candidates += list(self._residual_partials())
-        if self._window_count < max(_WINDOWS_PER_LAG * self.order, self.nobs / _WINDOWS_PER_LAG):
-            candidates += [np.append(first, np.zeros(self.order - 1)) for first in _BLIND_STARTS]
+        informed = list(self._residual_partials()) if self._window_count > self.order else []
+        blind = [np.append(first, np.zeros(self.order - 1)) for first in _BLIND_STARTS]
+        if self._window_count >= max(_WINDOWS_PER_LAG * self.order, self.nobs / _WINDOWS_PER_LAG):
+            # A search costs many evaluations, so a blind start must first show some promise.
+            deviance = GeneralisedLeastSquares(self._values, self.nobs, self.problem.known_sigma).deviance
+            promising = deviance(informed[0], reml=False) + _PROMISING + 2 * self.order
+            blind = [theta for theta in blind if deviance(theta, reml=False) < promising]
         starts: list[Floats] = []
-        for theta in candidates:
+        for theta in informed + blind:
             if all(np.abs(theta - other).max() > _SAME_START for other in starts):
                 starts.append(theta)
         return starts
