@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -160,11 +161,11 @@ class Series:
             )
         return fold_in_threads(rows.cuts(block_rows), lambda cut: summarise(*rows.take(cut)), merge)
 
-    def blocks(self) -> Iterator[tuple[Block, Keys]]:
+    def blocks(self, block_rows: int = _BLOCK_ROWS) -> Iterator[tuple[Block, Keys]]:
         """Yield every block in turn, in this process."""
         if self._sorted is None:
-            return ((block, self._keys_of(block)) for block in self.design.blocks())
-        return map(self._sorted.take, self._sorted.cuts(_BLOCK_ROWS))
+            return ((block, self._keys_of(block)) for block in short_blocks(self.design, block_rows))
+        return map(self._sorted.take, self._sorted.cuts(block_rows))
 
     def _held_blocks(self) -> list[Block]:
         design = self.design
@@ -179,6 +180,19 @@ class Series:
                     "Sort them, or read them into a table first."
                 )
         return [block for block in design.blocks() if block.size]
+
+
+def short_blocks(design: Design, block_rows: int) -> Iterator[Block]:
+    """Yield the blocks of a design in turn, cut so that none spans more than `block_rows` rows."""
+    for block in design.blocks():
+        if block.size <= block_rows:
+            yield block
+            continue
+        places = block.positions() - block.start
+        for first in range(0, block.span, block_rows):
+            rows = np.arange(*np.searchsorted(places, [first, first + block_rows]))
+            span = min(block_rows, block.span - first)
+            yield replace(block.take(rows), start=block.start + first, span=span, kept=places[rows] - first)
 
 
 class _SortedRows:

@@ -9,13 +9,15 @@ from functools import reduce
 import numpy as np
 
 from noisefit.design.blocks import Block, Design, Tally
-from noisefit.design.series import Keys, Series
+from noisefit.design.series import Keys, Series, short_blocks
 from noisefit.design.series_gaps import Timeline
 from noisefit.numerics import Floats
 from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.threads import Summary, serial_blas
 from noisefit.solvers.dependent.autoregression.process import Process
 from noisefit.solvers.dependent.autoregression.states import States
+
+_BLOCK_CELLS = 1 << 20  # whitened rows are dense, whatever the design
 
 
 def weighted_table(block: Block) -> Floats:
@@ -33,22 +35,22 @@ class WhitenedSeries(Design):
         self._series, self._timeline, self._process = series, timeline, process
         self.layout = replace(series.design.layout, has_intercept=False)
         self.in_memory = series.design.in_memory
+        self._width = series.design.first(1).x.width + 1
+        self._block_rows = _BLOCK_CELLS // self._width
         self._stored = self._in_order_of_data() if series.rearranged else None
 
     def _along_series(self) -> Iterator[tuple[Block, Keys, Floats]]:
         from noisefit.solvers.dependent.autoregression.kalman import run_filter
 
-        state, last = None, list[Keys]()
-        for block, own in self._series.blocks():
+        state, last = States.zeros(1, self._process.order, self._width), list[Keys]()
+        for block, own in self._series.blocks(self._block_rows):
             keys = Keys.stack([*last, own])
             gaps = self._timeline.gaps(keys)[len(keys.times) - block.size :]
-            state = state or States.zeros(1, self._process.order, block.x.width + 1)
             yield block, own, run_filter(self._process, weighted_table(block).T, gaps, state).values
             last = [keys.take(slice(-1, None))]
 
     def _in_order_of_data(self) -> Floats:
-        design = self._series.design
-        stored = np.empty((design.tally.seen, design.first(1).x.width + 1))
+        stored = np.empty((self.tally.seen, self._width))
         for _, keys, values in self._along_series():
             stored[keys.positions] = values
         return stored
@@ -57,7 +59,7 @@ class WhitenedSeries(Design):
         stored = self._stored
         if stored is None:
             return (_with_values(block, values) for block, _, values in self._along_series())
-        return (_with_values(block, stored[block.positions()]) for block in self._series.design.blocks())
+        return (_with_values(block, stored[block.positions()]) for block in short_blocks(self._series.design, self._block_rows))
 
     def fold(
         self,
