@@ -1,4 +1,4 @@
-"""From a design to the maxima of its autoregressive likelihood."""
+"""A design's rows as the likelihood of an autoregression, and as the states that its series end in."""
 
 from __future__ import annotations
 
@@ -20,18 +20,17 @@ from noisefit.solvers.dependent.autoregression.stretches import Stretches
 from noisefit.solvers.dependent.autoregression.sums import LaggedSums, lagged_sums
 from noisefit.solvers.dependent.autoregression.whitened import weighted_table
 from noisefit.solvers.dependent.gls import Maximum
-from noisefit.solvers.least_squares.normal_equations import LeastSquares
+from noisefit.solvers.dependent.gls_solution import Residuals
+from noisefit.sources.base import Role
+from noisefit.design.model import Model
 
-# A Newton step takes time as the fifth power of the order, and is a fraction of a second at this one.
-MAX_ORDER = 50
-# The sums of a window of (order + 1) x (coefficients + 1) cells then take 50 MB a copy.
-MAX_WINDOW_CELLS = 2500
+# Near a unit root Satterthwaite's approximation falls towards 0, and its intervals would be far too wide.
 _LEAST_DF = 2.0
 
 
 @dataclass(frozen=True)
 class SeriesProblem:
-    """The likelihood of the least-squares residuals, which are measured in `unit`."""
+    """The likelihood of some residuals, which are measured in `unit`."""
 
     series: Series
     timeline: Timeline
@@ -40,16 +39,11 @@ class SeriesProblem:
     unit: float
 
     @classmethod
-    def of(
-        cls, design: Design, start: LeastSquares, lags: int, order: str | None, group: str | None, dated: bool
-    ) -> SeriesProblem:
-        """Sum the rows of a design that is not yet in working coordinates."""
-        nobs, location = design.tally.nobs, start.location
-        _refuse_beyond_limits(design, start, lags)
-        series = Series(design.in_basis(start.basis), order, group)
-        timeline = Timeline.of(series, dated)
-        known = design.layout.known_scale
-        unit = known or start.variation.residual / math.sqrt(nobs)
+    def of(cls, design: Design, model: Model, residuals: Residuals) -> SeriesProblem:
+        """Sum the rows of a design in working coordinates."""
+        spec, (location, unit) = model.spec, residuals
+        lags, series = spec.correlation, Series(design, spec.order, spec.group)
+        timeline = Timeline.of(series, spec.order is not None and model.roles[spec.order] is Role.DATE)
 
         def columns(block: Block) -> Floats:
             table = weighted_table(block)
@@ -62,7 +56,9 @@ class SeriesProblem:
                 f"correlation='ar({lags})' needs a series of more than {lags} rows, and the longest has "
                 f"{series.longest}. Use a lower order, or a group with more rows in each level."
             )
-        return cls(series, timeline, sums, SeriesLikelihood(sums, lags, nobs, known and 1.0), unit)
+        known = design.layout.known_scale
+        likelihood = SeriesLikelihood(sums, lags, design.tally.nobs, None if known is None else known / unit)
+        return cls(series, timeline, sums, likelihood, unit)
 
     def dependence(self, best: Maximum) -> Autoregression:
         theta = self.likelihood.bounded(best.theta)
@@ -86,29 +82,3 @@ class SeriesProblem:
         return SeriesEnds(times, states)
 
 
-def _refuse_beyond_limits(design: Design, start: LeastSquares, lags: int) -> None:
-    nobs, rank = design.tally.nobs, len(start.location)
-    if design.layout.counted:
-        raise NoisefitError(
-            "counts has no meaning with correlation, since a series has one row for each time. If a row is "
-            "the mean of several observations, give their number as weights."
-        )
-    if lags > MAX_ORDER:
-        raise NoisefitError(
-            f"correlation='ar({lags})' is beyond the limit of {MAX_ORDER} lags. Put a season into the "
-            "formula, as with fourier(), or use cov='hac'."
-        )
-    if (lags + 1) * (rank + 1) > MAX_WINDOW_CELLS:
-        raise NoisefitError(
-            f"With correlation='ar({lags})' the limit is {MAX_WINDOW_CELLS // (lags + 1) - 1:,} "
-            f"coefficients, and the model has {rank:,}. Use fewer, or clustered or hac errors."
-        )
-    if nobs <= rank + lags + 1:
-        raise DataError(
-            f"{nobs:,} rows cannot determine {rank:,} coefficients, a scale and an autoregression of order "
-            f"{lags}. Use more rows, fewer terms or a lower order."
-        )
-    if not start.variation.residual:
-        raise FitError(
-            "The fit passes through every row, so no noise is left to correlate. Leave out correlation."
-        )
