@@ -95,9 +95,9 @@ def _with_sandwich(
 
 
 def profile_interval(
-    design: Design, model: Model, solution: Solution, name: str, root_drop: float
+    design: Design, model: Model, solution: Solution, name: str, level: float
 ) -> tuple[float, float]:
-    """Return where the root of the deviance has risen by `root_drop`, for a term, "scale" or "ar1" and so on."""
+    """Return the likelihood-ratio interval of a term, of "scale", or of "ar1", "ar2" and so on."""
     residuals = Residuals(solution.location.working, solution.scale.constant or 1.0)
     likelihood = SeriesProblem.of(solution.working(design), model, residuals).likelihood
     order = likelihood.order
@@ -111,7 +111,7 @@ def profile_interval(
         for lag in range(1, order + 1)
     }
     plain = likelihood.maxima(reml=False)[1]
-    return named_interval(likelihood.problem, plain, residuals, solution, estimands, name, root_drop**2)
+    return named_interval(likelihood.problem, plain, residuals, solution, estimands, name, level)
 
 
 def _refuse_beyond_limits(design: Design, model: Model, start: LeastSquares) -> None:
