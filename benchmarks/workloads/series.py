@@ -67,7 +67,9 @@ def second_order(rows, columns, peers, missing=0.0):
 
 
 WORKLOADS = [
-    Workload("AR(2) noise, 100k x 10", 50, partial(second_order, 100_000, 10, ["statsmodels innovations_mle"])),
+    Workload(
+        "AR(2) noise, 100k x 10", 50, partial(second_order, 100_000, 10, ["statsmodels innovations_mle"])
+    ),
     Workload("AR(2) noise, 200 x 2", 5, partial(second_order, 200, 2, list(PEERS))),
     Workload(
         "AR(2) noise with a tenth missing, 5,000 x 10",

@@ -15,7 +15,13 @@ KEPT = np.delete(np.arange(SIZE - 6), [5, 20, 21, 22, 40])
 TIMES = {
     "1 month": [
         pd.date_range("2019-11-01", periods=SIZE, freq=step, tz=zone)
-        for step, zone in [("MS", None), ("ME", None), ("BME", None), ("WOM-1FRI", None), ("MS", "Europe/Berlin")]
+        for step, zone in [
+            ("MS", None),
+            ("ME", None),
+            ("BME", None),
+            ("WOM-1FRI", None),
+            ("MS", "Europe/Berlin"),
+        ]
     ],
     "3 months": [pd.date_range("1950-01-01", periods=SIZE, freq=step) for step in ("QS", "QE")],
     "1 year": [pd.date_range("1890-01-01", periods=SIZE, freq="YS")],
@@ -80,7 +86,9 @@ def test_a_large_file_out_of_order_is_refused(monkeypatch):
     monkeypatch.setattr(series, "MAX_SORTED_CELLS", 100)
 
     def stream(rows):
-        return nf.fit("y ~ 1", lambda: (rows[at : at + 7] for at in range(0, SIZE, 7)), correlation="ar(1)", order="t")
+        return nf.fit(
+            "y ~ 1", (rows[at : at + 7] for at in range(0, SIZE, 7)), correlation="ar(1)", order="t"
+        )
 
     assert stream(frame).nobs == SIZE
     with pytest.raises(nf.DataError, match="not sorted by 't'"):

@@ -58,7 +58,9 @@ def phi_of(result):
 
 
 def figures(result):
-    return np.array([*result.coef.values(), *result.se.values(), *phi_of(result), result.sigma, result.loglik])
+    return np.array(
+        [*result.coef.values(), *result.se.values(), *phi_of(result), result.sigma, result.loglik]
+    )
 
 
 @pytest.mark.parametrize("reml", [True, False])
@@ -78,7 +80,9 @@ def test_the_fit_is_the_maximum_of_the_dense_likelihood(order, shape, reml):
     result = fit(frame.sample(frac=1, random_state=0), order, reml=reml, weights="w")
     phi = phi_of(result)
     best, coef, coef_covariance, sigma = dense(phi, frame, reml)
-    slopes = [dense(phi + move, frame, reml)[0] - dense(phi - move, frame, reml)[0] for move in 1e-5 * np.eye(order)]
+    slopes = [
+        dense(phi + move, frame, reml)[0] - dense(phi - move, frame, reml)[0] for move in 1e-5 * np.eye(order)
+    ]
     np.testing.assert_allclose(np.array(slopes) / 2e-5, 0, atol=1e-4)
     np.testing.assert_allclose(list(result.coef.values()), coef, rtol=1e-8)
     np.testing.assert_allclose(list(result.se.values()), np.sqrt(coef_covariance.diagonal()), rtol=1e-7)
@@ -123,7 +127,9 @@ def test_satterthwaite_follows_the_observed_curvature():
     hessian = [[at(a + b)[0] - at(a - b)[0] - at(b - a)[0] + at(-a - b)[0] for a in moves] for b in moves]
     slopes = np.array([at(move)[2].diagonal() - at(-move)[2].diagonal() for move in moves]) / 2e-4
     spread = np.einsum("ia,ij,ja->a", slopes, np.linalg.inv(-np.array(hessian) / 4e-8), slopes)
-    np.testing.assert_allclose(list(result.df_by_term.values()), 2 * at(0)[2].diagonal() ** 2 / spread, rtol=1e-3)
+    np.testing.assert_allclose(
+        list(result.df_by_term.values()), 2 * at(0)[2].diagonal() ** 2 / spread, rtol=1e-3
+    )
 
 
 @pytest.mark.parametrize("deferred", [0, 9])
@@ -174,7 +180,9 @@ def test_the_higher_of_two_maxima_is_found():
     for seed in range(8):
         random = np.random.default_rng(seed)
         x = random.normal(size=61).cumsum()
-        frame = pd.DataFrame({"x": x[1:], "y": x[:-1] + 0.3 * random.normal(size=60), "t": range(60), "g": 0, "w": 1})
+        frame = pd.DataFrame(
+            {"x": x[1:], "y": x[:-1] + 0.3 * random.normal(size=60), "t": range(60), "g": 0, "w": 1}
+        )
         highest = max(dense([phi], frame)[0] for phi in np.tanh(np.linspace(-2, 4, 25)))
         assert fit(frame, 1).loglik >= highest - 1e-9
 
@@ -249,10 +257,14 @@ def test_profile_intervals_end_where_the_likelihood_has_dropped():
     for phi in result.profile_interval("ar1"):
         assert dense([phi], frame)[0] == pytest.approx(floor, abs=1e-5)
     for sigma in result.profile_interval("scale"):
-        best = optimize.minimize_scalar(lambda phi, s: -dense([phi], frame, sigma=s)[0], bounds=(0, 0.9), args=(sigma,))
+        best = optimize.minimize_scalar(
+            lambda phi, s: -dense([phi], frame, sigma=s)[0], bounds=(0, 0.9), args=(sigma,)
+        )
         assert -best.fun == pytest.approx(floor, abs=1e-5)
     for slope in result.profile_interval("x"):
-        held = nf.fit("y ~ 1", frame.assign(y=frame.y - slope * frame.x), correlation="ar(1)", order="t", group="g")
+        held = nf.fit(
+            "y ~ 1", frame.assign(y=frame.y - slope * frame.x), correlation="ar(1)", order="t", group="g"
+        )
         assert held.loglik == pytest.approx(floor, abs=1e-5)
 
 
@@ -264,7 +276,12 @@ def test_a_sandwich_is_that_of_the_whitened_rows(shuffled):
         result = fit(data, weights="w", cov=cov)
         root = np.linalg.cholesky(covariance(phi_of(result), frame))
         one, x, y = np.linalg.solve(root, np.column_stack([terms(frame), frame.y])).T
-        plain = nf.fit("y ~ 0 + one + x", frame.assign(one=one, x=x, y=y), cov=cov, **({"order": "t", "group": "g"} if cov == "hac(2)" else {}))
+        plain = nf.fit(
+            "y ~ 0 + one + x",
+            frame.assign(one=one, x=x, y=y),
+            cov=cov,
+            **({"order": "t", "group": "g"} if cov == "hac(2)" else {}),
+        )
         np.testing.assert_allclose(list(result.se.values()), list(plain.se.values()), rtol=1e-7)
 
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from noisefit.design.blocks import Block, Design
+from noisefit.design.model import Model
 from noisefit.design.series import Keys, Series
 from noisefit.design.series_gaps import Timeline
-from noisefit.errors import DataError, FitError, NoisefitError
+from noisefit.errors import DataError
 from noisefit.numerics import Floats
 from noisefit.solvers.dependent.autoregression.dependence import Autoregression, SeriesEnds
 from noisefit.solvers.dependent.autoregression.likelihood import SeriesLikelihood
@@ -22,7 +22,6 @@ from noisefit.solvers.dependent.autoregression.whitened import weighted_table
 from noisefit.solvers.dependent.gls import Maximum
 from noisefit.solvers.dependent.gls_solution import Residuals
 from noisefit.sources.base import Role
-from noisefit.design.model import Model
 
 # Near a unit root Satterthwaite's approximation falls towards 0, and its intervals would be far too wide.
 _LEAST_DF = 2.0
@@ -41,7 +40,7 @@ class SeriesProblem:
     @classmethod
     def of(cls, design: Design, model: Model, residuals: Residuals) -> SeriesProblem:
         """Sum the rows of a design in working coordinates."""
-        spec, (location, unit) = model.spec, residuals
+        spec, location, unit = model.spec, residuals.location, residuals.unit
         lags, series = spec.correlation, Series(design, spec.order, spec.group)
         timeline = Timeline.of(series, spec.order is not None and model.roles[spec.order] is Role.DATE)
 
@@ -80,5 +79,3 @@ class SeriesProblem:
         else:
             states.means[last.series] = values.reshape(count, order, -1)[:, ::-1]
         return SeriesEnds(times, states)
-
-

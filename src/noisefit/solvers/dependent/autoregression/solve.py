@@ -19,7 +19,7 @@ from noisefit.solvers.dependent.autoregression.problem import SeriesProblem
 from noisefit.solvers.dependent.autoregression.process import Process
 from noisefit.solvers.dependent.autoregression.whitened import WhitenedSeries
 from noisefit.solvers.dependent.gls import Maximum
-from noisefit.solvers.dependent.gls_solution import Estimand, Residuals, named_interval, solution_of
+from noisefit.solvers.dependent.gls_solution import deviance_rise, Estimand, Residuals, named_interval, solution_of
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import Solution
 
@@ -62,14 +62,18 @@ def _notes(problem: SeriesProblem, unit_root: bool) -> Iterator[str]:
     missing, nobs = problem.sums.missing_steps, problem.likelihood.nobs
     if order is not None and missing > nobs:
         yield (
-            f"The step of {quoted(order)} is its smallest gap, {clock.describe()}, so {missing:,} steps count "
-            f"as missing beside the {nobs:,} rows. If the rows are meant to be neighbours, number them and "
+            f"The step of {quoted(order)} is its smallest gap, {clock.describe()}, so {missing:,} steps "
+            f"count as missing beside the {nobs:,} rows. If the rows are meant to be neighbours, number them and "
             "use that as the order."
         )
 
 
 def _with_sandwich(
-    solution: Solution, problem: SeriesProblem, best: Maximum, dependence: Autoregression, covariance: Covariance
+    solution: Solution,
+    problem: SeriesProblem,
+    best: Maximum,
+    dependence: Autoregression,
+    covariance: Covariance,
 ) -> Solution:
     """The coefficients' scores are those of least squares on the whitened rows."""
     location, rank = solution.location, solution.rank
@@ -111,7 +115,8 @@ def profile_interval(
         for lag in range(1, order + 1)
     }
     plain = likelihood.maxima(reml=False)[1]
-    return named_interval(likelihood.problem, plain, residuals, solution, estimands, name, level)
+    rise = deviance_rise(level)
+    return named_interval(likelihood.problem, plain, residuals, solution, estimands, name, rise)
 
 
 def _refuse_beyond_limits(design: Design, model: Model, start: LeastSquares) -> None:

@@ -59,7 +59,10 @@ class WhitenedSeries(Design):
         stored = self._stored
         if stored is None:
             return (_with_values(block, values) for block, _, values in self._along_series())
-        return (_with_values(block, stored[block.positions()]) for block in short_blocks(self._series.design, self._block_rows))
+        return (
+            _with_values(block, stored[block.positions()])
+            for block in short_blocks(self._series.design, self._block_rows)
+        )
 
     def fold(
         self,
