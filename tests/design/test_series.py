@@ -84,6 +84,7 @@ def test_dates_in_the_model_must_not_contradict_the_rows(options):
 def test_a_large_file_out_of_order_is_refused(monkeypatch):
     frame = pd.DataFrame({"y": Y, "t": np.arange(SIZE)})
     monkeypatch.setattr(series, "MAX_SORTED_CELLS", 100)
+    monkeypatch.setattr("noisefit.sources.stream.HELD_BYTES", 0)
 
     def stream(rows):
         return nf.fit(

@@ -130,10 +130,7 @@ class Clock(NamedTuple):
         if monthly and (spacing.same_day or spacing.divisor != days):
             return cls("month", months, _MONTH_SLACK / (months * _DAYS_PER_MONTH))
         if days == 1 and spacing.largest > 2 and not all(spacing.weekends):
-            zone = spacing.weekends.index(False)
-            # Only times that were shifted to UTC can have moved to another date.
-            if zone == 0 or not spacing.whole or not spacing.weekends[0]:
-                return cls("weekday", 1.0, 0.0, _ZONES[zone])
+            return cls("weekday", 1.0, 0.0, _ZONES[spacing.weekends.index(False)])
         return cls("day", days, _SUMMER_TIME / days)
 
     def steps(self, earlier: Floats, later: Floats) -> Floats:

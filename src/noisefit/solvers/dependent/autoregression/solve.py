@@ -19,7 +19,13 @@ from noisefit.solvers.dependent.autoregression.problem import SeriesProblem
 from noisefit.solvers.dependent.autoregression.process import Process
 from noisefit.solvers.dependent.autoregression.whitened import WhitenedSeries
 from noisefit.solvers.dependent.gls import Maximum
-from noisefit.solvers.dependent.gls_solution import deviance_rise, Estimand, Residuals, named_interval, solution_of
+from noisefit.solvers.dependent.gls_solution import (
+    Estimand,
+    Residuals,
+    deviance_rise,
+    named_interval,
+    solution_of,
+)
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import Solution
 
