@@ -228,7 +228,7 @@ def test_only_rows_after_the_end_are_forecasts(forecast):
     result, frame, new = forecast
     coef = np.array(list(result.coef.values()))
     np.testing.assert_allclose(result.predict(new, population=True), terms(new) @ coef)
-    np.testing.assert_allclose(result.fitted, terms(frame) @ coef)
+    np.testing.assert_allclose(result.predict(frame), terms(frame) @ coef)
     with pytest.raises(nf.DataError, match="not a whole number of steps"):
         result.predict(new.assign(t=new.t + 0.5))
 

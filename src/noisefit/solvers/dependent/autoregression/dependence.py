@@ -229,4 +229,5 @@ class Autoregression(Dependence):
 
 
 def _root_weights(block: Block) -> Floats | float:
-    return 1.0 if block.weights is None else np.sqrt(block.weights)
+    """A new row of weight 0 has no bounded noise, and is forecast as one of weight 1."""
+    return 1.0 if block.weights is None else np.sqrt(np.where(block.weights > 0, block.weights, 1.0))

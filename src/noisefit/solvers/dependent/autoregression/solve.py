@@ -69,8 +69,8 @@ def _notes(problem: SeriesProblem, unit_root: bool) -> Iterator[str]:
     if order is not None and missing > nobs:
         yield (
             f"The step of {quoted(order)} is its smallest gap, {clock.describe()}, so {missing:,} steps "
-            f"count as missing beside the {nobs:,} rows. If the rows are meant to be neighbours, number them and "
-            "use that as the order."
+            f"count as missing beside the {nobs:,} rows. If the rows are meant to be neighbours, number "
+            "them and use that as the order."
         )
 
 
@@ -100,7 +100,6 @@ def _with_sandwich(
         dependence=replace(dependence, robust_df=df),
         notes=(*solution.notes, *robust.unidentified.notes),
         unidentified_directions=robust.unidentified.directions,
-        hac_lags=robust.lags,
     )
 
 
