@@ -89,7 +89,7 @@ def notes_on(formula: Formula, factors: Collection[Node]) -> Iterator[str]:
 
 def _check_terms(node: Node, names: Collection[str]) -> None:
     """Check the algebra of terms, down to its variables."""
-    is_algebra = node.kind in ("group", "sign", "chain") and not is_condition(node)
+    is_algebra = node.kind == "group" or (node.kind in ("sign", "chain") and not is_condition(node))
     if is_bar(node):
         _check_terms(node.parts[0], names)
     elif is_algebra:
