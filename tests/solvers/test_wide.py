@@ -120,7 +120,9 @@ def test_a_wide_factor_agrees_with_statsmodels(cov):
         expected = model.fit(cov_type=cov.replace("model", "nonrobust"))
     fit = nf.fit("y ~ x + C(g)", frame, weights="w", cov=cov)
     assert_allclose(fit.coef, expected.params, atol=1e-11)
-    variances = np.diag(expected.cov_params())
+    variances = np.diag(expected.cov_params()).copy()
+    if cov == "cluster(g)":  # one cluster decides the intercept and each dummy
+        variances[np.array(list(fit.se)) != "x"] = np.nan
     assert_allclose(
         np.asarray(fit.se) ** 2, np.where(variances < 0, np.nan, variances), rtol=1e-8, atol=1e-14
     )

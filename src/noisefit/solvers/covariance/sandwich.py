@@ -9,19 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design
 from noisefit.numerics import Flags, Floats, Ints
 from noisefit.numerics.symmetric import Gram, Inverse, absolute_times, around, exceeds, selected
 from noisefit.numerics.threads import add
 from noisefit.solvers.covariance.clusters import cluster_meat
 from noisefit.solvers.covariance.evidence import Unidentified, without_evidence
+from noisefit.solvers.covariance.hac import hac_meat
 from noisefit.solvers.covariance.kinds import Covariance
 from noisefit.solvers.covariance.scores import Scores, outer_products
 
-__all__ = ["Meat", "SampleSize", "Sandwich", "Scores", "meat_of", "sandwich", "sink_rounding"]
+__all__ = ["Meat", "SampleSize", "Sandwich", "Scores", "meat_of", "sandwich"]
 
-_HAC_CELLS = 1 << 18
 _INFLUENCE_CELLS = 1 << 19
 # Scores that cancel leave rounding, or an optimiser's last step: far below this share of the largest.
 _SINGULAR_MEAT = 1e-10
@@ -45,6 +44,7 @@ class Meat(NamedTuple):
     matrix: Gram
     df: float  # one fewer than the smallest number of clusters; infinite without clusters
     ways: Sequence[Gram]  # its semidefinite parts: one for each column of clusters, or itself
+    lags: int | None = None  # of "hac", which may have chosen them
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +54,7 @@ class Sandwich:
     matrix: Floats
     df: float  # one fewer than the smallest number of clusters; infinite without clusters
     unidentified: Unidentified  # among the coefficients of the location
+    lags: int | None = None  # of "hac", which may have chosen them
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.matrix, self.df))
@@ -76,11 +77,11 @@ def meat_of(
         matrix *= (nobs - 1) / (nobs - coefficients)
         return Meat(matrix, clustered.fewest - 1, clustered.ways)
     if covariance.kind == "hac":
-        matrix = _hac_meat(design, scores, covariance.lags, width)
-    else:
-        matrix = design.fold(lambda block: outer_products(scores(block), block.counts), add)
-        if covariance.kind == "HC1":
-            matrix *= nobs / (nobs - coefficients)
+        matrix, lags = hac_meat(design, scores, covariance, width, fitted)
+        return Meat(matrix, math.inf, [matrix], lags)
+    matrix = design.fold(lambda block: outer_products(scores(block), block.counts), add)
+    if covariance.kind == "HC1":
+        matrix *= nobs / (nobs - coefficients)
     return Meat(matrix, math.inf, [matrix])
 
 
@@ -99,6 +100,8 @@ def sandwich(
     """
     size = size or SampleSize(design.tally.nobs, fitted)
     meat = meat_of(design, scores, covariance, fitted, len(bread), size)
+    if meat.lags is not None:
+        covariance = replace(covariance, lags=meat.lags)
     matrix = around(bread, meat.matrix)
     unidentified = _decided(design, meat, bread, np.arange(fitted), covariance)
     lost = _cancelled(matrix, bread, meat, fitted, unidentified)
@@ -115,22 +118,7 @@ def sandwich(
             undefined = own[of_scale.directions.diagonal() > _SINGULAR_MEAT]
             matrix[undefined] = matrix[:, undefined] = np.nan
             unidentified = unidentified.joined(None, of_scale.notes)
-    return Sandwich(matrix, meat.df, unidentified)
-
-
-def sink_rounding(covariance: Floats, basis: Basis) -> None:
-    """Take the variances of terms that are only rounding below zero, where they count as undefined.
-
-    Scores cancel within a cluster or row that has a coefficient to itself, which leaves no evidence on it.
-    """
-    own = covariance[: len(basis.keep), : len(basis.keep)]
-    floor = 1e-13 * own.diagonal().max(initial=0.0)
-    excess = own.copy()
-    excess[np.diag_indices_from(own)] -= floor
-    if floor > 0 and (vanished := basis.mixed_variances(excess) < 0).any():
-        rows = basis.mix(np.eye(len(own)))[vanished]
-        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-        own -= 2 * floor * rows.T @ rows
+    return Sandwich(matrix, meat.df, unidentified, meat.lags)
 
 
 def _scale_columns(block: Block) -> Block:
@@ -199,40 +187,3 @@ def _from_influences(
 
     in_small_blocks = design.mapped(lambda block: block, design.layout, _INFLUENCE_CELLS // len(rows))
     return np.asarray(meat_of(in_small_blocks, influences, covariance, len(rows), len(rows), size).matrix)
-
-
-def _hac_meat(design: Design, scores: Callable[[Block], Scores], lags: int, width: int) -> Floats:
-    """A summary is the meat of its own rows, with the first and the last `lags` scores as columns."""
-
-    def ends(meat: Floats, head: Floats, tail: Floats) -> tuple[Floats, Floats, Floats]:
-        return meat, head[:, :lags].copy(), tail[:, max(tail.shape[1] - lags, 0) :].copy()
-
-    def summarise(block: Block) -> tuple[Floats, Floats, Floats]:
-        series = np.concatenate([x.table() * multipliers for x, multipliers in scores(block)])
-        if block.counts is None:
-            return ends(_bartlett(series, lags), series, series)
-        # Each repeat of a row beyond the window's length adds one more window full of that row.
-        repeats = np.minimum(block.counts, lags + 1)
-        beyond = (series * ((block.counts - repeats) * (lags + 1))) @ series.T
-        series = np.repeat(series, repeats.astype(int), axis=1)
-        return ends(_bartlett(series, lags) + beyond, series, series)
-
-    def merge(left: Sequence[Floats], right: Sequence[Floats]) -> tuple[Floats, Floats, Floats]:
-        across = _bartlett(np.hstack([left[2], right[1]]), lags)
-        across -= _bartlett(left[2], lags) + _bartlett(right[1], lags)
-        return ends(
-            left[0] + right[0] + across, np.hstack([left[1], right[1]]), np.hstack([left[2], right[2]])
-        )
-
-    rows = _HAC_CELLS // (width * (lags + 1)) if design.layout.counted else max(_HAC_CELLS // width, 4 * lags)
-    return design.fold(summarise, merge, block_rows=max(rows, width, 16))[0]
-
-
-def _bartlett(series: Floats, lags: int) -> Floats:
-    """Products weighted by 1 - lag / (lags + 1): the share of the moving windows that hold both rows."""
-    width, size = series.shape
-    windows = np.empty((width, size + lags))
-    np.cumsum(series, axis=1, out=windows[:, :size])
-    windows[:, size:] = windows[:, size - 1 : size] if size else 0.0
-    windows[:, lags + 1 :] -= windows[:, : max(size - 1, 0)]
-    return np.asarray(windows @ windows.T / (lags + 1))

@@ -3,105 +3,132 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from noisefit.design.blocks import Block, Design
-from noisefit.errors import row_label
 from noisefit.model.family import Family
 from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale
 from noisefit.numerics import Floats
-from noisefit.numerics.bordered import compact_gram
-from noisefit.numerics.matrix import Matrix
-from noisefit.numerics.symmetric import Gram, Inverse, around, with_corner
-from noisefit.numerics.threads import add
+from noisefit.numerics.symmetric import Inverse, with_corner
+from noisefit.solvers.covariance.evidence import FULL_LEVERAGE, Unidentified, leverage
 from noisefit.solvers.covariance.kinds import Covariance
-from noisefit.solvers.covariance.sandwich import Scores, sandwich
+from noisefit.solvers.covariance.sandwich import CANCELLED, SampleSize, Sandwich, Scores, sandwich
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import EXACT_FIT, Adjusted, Solution
 
-FULL_LEVERAGE = 1 - 1e-9
-_LEVERAGE_POWER = {"HC2": 0.5, "HC3": 1.0}
-_ROWS_NAMED = 5
+LEVERAGE_POWER = {"HC2": 0.5, "HC3": 1.0}
+# Columns whose origin lies within so many spreads of their means are well conditioned without a shift.
+_NEAR_ORIGIN = 30.0
+
+
+class Scales(NamedTuple):
+    """The scale of a least-squares fit, as the likelihood and as the tests need it."""
+
+    scale: float  # by maximum likelihood
+    sigma: float  # allowing for the estimated coefficients
+    df: float
+    nobs: int
+    known: bool
+
+    @classmethod
+    def of(cls, design: Design, start: LeastSquares, absorbed_rank: int = 0) -> Scales:
+        nobs, known, residual = design.tally.nobs, design.layout.known_scale, start.variation.residual
+        if known is not None:
+            return cls(known, known, math.inf, nobs, True)
+        df = nobs - len(start.location) - absorbed_rank
+        return cls(residual / math.sqrt(nobs), residual / math.sqrt(df), float(df), nobs, False)
+
+    def inverse_information(self, start: LeastSquares) -> Inverse:
+        """Return it for the coefficients in units of sigma, and then for the log of an estimated scale."""
+        return with_corner(start.inverse, [] if self.known else [0.5 / self.nobs])
 
 
 def fit_gaussian(design: Design, family: Family, covariance: Covariance, start: LeastSquares) -> Solution:
-    nobs, rank = design.tally.nobs, len(start.location)
-    residual, known = start.variation.residual, design.layout.known_scale
-    if known is None:
-        scale, spread, df = residual / math.sqrt(nobs), residual / math.sqrt(nobs - rank), float(nobs - rank)
-        misfit = float(nobs)
-    else:
-        scale, spread, df = known, known, math.inf
-        misfit = (residual / known) * (residual / known)
+    """Return the fit whose coefficients are those of `start`."""
+    scales, robust = Scales.of(design, start), None
+    if scales.scale and not covariance.trusts_model:
+        robust = gaussian_sandwich(design.in_basis(start.basis), start, scales, covariance)
+        if _intercept_cancels(start, robust):
+            start = _unshifted(start)
+            robust = gaussian_sandwich(design.in_basis(start.basis), start, scales, covariance)
+    return gaussian_solution(design, family, start, scales, robust)
+
+
+def gaussian_solution(
+    design: Design, family: Family, start: LeastSquares, scales: Scales, robust: Sandwich | None
+) -> Solution:
+    """Return the solution, with the classical covariance unless a sandwich is given."""
+    scale, nobs = scales.scale, scales.nobs
+    standardised = start.variation.residual / scale if scales.known else math.sqrt(nobs)
+    misfit = standardised * standardised if scales.known else nobs
     log_scale = math.log(scale) if scale else -math.inf
-    bread = with_corner(start.inverse, [0.5 / nobs] * (known is None))
-    notes: tuple[str, ...] = () if scale else (EXACT_FIT,)
-    blind = None
-    if scale and covariance.kind != "model":
-        working = design.in_basis(start.basis)
-        matrix, cluster_df, blind, notes = _robust(working, start, covariance, bread, scale, spread)
-        df = cluster_df if covariance.clusters else df
-    else:
-        matrix = np.asarray(bread)
-    scale_kind = ConstantScale if known is None else KnownScale
+    if robust is None:
+        notes = () if scale else (EXACT_FIT,)
+        robust = Sandwich(np.asarray(scales.inverse_information(start)), math.inf, Unidentified(None, notes))
+    scale_kind = KnownScale if scales.known else ConstantScale
     return Solution(
         family=family,
-        location=Coefficients(design.layout.names, start.basis, start.location, start.coef, spread),
+        location=Coefficients(design.layout.names, start.basis, start.location, start.coef, scales.sigma),
         scale=scale_kind(scale),
-        adjusted=Adjusted(family, scale_kind(spread)),
-        covariance=matrix,
+        adjusted=Adjusted(family, scale_kind(scales.sigma)),
+        covariance=robust.matrix,
         loglik=(start.log_weights - misfit - nobs * math.log(2 * math.pi)) / 2 - nobs * log_scale,
-        df=df,
-        notes=notes,
+        df=scales.df if math.isinf(robust.df) else robust.df,
+        hac_lags=robust.lags,
+        notes=robust.unidentified.notes,
         root_sums_of_squares=start.variation,
-        unidentified_directions=blind,
+        unidentified_directions=robust.unidentified.directions,
     )
 
 
-def leverage(block: Block, inverse: Floats) -> Floats:
-    """Of one observation of each row of a block in working coordinates."""
-    distances = block.x.quadratic(inverse)
-    return distances if block.weights is None else distances * block.weights
-
-
-def _robust(
-    design: Design, start: LeastSquares, covariance: Covariance, bread: Inverse, scale: float, spread: float
-) -> tuple[Floats, float, Floats | None, tuple[str, ...]]:
-    location, power = start.location, _LEVERAGE_POWER.get(covariance.kind)
+def gaussian_sandwich(
+    working: Design,
+    start: LeastSquares,
+    scales: Scales,
+    covariance: Covariance,
+    size: SampleSize | None = None,
+    absorbed_leverage: Callable[[Block], Floats] | None = None,
+) -> Sandwich:
+    """Return the sandwich of a design in working coordinates. The last two allow for absorbed effects."""
+    location, power = start.location, LEVERAGE_POWER.get(covariance.kind)
     inverse = np.asarray(start.inverse) if power else np.empty(0)
-    scale_is_free = len(bread) > len(location)
 
-    def scores(block: Block, skip_full_leverage: bool = False) -> Scores:
-        residuals = (block.y - block.x.times(location)) / spread
+    def scores(block: Block) -> Scores:
+        residuals = block.y - block.x.times(location)
+        residuals /= scales.sigma
         pulls = residuals if block.weights is None else residuals * block.weights
-        of_scale = (
-            [(Matrix.ones(block.size, block.x.compiled), pulls * residuals * (spread / scale) ** 2 - 1)]
-            if scale_is_free
-            else []
-        )
+        of_scale = []
+        if not scales.known:
+            of_scale = [(block.x.ones_like(), pulls * residuals * (scales.sigma / scales.scale) ** 2 - 1)]
         if power:
             leverages = leverage(block, inverse)
+            if absorbed_leverage is not None:
+                leverages += absorbed_leverage(block)
             pulls = pulls / (1 - leverages) ** power
-            pulls[leverages > FULL_LEVERAGE] = 0.0 if skip_full_leverage else np.nan
+            pulls[leverages > FULL_LEVERAGE] = 0.0
         return [(block.x, pulls), *of_scale]
 
-    matrix, df = sandwich(design, bread, scores, covariance, len(location))
-    if not power or not np.isnan(matrix).any():
-        return matrix, df, None, ()
+    return sandwich(working, scales.inverse_information(start), scores, covariance, len(location), size)
 
-    def full_leverage(block: Block) -> tuple[Gram, list[int]]:
-        alone = block.take(np.flatnonzero(leverage(block, inverse) > FULL_LEVERAGE))
-        return compact_gram(alone.x, alone.weights), alone.positions().tolist()
 
-    gram, positions = design.fold(full_leverage, add)
-    matrix, df = sandwich(design, bread, lambda block: scores(block, True), covariance, len(location))
-    rows = ", ".join(map(row_label, positions[:_ROWS_NAMED]))
-    if len(positions) > _ROWS_NAMED:
-        rows += f" and {len(positions) - _ROWS_NAMED:,} more"
-    note = (
-        f"The leverage is 1 at {rows}: the fit must pass through such a row, so {covariance.kind} errors "
-        "are undefined (NaN) for the coefficients that depend on it."
-    )
-    blind = around(start.inverse, gram)
-    return matrix, df, blind / blind.trace(), (note,)
+def _intercept_cancels(start: LeastSquares, robust: Sandwich) -> bool:
+    """Return whether the intercept is so precise beside the slopes that the shifts lose its variance."""
+    basis, rank = start.basis, len(start.location)
+    origin = basis.origin
+    if origin is None or basis.rotation is not None or not basis.shift.any():
+        return False
+    own = robust.matrix[:rank, :rank]
+    summed = (np.abs(origin) @ np.sqrt(np.abs(own.diagonal()))) ** 2
+    return bool(np.abs(origin).max() < _NEAR_ORIGIN and abs(origin @ own @ origin) < CANCELLED * summed)
+
+
+def _unshifted(start: LeastSquares) -> LeastSquares:
+    """Return the same solution in coordinates of which the intercept is one."""
+    basis, rank = start.basis, len(start.location)
+    plain = replace(basis, shift=np.zeros(rank), origin=np.eye(1, rank)[0])
+    inverse = basis.mixed_covariance(np.asarray(start.inverse))
+    return replace(start, basis=plain, location=basis.mix(start.location), inverse=inverse)

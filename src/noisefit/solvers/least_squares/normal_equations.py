@@ -27,6 +27,7 @@ class LeastSquares:
     inverse: Inverse  # of X'WX in working coordinates, W being weights times counts
     variation: Variation
     log_weights: float = 0.0  # the sum of the logs of the weights
+    rounding: Floats | None = None  # the relative error of each column as given, where above float64's
 
 
 @dataclass(slots=True)

@@ -58,6 +58,7 @@ def solve(design: Design, rounding: Floats | None = None, spare_rows: bool = Fal
         raise DataError("A coefficient is too large for a float64. Express the columns in other units.")
     if spare_rows and design.tally.nobs <= len(solution.location):
         raise _saturated(design)
+    solution.rounding = rounding
     return solution
 
 

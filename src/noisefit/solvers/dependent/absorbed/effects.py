@@ -42,7 +42,8 @@ class AbsorbedEffects(Dependence):
     y_shift: float
     sigma: float
     df: float
-    inverse: Floats | None  # of the swept X'WX, where the errors are classical
+    inverse: Floats  # of the swept X'WX
+    classical: bool  # whether the errors take the noise to be as stated
     total_root: float  # of the response's weighted sum of squares about its mean
 
     kind = "absorbed"
@@ -157,7 +158,7 @@ class AbsorbedEffects(Dependence):
         effects[order[0]] += self.y_shift + self.origin @ self.location
         factor = order[self.listed.index(grouping)]
         errors = np.full(crossing.sizes[factor], math.nan)
-        if len(order) == 1 and self.inverse is not None:
+        if len(order) == 1 and self.classical:
             rows = self.origin - self.table[:, : len(self.location)]
             errors = self.sigma * np.sqrt(1 / self.equations.totals + np.vecdot(rows @ self.inverse, rows))
         labels = self.factors.groupings[factor].labels()
@@ -172,7 +173,10 @@ class AbsorbedEffects(Dependence):
             "cells": _packed(cells.codes, "<i4"),
             "weights": _packed(cells.weights, "<f8"),
             "table": _packed(self.table[:, : len(self.location) + 1], "<f8"),
-            **{name: getattr(self, name) for name in ("rank", "location", "origin", "inverse", *_NUMBERS)},
+            **{
+                name: getattr(self, name)
+                for name in ("rank", "location", "origin", "inverse", "classical", *_NUMBERS)
+            },
         }
 
     @classmethod
@@ -188,7 +192,6 @@ class AbsorbedEffects(Dependence):
                 raise ValueError("the cells do not match the levels")
         if sorted(each.names for each in factors.groupings) != sorted(model.spec.mean.absorbed):
             raise ValueError("the absorbed factors are not those of the formula")
-        inverse = saved["inverse"]
         return cls(
             factors=factors,
             listed=tuple(saved["listed"]),
@@ -197,7 +200,8 @@ class AbsorbedEffects(Dependence):
             table=_unpacked(saved["table"], "<f8").reshape(sum(sizes), slopes + 1),
             location=location,
             origin=np.array(saved["origin"], float).reshape(slopes),
-            inverse=None if inverse is None else np.array(inverse, float).reshape(slopes, slopes),
+            inverse=np.array(saved["inverse"], float).reshape(slopes, slopes),
+            classical=bool(saved["classical"]),
             **{name: float(saved[name]) for name in _NUMBERS},
         )
 
