@@ -7,6 +7,11 @@ from numpy.testing import assert_allclose
 from scipy.stats import chi2
 
 import noisefit as nf
+from noisefit.design.dataset import prepare
+from noisefit.design.spec import make_spec
+from noisefit.solvers.choose import starting_point
+from noisefit.solvers.covariance.kinds import MODEL
+from noisefit.solvers.dependent import absorbed
 from noisefit.solvers.dependent.absorbed import equations, variances
 
 SHAPES = {
@@ -237,14 +242,19 @@ def test_what_one_row_or_cluster_decides_with_the_effects_has_no_error(term, cov
     assert np.isfinite(two.se["two"])
 
 
-def test_the_check_passes_short_panels_and_finds_heavy_tails():
-    rng = np.random.default_rng(0)
-    firm, year = np.divmod(np.arange(3000), 3)
-    frame = pd.DataFrame({"firm": firm, "year": year, "x": rng.normal(size=3000)})
-    mean = frame.x + 5 * rng.normal(size=1000)[firm] + year
-    fit = nf.fit("y ~ x | firm + year", frame.assign(y=mean + rng.normal(size=3000)))
-    assert fit.check().ok
-    assert not nf.fit("y ~ x | firm + year", frame.assign(y=mean + rng.standard_t(3, 3000))).check().ok
+@pytest.mark.parametrize("factors", ["firm", "firm + year"])
+def test_whitened_residuals_of_a_short_panel_are_independent_at_the_stated_scale(factors):
+    rng, rows = np.random.default_rng(0), 9000
+    firm, year = np.divmod(np.arange(rows), 3)
+    x, w = rng.normal(size=rows), rng.uniform(0.2, 5, rows)
+    y = x + 5 * rng.normal(size=rows // 3)[firm] + rng.normal(size=rows) / np.sqrt(w)
+    data = {"firm": firm, "year": year, "x": x, "w": w, "y": y}
+    prepared = prepare(make_spec(f"y ~ x | {factors}", weights="w"), data)
+    solution = absorbed.fit(prepared.design, prepared.model, MODEL, starting_point(prepared.design))
+    (block,) = solution.dependence.whitened(solution.working(prepared.design)).blocks()
+    residuals = ((block.y - block.x.times(solution.location.working)) * np.sqrt(w)).reshape(-1, 3)
+    # Swept residuals would have variances of 2/3 and covariances of -1/3. The bound is four errors.
+    assert_allclose(np.cov(residuals.T), np.eye(3), atol=4 * np.sqrt(2 / len(residuals)))
 
 
 def test_simulated_responses_scatter_around_the_fitted_ones():
