@@ -10,6 +10,8 @@ import numpy as np
 from noisefit.design.dataset import Dataset
 from noisefit.design.encode import Encoder
 from noisefit.errors import FitError, NoisefitError, listed, quoted
+from noisefit.formula.functions import FACTOR_CALLS
+from noisefit.formula.syntax import Node, is_call
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.tails import TestResult, chi_squared_test, wald_test
 from noisefit.inference.wald import test_directions, test_equations
@@ -19,32 +21,40 @@ from noisefit.sources.base import Chunk, Source
 
 TESTS = ("lr", "wald")
 _OUTSIDE = 1e-9  # the share of a column's squares that the bigger model may leave unexplained
+# Differences in log-likelihood, for each observation: one that is rounding, and one that cannot be.
+_SAME_LOGLIK, _LOWER_LOGLIK = 1e-12, 1e-6
 _NOT_NESTED = (
     "Neither fit contains the other: {}. Use nf.compare, or their AIC, for models that are not nested."
 )
 
 
 def test_nested(small: Fitted, big: Fitted, source: Source | None, test: str | None) -> TestResult:
-    """`source`, the bigger fit's data, is needed only where the terms' names do not show the nesting."""
+    """Return the test of the smaller fit. `source` is the bigger one's data.
+
+    It is needed only where the terms' names do not show the nesting.
+    """
     _require_same_rows(small, big)
     restrictions = big.solution.parameter_count - small.solution.parameter_count
     if not restrictions:
         raise NoisefitError(_NOT_NESTED.format("they have the same number of parameters"))
-    boundaries = _require_nested_noise(small, big)
+    boundaries = _require_nested_noise(small, big) + _require_nested_random_terms(small, big)
+    _require_nested_series(small, big)
+    _require_nested_absorbed(small, big)
     same_offsets = set(small.model.offsets) == set(big.model.offsets)
-    by_name = same_offsets and set(small.terms) <= set(big.terms)
+    absorbed = {"Intercept", *big.aliased} if big.model.spec.mean.absorbed else set()
+    by_name = same_offsets and set(small.terms) <= set(big.terms) | absorbed
     span = None if by_name else _embedding(small, big, source)
-    terms_only = restrictions == len(big.terms) - len(small.terms)
+    terms_only = restrictions == big.solution.location_count - small.solution.location_count
     family, kind = big.solution.family, big.covariance.kind
     trusts_noise = big.covariance.trusts_model or (
         kind == "HC0" and family.pinball is not None and family.target_quantile is None
     )
 
     if test == "wald" or (test is None and not trusts_noise):
-        if not terms_only:
+        if not terms_only or _absorbed(small) != _absorbed(big):
             raise NoisefitError(
                 f"A Wald test, as under cov={quoted(str(big.covariance))}, compares only terms of the "
-                "location. Pass test='lr' to compare the noises by their likelihoods."
+                "location. Pass test='lr' to compare noises or group effects by their likelihoods."
             )
         if span is None:
             kept = set(small.terms)
@@ -68,11 +78,14 @@ def test_nested(small: Fitted, big: Fitted, source: Source | None, test: str | N
                 max((more - less) / spread * ((more + less) / spread), 0.0), restrictions, big.solution.df
             )
     gain = big.solution.loglik - small.solution.loglik
-    if gain < -1e-6 * big.tally.nobs:
+    if gain < -_LOWER_LOGLIK * big.tally.nobs:
         raise FitError("The bigger fit has the lower likelihood, so they cannot be fits to the same rows.")
-    result = chi_squared_test(2 * max(gain, 0.0), restrictions, "likelihood ratio")
+    if gain < _SAME_LOGLIK * big.tally.nobs:
+        gain = 0.0
+    result = chi_squared_test(2 * gain, restrictions, "likelihood ratio")
     if boundaries and result.statistic:
-        # Half of the time the estimate of df lies at its limit and spends no freedom (Self and Liang, 1987).
+        # Half of the time the estimate lies at its limit and spends no freedom (Self and Liang, 1987). With
+        # several parameters at their limits, this p-value is an upper bound (Kodde and Palm, 1986).
         fewer = chi_squared_test(result.statistic, restrictions - 1).p_value if restrictions > 1 else 0.0
         return TestResult(result.name, result.statistic, restrictions, (result.p_value + fewer) / 2)
     return result
@@ -100,7 +113,7 @@ def _require_same_rows(small: Fitted, big: Fitted) -> None:
 
 
 def _require_nested_noise(small: Fitted, big: Fitted) -> int:
-    """How many of the restrictions hold a shape parameter at the edge of its range."""
+    """Return how many of the restrictions hold a shape parameter at the edge of its range."""
     inner, outer = small.solution, big.solution
     known = big.model.layout.known_scale
     scale_terms = set(small.scale_terms or ["Intercept"]) <= set(big.scale_terms or ["Intercept"])
@@ -116,9 +129,59 @@ def _require_nested_noise(small: Fitted, big: Fitted) -> int:
     return sum(shape.coordinate(family.stated(shape.name)) <= shape.floor for shape in held)
 
 
+def _require_nested_random_terms(small: Fitted, big: Fitted) -> int:
+    """Return how many variances the smaller fit holds at 0."""
+    inner, outer = (
+        [
+            (set(term.grouping), set(coding.names))
+            for term, coding in zip(fit.model.spec.mean.random, fit.model.random, strict=True)
+        ]
+        for fit in (small, big)
+    )
+    for grouping, effects in inner:
+        if not any(grouping == other and effects <= more for other, more in outer):
+            cause = f"no random term of the bigger one has {listed(sorted(effects))} by {listed(sorted(grouping))}"
+            raise NoisefitError(_NOT_NESTED.format(cause))
+    return sum(len(effects) for _, effects in outer) - sum(len(effects) for _, effects in inner)
+
+
+def _require_nested_series(small: Fitted, big: Fitted) -> None:
+    inner, outer = small.model.spec, big.model.spec
+    same_series = (inner.order, inner.group) == (outer.order, outer.group)
+    if inner.correlation and not (same_series and inner.correlation <= outer.correlation):
+        raise NoisefitError(_NOT_NESTED.format("the bigger one lacks the other's autoregression"))
+
+
+def _absorbed(fit: Fitted) -> set[frozenset[str]]:
+    return {frozenset(grouping) for grouping in fit.model.spec.mean.absorbed}
+
+
+def _require_nested_absorbed(small: Fitted, big: Fitted) -> None:
+    """The bigger fit may absorb the same groups or finer ones, or have them as a factor."""
+    dummies = [
+        frozenset(variable.columns())
+        for variable in big.model.factors
+        if (variable,) in big.model.spec.mean.terms and _is_whole_column(variable)
+    ]
+    for grouping in _absorbed(small):
+        if not any(grouping <= finer for finer in (*_absorbed(big), *dummies)):
+            cause = f"the bigger one has no effects of {listed(sorted(grouping))}"
+            raise NoisefitError(_NOT_NESTED.format(cause))
+
+
+def _is_whole_column(factor: Node) -> bool:
+    """Return whether a factor has a level for each value of one column."""
+    return factor.kind == "name" or (is_call(factor, *FACTOR_CALLS) and factor.parts[0].kind == "name")
+
+
 def _embedding(small: Fitted, big: Fitted, source: Source | None) -> Floats:
-    """The smaller model's working columns, and last its origin, as working coefficients of the bigger."""
+    """Return the smaller model's working columns, and last its origin, as the bigger one's coefficients."""
     strangers = listed(term for term in small.terms if term not in big.terms) or "its offset"
+    if _absorbed(big):
+        raise NoisefitError(
+            f"The bigger fit lacks {strangers}. With absorbed effects, it must have the smaller one's terms "
+            "by name."
+        )
     if source is None:
         raise NoisefitError(
             f"The bigger fit lacks {strangers}, and without its data it cannot be told whether it contains "

@@ -13,7 +13,7 @@ from scipy.special import chdtri
 from noisefit.design.blocks import Block, Design
 from noisefit.errors import NoisefitError, unknown
 from noisefit.model.dependence import Dependence
-from noisefit.model.location_scale import Additive
+from noisefit.model.families import GAUSSIAN
 from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale
 from noisefit.noise import Gaussian
 from noisefit.numerics import Floats
@@ -23,7 +23,6 @@ from noisefit.solvers.dependent.gls_profile import coefficient_interval, paramet
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import Adjusted, Solution
 
-_GAUSSIAN = Additive(Gaussian())
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,10 +62,10 @@ def solution_of(
     log_sigma_variance = [float(np.square(estimate.errors()[1]).sum()) / 4] if known is None else []
     scale = ConstantScale(unit * estimate.sigma) if known is None else KnownScale(known)
     return Solution(
-        family=_GAUSSIAN,
+        family=GAUSSIAN,
         location=Coefficients(design.layout.names, start.basis, start.location + shift, coef, unit),
         scale=scale,
-        adjusted=Adjusted(_GAUSSIAN, scale),
+        adjusted=Adjusted(GAUSSIAN, scale),
         covariance=np.asarray(with_corner(estimate.covariance, log_sigma_variance)),
         loglik=plain.loglik + start.log_weights / 2 - nobs * math.log(unit),
         df=float(nobs - len(coef)) if known is None else math.inf,
