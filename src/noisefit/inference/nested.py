@@ -10,7 +10,7 @@ import numpy as np
 from noisefit.design.dataset import Dataset
 from noisefit.design.encode import Encoder
 from noisefit.errors import FitError, NoisefitError, listed, quoted
-from noisefit.formula.functions import FACTOR_CALLS
+from noisefit.formula.factors import FACTOR_CALLS
 from noisefit.formula.syntax import Node, is_call
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.tails import TestResult, chi_squared_test, wald_test
@@ -140,7 +140,7 @@ def _require_nested_random_terms(small: Fitted, big: Fitted) -> int:
     )
     for grouping, effects in inner:
         if not any(grouping == other and effects <= more for other, more in outer):
-            cause = f"no random term of the bigger one has {listed(sorted(effects))} by {listed(sorted(grouping))}"
+            cause = f"no term of the bigger one has {listed(sorted(effects))} by {listed(sorted(grouping))}"
             raise NoisefitError(_NOT_NESTED.format(cause))
     return sum(len(effects) for _, effects in outer) - sum(len(effects) for _, effects in inner)
 

@@ -15,14 +15,12 @@ from noisefit.errors import NoisefitError, unknown
 from noisefit.model.dependence import Dependence
 from noisefit.model.families import GAUSSIAN
 from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale
-from noisefit.noise import Gaussian
 from noisefit.numerics import Floats
 from noisefit.numerics.symmetric import with_corner
 from noisefit.solvers.dependent.gls import GeneralisedLeastSquares, Maximum
 from noisefit.solvers.dependent.gls_profile import coefficient_interval, parameter_interval
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import Adjusted, Solution
-
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,8 @@ import numpy as np
 from noisefit.numerics import Floats, Ints
 from noisefit.solvers.dependent.random_effects.columns import EffectNames, GroupedColumns
 
+_ZERO = 1e-5  # a theta below this is 0: such a variance is 1e-10 of what one level's rows can measure
+
 
 class TermAxes(NamedTuple):
     """The coordinates of one random term."""
@@ -81,6 +83,17 @@ class VarianceParameters:
         cells = np.concatenate([triangle[lower_triangle(len(triangle))] for triangle in triangles])
         return np.asarray(np.arcsinh(cells / np.concatenate(self._units)))
 
+    def rounded(self, theta: Floats) -> Floats:
+        """Return theta with the variances that are as good as 0 set to it, and the cells below those."""
+        tiny = np.abs(theta) < _ZERO
+        if not tiny[self.diagonal].any():
+            return theta
+        theta = theta.copy()
+        for term, part in zip(self.terms, self.parts, strict=True):
+            columns = lower_triangle(len(term.sizes))[1]
+            theta[part][tiny[part] & tiny[part][self.diagonal[part]][columns]] = 0.0
+        return theta
+
     def estimates(self, theta: Floats, sigma: float) -> dict[str, float]:
         """Return the sds and correlations by name. Beside an sd of 0, a correlation is NaN."""
         estimates = {}
@@ -95,7 +108,7 @@ class VarianceParameters:
 
     def at_boundary(self, theta: Floats) -> tuple[str, ...]:
         """Return the names of the variances at 0, and of the correlations of a singular covariance."""
-        if theta.all():
+        if theta[self.diagonal].all():
             return ()
         found = []
         for names, factor, triangle in self._stated(theta):

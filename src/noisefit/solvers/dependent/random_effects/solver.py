@@ -24,7 +24,8 @@ from noisefit.solvers.dependent.gls_solution import (
 from noisefit.solvers.dependent.random_effects.columns import GroupedColumns, effect_names
 from noisefit.solvers.dependent.random_effects.correlation_profile import correlation_interval
 from noisefit.solvers.dependent.random_effects.fitted import RandomEffects
-from noisefit.solvers.dependent.random_effects.likelihood import MixedLikelihood, no_residual_noise
+from noisefit.solvers.dependent.random_effects.likelihood import MixedLikelihood
+from noisefit.solvers.dependent.random_effects.refusals import no_residual_noise
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import Solution
 
@@ -43,22 +44,26 @@ def fit(design: Design, model: Model, covariance: Covariance, start: LeastSquare
     groupings = _learn_columns(design, model)
     _require_nesting(design, groupings, covariance)
     likelihood = MixedLikelihood(working, groupings, residuals, known)
-    parameters, _, estimate, plain = likelihood.maximise(model.spec.reml)
+    with likelihood.threads():
+        parameters, _, estimate, plain = likelihood.maximise(model.spec.reml)
+    theta = parameters.rounded(estimate.theta)
 
     most_df = math.inf
     if known:
         studies, rank = max(columns.grouping.count for columns in groupings), len(estimate.coef)
-        most_df = (studies if studies > rank else design.tally.nobs) - rank
+        most_df = float((studies if studies > rank else design.tally.nobs) - rank)
     effects = RandomEffects(
         parameters,
-        estimate.theta,
+        theta,
         residuals.unit * estimate.sigma,
         likelihood.sums.with_response(np.append(-estimate.coef, 1.0) / estimate.sigma),
         estimate.satterthwaite(_LEAST_DF, most_df),
     )
-    at_boundary = parameters.at_boundary(estimate.theta)
+    at_boundary = parameters.at_boundary(theta)
     notes = tuple(_boundary_notes(at_boundary, effects.estimates))
     solution = solution_of(design, start, residuals.unit, estimate, plain, effects, at_boundary, notes)
+    if known:
+        solution = replace(solution, df=most_df)
     return _clustered(working, solution, effects, covariance) if covariance.clusters else solution
 
 
@@ -75,12 +80,13 @@ def profile_interval(
     likelihood = MixedLikelihood(
         design.in_basis(solution.basis), effects.parameters.groupings, residuals, known
     )
-    maxima = likelihood.maximise(reml=False)
-    if name in effects.estimates and name.startswith("cor"):
-        return correlation_interval(likelihood, maxima, name, rise)
-    named = Estimand(lambda theta, sigma: maxima.parameters.estimates(theta, sigma)[name], (0.0, math.inf))
-    estimands = dict.fromkeys(effects.estimates, named)
-    return named_interval(maxima.problem, maxima.plain, residuals, solution, estimands, name, rise)
+    with likelihood.threads():
+        maxima = likelihood.maximise(reml=False)
+        if name in effects.estimates and name.startswith("cor"):
+            return correlation_interval(likelihood, maxima, name, rise)
+        named = Estimand(lambda theta, sigma: maxima.parameters.estimates(theta, sigma)[name], (0.0, math.inf))
+        estimands = dict.fromkeys(effects.estimates, named)
+        return named_interval(maxima.problem, maxima.plain, residuals, solution, estimands, name, rise)
 
 
 def _learn_columns(design: Design, model: Model) -> list[GroupedColumns]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ _ALIASED = 1e-12  # the share of a column's sum of squares that the term's earli
 _LEAST_VARIANCE = 0.1  # of a start, since the gradient vanishes at 0
 _LEAST_RESIDUAL_SHARE = 1e-4  # of the total variance; a moment estimate can be negative
 _NO_INFORMATION = 1e-9  # an eigenvalue of the moment equations that may be rounding alone
+_BEYOND, _NEAR_ZERO = 2.0, 0.01  # what other starts add to a large theta, and take for a small one
+_RANKS_TRIED = 3
 _PAIRS_AT_ONCE = 1 << 13
 
 
@@ -59,10 +62,19 @@ def centred_on(
     return turned, turned.theta_of(triangles)
 
 
+def other_starts(parameters: VarianceParameters, start: Floats, imbalance: float) -> list[Floats]:
+    """Return a start whose variances even the weakest level can see, and one near each lower rank."""
+    large = np.maximum(start, math.asinh(math.sqrt(imbalance))) + _BEYOND
+    rows = np.concatenate([lower_triangle(len(term.sizes))[0] for term in parameters.terms])
+    singular = [np.where(rows < rank, start, _NEAR_ZERO) for rank in range(min(rows.max() + 1, _RANKS_TRIED))]
+    return [np.where(parameters.diagonal, theta, 0.0) for theta in (large, *singular)]
+
+
 class Moments(NamedTuple):
     """Estimates from the least-squares residuals (MIVQUE). On balanced data they are REML's."""
 
-    covariances: list[Floats]  # of each term, as multiples of sigma^2
+    covariances: list[Floats]  # of each term
+    variance: float  # sigma^2
     # Where the rows may say nothing about some change of the covariances and of sigma^2, that change.
     doubtful: tuple[list[Floats], float] | None
 
@@ -111,7 +123,7 @@ def moment_estimates(
     if eigenvalues[0] <= _NO_INFORMATION:
         change = axes[:, 0] / np.abs(axes[:, 0]).max()
         doubtful = _symmetric(parameters, change), 0.0 if sigma_is_known else float(change[count])
-    return Moments(_symmetric(parameters, estimates / variance), doubtful)
+    return Moments(_symmetric(parameters, estimates), variance, doubtful)
 
 
 def _linear_bases(parameters: VarianceParameters) -> list[Floats]:

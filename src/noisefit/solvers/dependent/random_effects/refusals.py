@@ -1,0 +1,76 @@
+"""The mixed models whose variances the rows cannot determine, each refused with its cause."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from noisefit.errors import FitError, listed, quoted
+from noisefit.numerics import Floats
+from noisefit.solvers.dependent.gls import GeneralisedLeastSquares
+from noisefit.solvers.dependent.random_effects.columns import GroupedColumns
+from noisefit.solvers.dependent.random_effects.parameters import VarianceParameters
+from noisefit.solvers.dependent.random_effects.sums import GroupSums
+
+_RANK_TOLERANCE = 1e-10  # of a level's Z'WZ, which has squared the rounding of its columns
+_SAME_DEVIANCE = 1e-9  # for each observation
+_INVOLVED = 1e-5  # a term's share of an undetermined change, above which it is not rounding
+
+
+def require_replicates(groupings: Sequence[GroupedColumns], sums: GroupSums, nobs: int, sigma_is_known: bool) -> None:
+    """Refuse a grouping with one level, and a term that leaves no row to show the residual noise."""
+    for columns, own in zip(groupings, sums.couplings, strict=False):
+        name, levels = columns.grouping.name, columns.grouping.count
+        if levels < 2:
+            raise FitError(
+                f"The used rows hold a single level of {quoted(name)}, which cannot show a spread "
+                "between groups. Remove its random term."
+            )
+        for term, part in zip(columns.terms, columns.slices, strict=True):
+            if sigma_is_known or levels * len(term.names) < nobs:
+                continue
+            span = columns.span(part)
+            ranks = np.linalg.matrix_rank(
+                span.T @ own.blocks @ span, rtol=_RANK_TOLERANCE, hermitian=True
+            )
+            if ranks.sum() >= nobs:
+                raise FitError(
+                    f"The term {quoted(term.label)} has an effect for each of the {nobs:,} rows, "
+                    "so it cannot be told from the residual noise. Use groups with more rows, or fewer "
+                    "effects. If each row's variance is known, as in a meta-analysis, state "
+                    "weights='1/variance' and scale=1."
+                )
+
+
+def require_information(problem: GeneralisedLeastSquares, standard: VarianceParameters, changes: Sequence[Floats], of_variance: float) -> None:
+    """Refuse the model if the likelihood ignores this change of the covariances and of sigma^2."""
+    step = 0.5 / max(map(len, changes))
+    deviances = []
+    for size in (-step, 0.0, step):
+        covariances = [(np.eye(len(part)) + size * part) / (1 + size * of_variance) for part in changes]
+        theta = standard.theta_of(
+            [np.linalg.cholesky(covariance).astype(float) for covariance in covariances]
+        )
+        deviances.append(problem.deviance(theta, reml=True))
+    if max(deviances) - min(deviances) > _SAME_DEVIANCE * problem.nobs:
+        return
+    largest = max(np.abs(part).max() for part in changes)
+    labels = [
+        standard.groupings[term.grouping].terms[term.term].label
+        for term, part in zip(standard.terms, changes, strict=True)
+        if np.abs(part).max() > _INVOLVED * largest
+    ]
+    raise FitError(
+        f"The rows cannot determine the variances of {listed(labels)}: other values fit exactly as well. "
+        "This happens when a grouping is also a fixed factor, when two groupings have the same groups, "
+        "or when a slope's column does not vary within groups. Remove the term or the slope."
+    )
+
+
+def no_residual_noise() -> FitError:
+    """Return the error for a likelihood that rises without end as sigma falls."""
+    return FitError(
+        "The terms and the groups' effects leave next to no residual noise, so the likelihood has no "
+        "maximum. If the response is constant within groups, fit one row for each group."
+    )
