@@ -156,7 +156,7 @@ class RandomEffects(Dependence):
         shift = self.sigma * here.shift
         if self.cluster_df is not None:
             return RowEffects(shift, x, variance, here.unexplained, self.cluster_df, self.cluster_df)
-        of_mean = np.reshape(changes, (-1, block.size)) / _ERROR_STEP
+        of_mean = np.reshape(changes, (len(changes), block.size)) / _ERROR_STEP
         of_response = of_mean + np.reshape(unexplained_changes, of_mean.shape) / _ERROR_STEP
         own_noise = 1.0 if block.weights is None else 1 / block.weights
         df = self.satterthwaite.degrees_of_freedom(x, variance, of_mean)

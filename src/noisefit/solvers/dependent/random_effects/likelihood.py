@@ -19,8 +19,17 @@ from noisefit.solvers.dependent.random_effects.columns import GroupedColumns
 from noisefit.solvers.dependent.random_effects.equations import MixedEquations
 from noisefit.solvers.dependent.random_effects.one_grouping import OneGrouping
 from noisefit.solvers.dependent.random_effects.parameters import VarianceParameters
-from noisefit.solvers.dependent.random_effects.refusals import no_residual_noise, require_information, require_replicates
-from noisefit.solvers.dependent.random_effects.start import centred_on, moment_estimates, other_starts, standard_coordinates
+from noisefit.solvers.dependent.random_effects.refusals import (
+    no_residual_noise,
+    require_information,
+    require_replicates,
+)
+from noisefit.solvers.dependent.random_effects.start import (
+    centred_on,
+    moment_estimates,
+    other_starts,
+    standard_coordinates,
+)
 from noisefit.solvers.dependent.random_effects.sums import sum_groups
 
 _FAR = 2.5  # a correlated term whose maximum is this far from its start gets new coordinates

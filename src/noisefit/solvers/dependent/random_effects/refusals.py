@@ -18,7 +18,9 @@ _SAME_DEVIANCE = 1e-9  # for each observation
 _INVOLVED = 1e-5  # a term's share of an undetermined change, above which it is not rounding
 
 
-def require_replicates(groupings: Sequence[GroupedColumns], sums: GroupSums, nobs: int, sigma_is_known: bool) -> None:
+def require_replicates(
+    groupings: Sequence[GroupedColumns], sums: GroupSums, nobs: int, sigma_is_known: bool
+) -> None:
     """Refuse a grouping with one level, and a term that leaves no row to show the residual noise."""
     for columns, own in zip(groupings, sums.couplings, strict=False):
         name, levels = columns.grouping.name, columns.grouping.count
@@ -31,9 +33,7 @@ def require_replicates(groupings: Sequence[GroupedColumns], sums: GroupSums, nob
             if sigma_is_known or levels * len(term.names) < nobs:
                 continue
             span = columns.span(part)
-            ranks = np.linalg.matrix_rank(
-                span.T @ own.blocks @ span, rtol=_RANK_TOLERANCE, hermitian=True
-            )
+            ranks = np.linalg.matrix_rank(span.T @ own.blocks @ span, rtol=_RANK_TOLERANCE, hermitian=True)
             if ranks.sum() >= nobs:
                 raise FitError(
                     f"The term {quoted(term.label)} has an effect for each of the {nobs:,} rows, "
@@ -43,7 +43,12 @@ def require_replicates(groupings: Sequence[GroupedColumns], sums: GroupSums, nob
                 )
 
 
-def require_information(problem: GeneralisedLeastSquares, standard: VarianceParameters, changes: Sequence[Floats], of_variance: float) -> None:
+def require_information(
+    problem: GeneralisedLeastSquares,
+    standard: VarianceParameters,
+    changes: Sequence[Floats],
+    of_variance: float,
+) -> None:
     """Refuse the model if the likelihood ignores this change of the covariances and of sigma^2."""
     step = 0.5 / max(map(len, changes))
     deviances = []

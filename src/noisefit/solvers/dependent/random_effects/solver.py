@@ -84,7 +84,9 @@ def profile_interval(
         maxima = likelihood.maximise(reml=False)
         if name in effects.estimates and name.startswith("cor"):
             return correlation_interval(likelihood, maxima, name, rise)
-        named = Estimand(lambda theta, sigma: maxima.parameters.estimates(theta, sigma)[name], (0.0, math.inf))
+        named = Estimand(
+            lambda theta, sigma: maxima.parameters.estimates(theta, sigma)[name], (0.0, math.inf)
+        )
         estimands = dict.fromkeys(effects.estimates, named)
         return named_interval(maxima.problem, maxima.plain, residuals, solution, estimands, name, rise)
 

@@ -102,7 +102,7 @@ def moment_estimates(
         plain_squares += plain.diagonal()
         part = plain - 2 * projected
         information[:count, :count] += (part + part.T) / (2 if coupling.first == coupling.second else 1)
-    of_x = forms.reshape(count, rank + 1, rank + 1)[:, :rank, :rank].reshape(count, -1)
+    of_x = forms.reshape(count, rank + 1, rank + 1)[:, :rank, :rank].reshape(count, rank**2)
     information[:count, :count] += of_x @ of_x.T
     information[count, :count] = information[:count, count] = traces - of_x[:, :: rank + 1].sum(axis=1)
     information[count, count] = nobs - rank
