@@ -61,8 +61,8 @@ def _notes(problem: SeriesProblem, unit_root: bool) -> Iterator[str]:
     if unit_root:
         yield (
             "The autoregression has a unit root: the noise wanders without a level of its own, so the rows "
-            "do not determine an intercept. The other coefficients and the forecasts rest on the changes "
-            "from row to row, and stay valid."
+            "do not determine the intercept, nor any term that is constant within a series. The other "
+            "coefficients and the forecasts rest on the changes from row to row."
         )
     order, _, clock = problem.timeline
     missing, nobs = problem.sums.missing_steps, problem.likelihood.nobs
