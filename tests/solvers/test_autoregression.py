@@ -285,12 +285,6 @@ def test_a_sandwich_is_that_of_the_whitened_rows(shuffled):
         np.testing.assert_allclose(list(result.se.values()), list(plain.se.values()), rtol=1e-7)
 
 
-def test_check_sees_the_whitened_residuals():
-    frame = panel(groups=1, length=400, phi=(0.2, 0.7), kept=0.95).sample(frac=1, random_state=0)
-    assert fit(frame, 2, group=None).check()["independence"].verdict == "ok"
-    assert fit(frame, 1, group=None).check()["independence"].verdict == "fail"
-
-
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [

@@ -100,6 +100,7 @@ def _with_sandwich(
         dependence=replace(dependence, robust_df=df),
         notes=(*solution.notes, *robust.unidentified.notes),
         unidentified_directions=robust.unidentified.directions,
+        hac_lags=robust.lags,
     )
 
 
