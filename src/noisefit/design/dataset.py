@@ -245,7 +245,7 @@ def _later_roles(spec: Spec, columns: Mapping[str, Column], dates: frozenset[str
     def later(name: str, role: Role) -> Role:
         if isinstance(column := columns.get(name), Factor):
             return Role.FACTOR if column.levels and not isinstance(column.levels[0], str) else Role.TEXT
-        if role is Role.FACTOR:
+        if role in (Role.FACTOR, Role.CALENDAR):
             return role
         return Role.NUMBER if dates is None else Role.DATE if name in dates else Role.AMOUNT
 

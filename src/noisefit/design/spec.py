@@ -22,7 +22,7 @@ from noisefit.sources.base import Role
 Bound: TypeAlias = float | str | None
 
 # Where a column has several uses, the later role serves the earlier ones too.
-_PRECEDENCE = (Role.FACTOR, Role.NUMBER, Role.EITHER, Role.DATE)
+_PRECEDENCE = (Role.FACTOR, Role.NUMBER, Role.EITHER, Role.DATE, Role.CALENDAR)
 
 
 class Needs(NamedTuple):

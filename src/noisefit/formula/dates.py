@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ CALENDAR_FACTORS = ("month", "weekday", "hour")
 CALENDAR = ("year", *CALENDAR_FACTORS)
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH = datetime(1970, 1, 1)
 _MILLISECONDS_A_DAY = 86_400_000
 _YEAR_FIRST = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
@@ -27,7 +27,8 @@ def days_of(text: object) -> float | None:
         moment = datetime.fromisoformat(text)
     except ValueError:
         return None
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) / timedelta(days=1)
+    # A column's times are read by their own clock, so a zone here would have nothing to refer to.
+    return None if moment.tzinfo else (moment - _EPOCH) / timedelta(days=1)
 
 
 def milliseconds_of(days: Any) -> Any:

@@ -130,7 +130,7 @@ def _numeric_uses(node: Node) -> Iterator[tuple[str, Role]]:
         _check_numeric(node)
         for part in node.operands:
             if part.kind == "name" and _meets_a_date(node):
-                yield part.value, Role.DATE
+                yield part.value, Role.CALENDAR
             else:
                 yield from _numeric_uses(part)
 
@@ -144,7 +144,7 @@ def _test_uses(test: LabelTest) -> Iterator[tuple[str, Role]]:
     if are_numbers and not makes_factor(test.subject):
         return _numeric_uses(test.subject)
     if test.subject.kind == "name" and all(days_of(label) is not None for label in test.labels):
-        return column_uses(test.subject, Role.EITHER)  # Dates then come as days, however they are written.
+        return column_uses(test.subject, Role.CALENDAR)
     return column_uses(test.subject, Role.FACTOR)
 
 
@@ -152,7 +152,7 @@ def _date_use(call: Node) -> tuple[str, Role]:
     arguments_of(call, [])
     if call.parts[0].kind != "name":
         raise FormulaError(f"In {quoted(call.text)}, {call.value} takes the name of a column of dates.")
-    return call.parts[0].value, Role.DATE
+    return call.parts[0].value, Role.CALENDAR
 
 
 def _meets_a_date(node: Node) -> bool:
@@ -171,7 +171,8 @@ def _check_numeric(node: Node) -> None:
     elif node.kind in ("text", "list", "dot") or has_operator(node, ":"):
         raise FormulaError(
             f"{quoted(node.text)} stands where a number or a column should be. Column names take "
-            "`backticks`, not quotes, a date is written '2010-01-31', and '*' multiplies inside a function."
+            "`backticks`, not quotes, a date is written '2010-01-31' or '2010-01-31 14:30' without a zone, "
+            "and '*' multiplies inside a function."
         )
     elif has_operator(node, *COMPARISONS) and len(node.value) > 1:
         raise FormulaError(f"{quoted(node.text)} chains comparisons. Join them with '&': (a < x) & (x < b).")
