@@ -1,7 +1,9 @@
 """Headers, cells, number marks, labels and totals are read as their author meant, or refused."""
 
 import datetime
+import doctest
 import io
+import json
 
 import numpy as np
 import pandas as pd
@@ -10,9 +12,11 @@ import pytest
 from columns import values_of
 
 import noisefit as nf
+from noisefit.cli import main
 from noisefit.errors import DataError
 from noisefit.sources import open_source, read
 from noisefit.sources.base import Role, text_role
+from noisefit.sources.files import source
 from noisefit.sources.totals import refuse_totals
 
 SIZES = pytest.mark.parametrize("repeats", [1, 300])
@@ -303,6 +307,30 @@ def test_a_modest_count_needs_another_column_to_be_a_total(saved):
     for x in 4, 16:
         with pytest.raises(DataError, match="first row"):
             check_totals(saved(f"y,x\n37,{x}\n" + rows))
+
+
+def test_a_saved_model_keeps_its_level_na(saved, tmp_path):
+    nf.fit("y ~ g", {"y": [1, 3, 5, 7], "g": ["NA", "NA", "EU", "EU"]}).save(tmp_path / "model.json")
+    assert nf.load(tmp_path / "model.json").predict(saved("g\nNA\nEU\n")) == pytest.approx([2, 6])
+    other = nf.fit("y ~ g", {"y": [1, 3, 5, 7], "g": ["US", "US", "EU", "EU"]})
+    assert other.predict(saved("g\nNA\nEU\n")) == pytest.approx([np.nan, 6], nan_ok=True)
+
+
+def test_the_command_takes_missing_codes(saved, capsys):
+    path = str(saved("y,g\n1,EU\n2,EU\n4,NA\n7,NA\n-99,EU\n.,NA\n"))
+    assert main(["fit", path, "y ~ g", "--missing", ".", "--missing", "-99", "--json", "--no-check"]) == 0
+    assert json.loads(capsys.readouterr().out)["coef"] == pytest.approx({"Intercept": 1.5, "g[T.NA]": 4})
+
+
+def test_a_fit_refuses_totals_in_many_blocks(saved, small_blocks):
+    path = saved("g,y,x\n" + lines(PARTS) + lines([PARTS.sum(axis=0)]))
+    for formula in "y ~ x", "log(y) ~ center(x)", "y ~ 1":
+        with pytest.raises(DataError, match=r"row 401 .* totals"):
+            nf.fit(formula, path)
+
+
+def test_the_example_of_read():
+    assert doctest.testmod(source) == (0, 4)
 
 
 def test_a_closed_stream_is_refused():

@@ -38,7 +38,9 @@ def read_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def opened(path: str, options: Mapping[str, Any]) -> Iterator[Files]:
-    """The data at `path`, read as `read_options` say, and on the cluster of `--scheduler` if there is one."""
+    """Yield the data at `path`, read as `read_options` say, and on the cluster of `--scheduler` if there is
+    one.
+    """
     refuse_overwrite([path], [options.get("save"), options.get("report")])
     stated = {
         name: options[name] for name in ("sep", "decimal", "thousands", "encoding", "sheet", "dayfirst")

@@ -50,7 +50,7 @@ if hasattr(os, "register_at_fork"):
 
 @cache
 def thread_count() -> int:
-    """The cores this process may use, or NOISEFIT_THREADS."""
+    """Return the cores this process may use, or NOISEFIT_THREADS."""
     stated = os.environ.get("NOISEFIT_THREADS", "")
     if stated.isdecimal() and int(stated) > 0:
         return int(stated)
@@ -59,7 +59,10 @@ def thread_count() -> int:
 
 @cache
 def _blas(with_scipy: bool) -> Any:
-    """The loaded BLAS libraries. SciPy brings one of its own, so they are sought again once it is there."""
+    """Return the loaded BLAS libraries.
+
+    SciPy brings one of its own, so they are sought again once it is there.
+    """
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
@@ -83,7 +86,7 @@ def serial_blas() -> Iterator[None]:
 
 
 def _new_pool(threads: int, name: str) -> ThreadPoolExecutor | None:
-    """A pool of threads, or None where Python allows none because the main thread has ended."""
+    """Return a pool of threads, or None where Python allows none because the main thread has ended."""
     try:
         from concurrent.futures import ThreadPoolExecutor
     except RuntimeError:
@@ -126,7 +129,7 @@ def _start(pool: ThreadPoolExecutor | None, job: Callable[[], Summary]) -> Calla
 
 
 def ahead(jobs: Iterator[Callable[[], Summary]]) -> Iterator[Summary]:
-    """The results in order. After the first, often all that is wanted, the next ones are under way."""
+    """Yield the results in order. After the first, often all that is wanted, the next ones are under way."""
     for job in islice(jobs, 1):
         yield job()
     upcoming = list(islice(jobs, _LOOKAHEAD))
@@ -186,7 +189,7 @@ def fold_in_threads(
 
 
 def add(left: Any, right: Any) -> Any:
-    """The merge for summaries that are sums: numbers, arrays, or tuples of them."""
+    """Return the merge for summaries that are sums: numbers, arrays, or tuples of them."""
     if isinstance(left, tuple):
         return tuple(map(add, left, right))
     return left + right

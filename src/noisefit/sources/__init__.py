@@ -23,8 +23,9 @@ def open_source(data: Files, needed: Sequence[str] = (), empty_rows: bool = Fals
 @overload
 def open_source(data: Any, needed: Sequence[str] = (), empty_rows: bool = False) -> Source: ...
 def open_source(data: Any, needed: Sequence[str] = (), empty_rows: bool = False) -> Source:
-    """`needed` are column names that the caller expects. They show where a file's header is.
+    """Return the source for any kind of data.
 
+    `needed` are column names that the caller expects, and show where a file's header is.
     With `empty_rows`, a file's rows of empty cells are kept, down to its last row of data.
     """
     table: Source | None = data if isinstance(data, Source) else open_table(data)

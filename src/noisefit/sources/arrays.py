@@ -18,7 +18,7 @@ _DAY = datetime.timedelta(days=1)
 
 
 def from_numpy(values: Array) -> Raw:
-    """The raw column for an array of any type."""
+    """Return the raw column for an array of any type."""
     kind = values.dtype.kind
     if kind in "mM":
         _check_time_unit(values.dtype)
@@ -47,7 +47,7 @@ def from_numpy(values: Array) -> Raw:
 
 
 def float_type(dtype: np.dtype[Any]) -> type[np.floating[Any]]:
-    """The type that numbers are converted to. float32 stays, since it tells how they were rounded."""
+    """Return the type that numbers are converted to. float32 stays, since it tells how they were rounded."""
     return np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64
 
 
@@ -70,7 +70,7 @@ def _unmasked(values: Any) -> Array:
 
 
 def from_objects(values: Array) -> Raw:
-    """The raw column for an array of objects or text."""
+    """Return the raw column for an array of objects or text."""
     if len(values) and type(values[0]) in (int, float):
         types = set(map(type, values))
         if types <= {float, type(None)}:

@@ -18,7 +18,10 @@ _PERIOD = "pandas.period"
 
 
 def column_of(table: Any, position: int) -> Any:
-    """A column of a table or batch. Periods, which are stored as counts, come as their first moments."""
+    """Return a column of a table or batch.
+
+    Periods, which are stored as counts, come as their first moments.
+    """
     values, notes = table.column(position), table.schema.field(position).metadata
     if notes and notes.get(b"ARROW:extension:name") == _PERIOD.encode():  # pandas has not registered its type
         return _period_starts(values, notes[b"ARROW:extension:metadata"])
@@ -26,7 +29,9 @@ def column_of(table: Any, position: int) -> Any:
 
 
 def _period_starts(counts: Any, note: str | bytes) -> Any:
-    """The Arrow timestamps at which periods start, from their counts and pandas' note on their length."""
+    """Return the Arrow timestamps at which periods start, from their counts and pandas' note on their
+    length.
+    """
     import pyarrow as pa
 
     try:
@@ -38,7 +43,7 @@ def _period_starts(counts: Any, note: str | bytes) -> Any:
 
 
 def unwrapped(values: Any) -> Any:
-    """The values of an array or chunked array without run-end encoding or an extension type."""
+    """Return the values of an array or chunked array without run-end encoding or an extension type."""
     import pyarrow as pa
 
     kind = values.type
@@ -55,7 +60,7 @@ def unwrapped(values: Any) -> Any:
 
 
 def from_arrow(values: Any) -> Raw:
-    """The raw column for an array or a chunked array."""
+    """Return the raw column for an array or a chunked array."""
     import pyarrow as pa
 
     values = unwrapped(values)

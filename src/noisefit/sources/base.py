@@ -39,7 +39,7 @@ AUDITED_ROWS = 1 << 15  # A block of this many rows stays in the cache.
 
 
 def text_role(levels: Iterable[Level]) -> Role:
-    """The role for later data in a column from which a model learnt these levels of text."""
+    """Return the role for later data in a column from which a model learnt these levels of text."""
     return Role.TEXT if MISSING_LABELS.isdisjoint(levels) else Role.VERBATIM
 
 
@@ -75,7 +75,7 @@ class Chunk:
     origin: str = ""  # the file that they are from, for messages: " of 'sales.csv'"
 
     def slice(self, begin: int, end: int) -> Chunk:
-        """The rows from `begin` up to `end`, counted within this chunk."""
+        """Return the rows from `begin` up to `end`, counted within this chunk."""
         if begin == 0 and end == self.size:
             return self
         columns = {name: column[begin:end] for name, column in self.columns.items()}
@@ -111,14 +111,14 @@ class Rows(ABC):
 
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]:
-        """Every row in order, in this process. Data with no rows gives one empty chunk."""
+        """Yield every row in order, in this process. Data with no rows gives one empty chunk."""
 
     def first(self) -> Chunk:
-        """The leading rows, without the cost of a pass; empty only if there are no rows at all."""
+        """Return the leading rows, without the cost of a pass; empty only if there are no rows at all."""
         return next(self.chunks())
 
     def expect_passes(self) -> None:  # noqa: B027
-        """A hint that more than one pass is still to come, so that text is worth spooling."""
+        """Note that more than one pass is still to come, so that text is worth spooling."""
 
     def fold(
         self,
@@ -126,8 +126,9 @@ class Rows(ABC):
         merge: Callable[[Summary, Summary], Summary],
         block_rows: int,
     ) -> Summary:
-        """One pass. `merge` is associative, gets earlier rows on its left, and may reuse its arguments.
+        """Summarise all rows in one pass.
 
+        `merge` is associative, gets earlier rows on its left, and may reuse its arguments.
         Both functions may run in other threads or processes, so they must have no side effects.
         """
         chunks = self.chunks()
@@ -159,4 +160,4 @@ class Source(ABC):
 
     @abstractmethod
     def select(self, roles: Mapping[str, Role]) -> Rows:
-        """The named columns, all of which are among `names`."""
+        """Return the named columns, all of which are among `names`."""

@@ -42,12 +42,12 @@ _MICROSECONDS_A_DAY = 86_400e6
 
 
 def may_be_values(cells: Iterable[str]) -> bool:
-    """False only if no cell is a number, date or boolean. Plain labels thus never need polars."""
+    """Return False only if no cell is a number, date or boolean. Plain labels thus never need polars."""
     return re.search(_ROUGH_VALUE, "\n".join(["", *cells, ""])) is not None
 
 
 def plain_number(cell: str) -> float | None:
-    """The value of a cell that is a number as Python writes it, or else None."""
+    """Return the value of a cell that is a number as Python writes it, or else None."""
     return float(cell) if _PLAIN_NUMBER.fullmatch(cell) else None
 
 
@@ -59,7 +59,7 @@ class NumberStyle:
     thousands: str | None = None  # None: the other mark, a space or an apostrophe
 
     def pattern(self) -> str:
-        """What an unsigned number looks like, in syntax that Python and polars share."""
+        """Return the pattern of an unsigned number, in syntax that Python and polars share."""
         point, group = re.escape(self.decimal), self._group()
         grouped = rf"[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
         return rf"(?:(?:\d+|{grouped})(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?"
@@ -83,7 +83,9 @@ class NumberStyle:
         return numbers.scatter(rest, self._parse_formatted(cells.gather(rest)))
 
     def _parse_formatted(self, cells: pl.Series) -> pl.Series:
-        """With thousands separators, a currency sign, a percent sign or an accountant's brackets."""
+        """Parse numbers with thousands separators, a currency or percent sign, or an accountant's
+        brackets.
+        """
         import polars as pl
 
         text = pl.first().str.replace("\u2212", "-", literal=True).str.replace(r"\s*\p{Sc}\s*", "")
@@ -183,7 +185,7 @@ class TimeStyle:
 
 
 def _clock(wall_clock: bool = False) -> pl.Expr:
-    """Seconds since midnight, in UTC unless `wall_clock`, from the groups of _CLOCK."""
+    """Return the seconds since midnight, in UTC unless `wall_clock`, from the groups of _CLOCK."""
     import polars as pl
 
     def part(name: str) -> pl.Expr:
@@ -221,11 +223,13 @@ class Spelling:
     favours_point: bool = False  # it is so too in a column whose every number has the point
 
     def decimals(self) -> str:
-        """The decimal marks that the user's options allow."""
+        """Return the decimal marks that the user's options allow."""
         return self.decimal or {",": ".", ".": ","}.get(self.thousands or "", ".,")
 
     def sure_decimal(self) -> str | None:
-        """The mark that starts the decimals of a number with no other mark, unless that is in doubt."""
+        """Return the mark that starts the decimals of a number with no other mark, unless that is in
+        doubt.
+        """
         if len(self.decimals()) == 1:
             return self.decimals()
         return "." if self.plain else self.likely_decimal

@@ -22,12 +22,12 @@ _LISTED_CELLS = 400  # Up to here a Python list is quicker than the query that p
 
 
 def narrow(codes: Ints, levels: int) -> Ints:
-    """The codes in the smallest signed type that holds them."""
+    """Return the codes in the smallest signed type that holds them."""
     return codes.astype(np.min_scalar_type(-levels - 1), copy=False)
 
 
 def looked_up(table: Array, codes: Ints, missing: object) -> Array:
-    """`table[codes]`, with `missing` where the code is -1."""
+    """Return `table[codes]`, with `missing` where the code is -1."""
     found: Array = np.append(table, np.array(missing, table.dtype))[codes]
     return found
 
@@ -46,7 +46,7 @@ def _in_pieces(size: int, encode: Callable[[slice], Factor]) -> Factor:
 
 
 def renamed(factor: Factor, names: Sequence[Level | None]) -> Factor:
-    """The factor with a new name for each level. Equal names merge, and None makes a level missing."""
+    """Return the factor with a new name for each level. Equal names merge, and None makes a level missing."""
     levels = [name for name in dict.fromkeys(names) if name is not None]
     if len(levels) == len(names):
         return Factor(factor.codes, levels, factor.declared)
@@ -56,7 +56,7 @@ def renamed(factor: Factor, names: Sequence[Level | None]) -> Factor:
 
 
 def united(pieces: Sequence[Factor]) -> Factor:
-    """The rows of all pieces in turn, with levels in order of appearance."""
+    """Return the rows of all pieces in turn, with levels in order of appearance."""
     if len(pieces) == 1:
         return pieces[0]
     known: dict[Any, int] = {}
@@ -69,7 +69,7 @@ def united(pieces: Sequence[Factor]) -> Factor:
 
 
 def encode_objects(values: Array) -> Factor:
-    """For an array of objects, levels are in order of appearance. A missing value may be among them."""
+    """Return a factor with levels in order of appearance. A missing value may be among them."""
     return _in_pieces(len(values), lambda cut: _encode_objects(values[cut]))
 
 
@@ -101,7 +101,7 @@ def _encode_objects(values: Array) -> Factor:
 
 
 def encode_arrow(values: Any) -> Factor:
-    """The codes of an Arrow column of text."""
+    """Return the codes of an Arrow column of text."""
     import pyarrow as pa
 
     def encode(cut: slice) -> list[Any]:
@@ -116,7 +116,7 @@ def encode_arrow(values: Any) -> Factor:
 
 
 def arrow_codes(values: Any) -> Ints:
-    """The indices of an Arrow dictionary array, with -1 for null."""
+    """Return the indices of an Arrow dictionary array, with -1 for null."""
     indices = values.indices
     if indices.null_count:
         indices = indices.cast("int64").fill_null(-1)
@@ -124,7 +124,7 @@ def arrow_codes(values: Any) -> Ints:
 
 
 def arrow_view(values: Any) -> Array:
-    """A view of an Arrow array of numbers without nulls.
+    """Return a view of an Arrow array of numbers without nulls.
 
     Its own `to_numpy` loads pandas where that is installed, which takes longer than most fits.
     """
@@ -136,7 +136,7 @@ def arrow_view(values: Any) -> Array:
 
 
 def encode_enum(values: pl.Series, levels: list[str]) -> Factor:
-    """The codes of an Enum column whose categories are `levels`."""
+    """Return the codes of an Enum column whose categories are `levels`."""
     if len(values) + len(levels) > _LISTED_CELLS:
         return Factor(_enum_codes(values, len(levels)), levels, declared=True)
     places: dict[Level | None, int] = {None: -1, **dict(zip(levels, range(len(levels)), strict=True))}
@@ -145,7 +145,7 @@ def encode_enum(values: pl.Series, levels: list[str]) -> Factor:
 
 
 def encode_polars(values: pl.Series) -> Factor:
-    """The codes of a String or Categorical column."""
+    """Return the codes of a String or Categorical column."""
     import polars as pl
 
     if len(values) < _SAMPLE_ROWS:

@@ -33,13 +33,13 @@ __all__ = ["FLAG_LEVELS", "is_instance", "level_text", "raw_column"]
 
 
 def is_instance(value: object, module: str, *classes: str) -> bool:
-    """`isinstance` that imports nothing: a library that is not loaded made no value."""
+    """Test as `isinstance` does, but import nothing: a library that is not loaded made no value."""
     library = sys.modules.get(module)
     return library is not None and isinstance(value, tuple(getattr(library, name, ()) for name in classes))
 
 
 def raw_column(name: str, fetch: Callable[[int], Any], position: int) -> Raw:
-    """The column `fetch(position)` as it is stored, before a model has said what it needs."""
+    """Return the column `fetch(position)` as it is stored, before a model has said what it needs."""
     try:
         return _from_any(fetch(position))
     except UnusableColumnError as error:

@@ -18,7 +18,8 @@ from noisefit.sources.files.formats import ColumnRequest, OpenFile, Span
 from noisefit.sources.files.source import Files, FileSource
 from noisefit.sources.memory import open_table, position_of
 from noisefit.sources.progress import progress
-from noisefit.sources.readers import ColumnReader, RawTable, date_columns, empty_chunk, to_chunks
+from noisefit.sources.raw import RawTable
+from noisefit.sources.readers import ColumnReader, date_columns, empty_chunk, to_chunks
 from noisefit.sources.stream import changed, plain_columns
 from noisefit.sources.survey import Survey
 
@@ -31,7 +32,7 @@ Reader = Callable[[Any, ColumnRequest], Iterable[RawTable]]
 
 @contextmanager
 def on_cluster(files: Files, address: str) -> Iterator[Files]:
-    """The same files, read by the workers of the scheduler at `address`. They need the same paths."""
+    """Yield the same files, read by the workers of the scheduler at `address`. They need the same paths."""
     try:
         from distributed import Client
     except ImportError:
@@ -82,6 +83,8 @@ def _read_partition(unsettled: Sequence[str], partition: Any, request: ColumnReq
 
 
 class FilesOnCluster(FileSource):
+    """Files whose parts the workers of a Dask cluster read."""
+
     def select(self, roles: Mapping[str, Role]) -> Rows:
         for file in self.formats:
             if not file.stored.shareable:
@@ -105,7 +108,7 @@ class _Part:
 
 
 def _constant(value: object) -> Any:
-    """A value that travels once, and that Dask does not look into."""
+    """Return a task for a value that travels once, and that Dask does not look into."""
     from dask import delayed
 
     return delayed(partial(_identity, value), pure=False)()
@@ -140,7 +143,7 @@ class _Loader:
         return self.read(part, ColumnRequest(list(self.readers), plain_columns(self.readers)))
 
     def count(self, part: Any) -> int:
-        """Up to a faulty row, which the first fold then reports by its true number."""
+        """Count the rows up to a faulty one, which the first fold then reports by its true number."""
         size = 0
         for table in self.read(part, ColumnRequest([])):
             size += table.size

@@ -18,7 +18,7 @@ _working_in: set[int] = set()
 
 
 def is_forked() -> bool:
-    """Whether this process is a copy of its parent, whose threads it lacks."""
+    """Return whether this process is a copy of its parent, whose threads it lacks."""
     return _is_forked(os.getpid())
 
 

@@ -15,8 +15,7 @@ from noisefit.errors import DataError
 from noisefit.sources.base import Factor
 from noisefit.sources.engine import engine_errors
 from noisefit.sources.memory import TableSource, open_table, position_of
-from noisefit.sources.raw import Deferred, Raw, Text
-from noisefit.sources.readers import RawTable
+from noisefit.sources.raw import Deferred, Raw, RawTable, Text
 from noisefit.sources.spool import Spool
 from noisefit.sources.stream import BLOCK_CELLS, HELD_BYTES, StreamSource, changed
 
@@ -84,7 +83,7 @@ class Replayed(StreamSource):
 
 
 def _fingerprint(column: Raw) -> int:
-    """A checksum of rows spread over a block: enough to notice reshuffled or newly drawn data."""
+    """Return a checksum of rows spread over a block: enough to notice reshuffled or newly drawn data."""
     rows = slice(None, None, len(column) // _CHECKED_ROWS + 1)
     if isinstance(column, Text):
         if column.codes is None:
@@ -101,7 +100,10 @@ class OneShot(StreamSource):
     costly = False
 
     def __init__(self, items: Iterator[Any], held_cells: int = 0) -> None:
-        """The first `held_cells` stay in memory. That is safe only if nobody else writes to the tables."""
+        """Return the first `held_cells` stay in memory.
+
+        That is safe only if nobody else writes to the tables.
+        """
         self._items = items
         self._room = held_cells
         self._spool: Spool[tuple[int, Sequence[str], dict[str, Any]]] = Spool()
@@ -149,7 +151,7 @@ class OneShot(StreamSource):
 
 
 def _kept(table: TableSource, name: str) -> Raw | DataError:
-    """The column in a form that can be pickled. An unusable one is an error only if it gets used."""
+    """Return the column in a form that can be pickled. An unusable one is an error only if it gets used."""
     try:
         column = table.raw(name)
     except DataError as error:
@@ -187,7 +189,7 @@ class Lazy(StreamSource):
 
 
 def _batches(query: pl.LazyFrame, positions: list[int]) -> Iterator[pl.DataFrame]:
-    """The query's rows in the chosen columns. There is at least one batch."""
+    """Yield the query's rows in the chosen columns. There is at least one batch."""
     import polars as pl
 
     query = query.select(pl.nth(positions or [0]))

@@ -16,8 +16,8 @@ from noisefit.sources.arrow import column_of
 from noisefit.sources.base import DATE_ROLES, TEXT_ROLES, Chunk, Column, Role, Rows, Source
 from noisefit.sources.cells import Spelling
 from noisefit.sources.columns import is_instance, raw_column
-from noisefit.sources.raw import Deferred, Raw
-from noisefit.sources.readers import RawTable, date_columns
+from noisefit.sources.raw import Deferred, Raw, RawTable
+from noisefit.sources.readers import date_columns
 from noisefit.sources.survey import Survey
 
 _CONVERTED_CELLS = 1 << 20  # 8 MB
@@ -94,7 +94,7 @@ class _ConvertedRows(Rows):
 
 
 def position_of(name: str, names: Sequence[str], origin: str = "") -> int:
-    """Where the one column of that name stands."""
+    """Return where the one column of that name stands."""
     count = names.count(name)
     if count == 0:
         lead = f"The columns{origin} differ from the first ones. " if origin else ""
@@ -149,7 +149,7 @@ class TableSource(Source):
 
 
 def open_table(data: Any) -> TableSource | None:
-    """The source for a table in memory, or None if `data` is something else."""
+    """Return the source for a table in memory, or None if `data` is something else."""
     if is_instance(data, "pandas", "DataFrame"):
         return _open_pandas(data)
     if is_instance(data, "polars", "DataFrame"):
@@ -177,7 +177,9 @@ def _open_pandas(frame: Any) -> TableSource:
 
 
 def _float_columns(frame: Any) -> dict[int, Array]:
-    """A small frame's columns of float64 by position, where one call for all is quicker than one for each."""
+    """Return a small frame's columns of float64 by position, where one call for all is quicker than one for
+    each.
+    """
     types = frame.dtypes.tolist()
     floats = [position for position, dtype in enumerate(types) if dtype is _FLOAT64]
     if len(floats) < len(types):
@@ -216,7 +218,7 @@ def _open_mapping(data: Mapping[Any, Any]) -> TableSource:
 
 
 def _length(name: str, column: Any) -> int | None:
-    """None for a single value, which stands for every row."""
+    """Return the column's length, or None for a single value, which stands for every row."""
     if isinstance(column, np.ndarray):
         return len(column) if column.ndim else None
     if isinstance(column, Mapping | Set | Iterator):

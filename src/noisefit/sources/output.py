@@ -15,7 +15,7 @@ from noisefit.sources.written import WrittenRows
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A binary file that takes the place of `path` only if the block ends without an error."""
+    """Yield a binary file that takes the place of `path` only if the block ends without an error."""
     if not isinstance(path, str | os.PathLike):
         raise DataError(f"A path to write to is needed, not {quoted(path)}.")
     try:
@@ -33,7 +33,9 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 def _is_stream(path: str) -> bool:
-    """Pipes and devices cannot be replaced, and /dev/stdout must not be, even when it leads to a file."""
+    """Return whether the path must be written in place: a pipe, a device, or /dev/stdout wherever it
+    leads.
+    """
     if os.path.abspath(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")):
         return True
     return os.path.exists(path) and not os.path.isfile(path)

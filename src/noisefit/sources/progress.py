@@ -13,7 +13,7 @@ _PATIENCE_SECONDS = 0.7
 
 @contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with the number of rows done."""
+    """Yield a function to call with the number of rows done."""
     due = time.monotonic() + _PATIENCE_SECONDS
     watched = sys.stderr is not None and sys.stderr.isatty()
     bars: list[tuple[Any, Any]] = []

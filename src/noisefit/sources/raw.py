@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from noisefit.errors import DataError, row_label
 from noisefit.numerics import Array, Floats, Ints
 from noisefit.sources.base import Factor, Level
 from noisefit.sources.codes import encode_polars, looked_up, renamed
 from noisefit.sources.engine import require_engine
+from noisefit.sources.written import WrittenRows
 
 if TYPE_CHECKING:
     import polars as pl
@@ -70,12 +72,28 @@ class ValueLabels(Factor):
 Raw: TypeAlias = Array | Deferred | Factor | Text
 
 
+@dataclass(frozen=True, slots=True)
+class RawTable:
+    """A block of rows as it was stored."""
+
+    size: int
+    columns: Mapping[str, Raw]
+    origin: str = ""  # for messages: " of 'sales.csv'"
+    fault: str = ""  # what is wrong with the next row, whose number the block's parser does not know
+    written: WrittenRows | None = None  # every column as it was written, where that was asked for
+
+    def check(self, start: int) -> None:
+        """Raise the block's fault, if it has one. `start` is the position of its first row."""
+        if self.fault:
+            raise DataError(f"Cannot read {row_label(start + self.size)}{self.origin}: {self.fault}")
+
+
 class UnusableColumnError(Exception):
     """Carries a description of values that are neither numbers nor labels."""
 
 
 def level_text(value: object) -> str:
-    """A value as it would be typed: 6, not 6.0."""
+    """Return a value as it would be typed: 6, not 6.0."""
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
@@ -87,7 +105,7 @@ def as_days(values: Array) -> Floats:
 
 
 def categories(codes: Ints, levels: list[Any], ordered: bool) -> Factor:
-    """A factor for a library's categories, among which None stands for a missing value.
+    """Return a factor for a library's categories, among which None stands for a missing value.
 
     An order that is merely the sorted one is not declared, since other blocks may have other categories.
     """

@@ -6,13 +6,12 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
 from noisefit.errors import DataError, quoted, row_label
-from noisefit.numerics import Array, Flags, Floats
+from noisefit.numerics import Array, Floats
 from noisefit.sources.base import (
     DATE_ROLES,
     MISSING_LABELS,
@@ -24,7 +23,6 @@ from noisefit.sources.base import (
     Role,
 )
 from noisefit.sources.cells import (
-    PLACEHOLDER,
     DateStyle,
     FlagStyle,
     NumberStyle,
@@ -35,90 +33,15 @@ from noisefit.sources.cells import (
     plain_number,
 )
 from noisefit.sources.codes import narrow, renamed
-from noisefit.sources.raw import FLAG_LEVELS, Deferred, Raw, Text, ValueLabels, level_text
-from noisefit.sources.written import WrittenRows
+from noisefit.sources.raw import FLAG_LEVELS, Deferred, Raw, RawTable, Text, ValueLabels, level_text
+from noisefit.sources.text_block import Cells
 from noisefit.sources.years import century_in_doubt, order_doubt, year_may_come_first
 
 if TYPE_CHECKING:
-    import polars as pl
+    pass
 
-POINT = NumberStyle(".")
 _CAPITAL_CODE = re.compile("[A-Z]{2,}")
 _MISSING_OPTION = "to nf.read (--missing on the command line)"
-
-
-@dataclass(frozen=True, slots=True)
-class RawTable:
-    """A block of rows as it was stored."""
-
-    size: int
-    columns: Mapping[str, Raw]
-    origin: str = ""  # for messages: " of 'sales.csv'"
-    fault: str = ""  # what is wrong with the next row, whose number the block's parser does not know
-    written: WrittenRows | None = None  # every column as it was written, where that was asked for
-
-    def check(self, start: int) -> None:
-        """Raise the block's fault, if it has one. `start` is the position of its first row."""
-        if self.fault:
-            raise DataError(f"Cannot read {row_label(start + self.size)}{self.origin}: {self.fault}")
-
-
-class Cells:
-    """One block of a text column, and what each style makes of it."""
-
-    def __init__(self, text: Text, spelling: Spelling) -> None:
-        self.text = text
-        self.spelling = spelling
-        self._parsed: dict[Style, pl.Series] = {}
-
-    @cached_property
-    def trimmed(self) -> pl.Series:
-        cells = self.text.series().str.strip_chars()
-        return cells.set(cells.is_in(self.spelling.missing_words).fill_null(False), None)
-
-    @cached_property
-    def present(self) -> Flags:
-        return self.text.by_row(self.trimmed.is_not_null().to_numpy(), False)
-
-    def parsed(self, style: Style) -> pl.Series:
-        if style not in self._parsed:
-            self._parsed[style] = style.parse(self.trimmed)
-        return self._parsed[style]
-
-    def values(self, style: Style) -> Floats:
-        return self.text.by_row(self.parsed(style).to_numpy().astype(np.float64, copy=False), np.nan)
-
-    def bad(self, style: Style) -> Flags:
-        return self.present & self.text.by_row(self.parsed(style).is_null().to_numpy(), False)
-
-    def all_bad(self, styles: Sequence[Style]) -> Flags:
-        return np.asarray(np.all([self.bad(style) for style in styles], axis=0))
-
-    def placeholders(self) -> int:
-        marks = self.trimmed.str.contains(f"^{PLACEHOLDER}$").fill_null(False).to_numpy()
-        return int(np.count_nonzero(self.text.by_row(marks, False)))
-
-    def contain(self, pattern: str) -> bool:
-        return bool(self.trimmed.str.contains(pattern).any())
-
-    def fitting(self, styles: Sequence[Style]) -> list[Style]:
-        """The styles that read every cell, less those that the rest of the source speaks against."""
-        if self.spelling.plain and POINT in styles and not (self.bad(POINT).any() or self.contain(",")):
-            return [POINT]
-        fitting = [style for style in styles if not self.bad(style).any()]
-        likely = [style for style in fitting if getattr(style, "decimal", "") == self.spelling.likely_decimal]
-        return likely or fitting
-
-    def disputed(self, styles: Sequence[Style]) -> int | None:
-        """The first row that the styles read differently."""
-        for other in styles[1:]:
-            rows = np.flatnonzero(np.abs(self.values(styles[0]) - self.values(other)) > 0)
-            if len(rows):
-                return int(rows[0])
-        return None
-
-    def at(self, row: int) -> str:
-        return str(self.text.cells[row if self.text.codes is None else int(self.text.codes[row])])
 
 
 @dataclass(frozen=True)
@@ -139,7 +62,7 @@ class ColumnReader:
         return any(isinstance(style, NumberStyle) and sure in (None, style.decimal) for style in self.styles)
 
     def column(self, raw: Raw, start: int = 0, origin: str = "") -> Column | Deferred:
-        """A block of the column, whose first row has the position `start`."""
+        """Return a block of the column, whose first row has the position `start`."""
         if self.labels:
             return self._without_missing(self._labels(raw, start), start, origin)
         values = self._numbers(raw, start, origin)
@@ -218,7 +141,7 @@ class ColumnReader:
         return Factor(narrow(codes, len(levels)), levels)
 
     def _without_missing(self, factor: Factor, start: int, origin: str) -> Factor:
-        """The factor, in which the labels that stand for a missing value are missing."""
+        """Return the factor, in which the labels that stand for a missing value are missing."""
         if self.spelling.missing is not None:
             return renamed(factor, [None if self._is_code(level) else level for level in factor.levels])
         if not self.spelling.typed or self.role is Role.VERBATIM or MISSING_LABELS.isdisjoint(factor.levels):
@@ -314,17 +237,18 @@ class ColumnReader:
 
 
 def are_dates(raw: Raw) -> bool:
+    """Return whether the column is stored as dates."""
     return isinstance(raw, Deferred) and raw.dates
 
 
 def are_capital_codes(labels: Iterable[object]) -> bool:
-    """Whether all labels but the empty and missing ones are like EU and APAC."""
+    """Return whether all labels but the empty and missing ones are like EU and APAC."""
     trimmed = (_trimmed(str(label)) for label in labels)
     return all(not label or label in MISSING_LABELS or _CAPITAL_CODE.fullmatch(label) for label in trimmed)
 
 
 def uncoded(factor: Factor) -> Text | Deferred:
-    """A factor's own values, for a model that needs numbers."""
+    """Return a factor's own values, for a model that needs numbers."""
     levels = factor.numbers if isinstance(factor, ValueLabels) else factor.levels
     if any(isinstance(level, str) for level in levels):
         return Text(levels, factor.codes)
@@ -332,11 +256,12 @@ def uncoded(factor: Factor) -> Text | Deferred:
 
 
 def date_columns(readers: Mapping[str, ColumnReader]) -> frozenset[str]:
+    """Return the names of the columns that are read as dates."""
     return frozenset(name for name, reader in readers.items() if reader.dates)
 
 
 def has_values(raw: Array | Deferred | Factor) -> bool:
-    """Whether any row is not missing."""
+    """Return whether any row is not missing."""
     if isinstance(raw, Factor):
         return bool(raw.codes.max(initial=-1) >= 0)
     if isinstance(raw, np.ndarray) and len(raw) and raw[0] == raw[0]:
@@ -345,7 +270,7 @@ def has_values(raw: Array | Deferred | Factor) -> bool:
 
 
 def _trimmed(label: str) -> str | None:
-    """The label without padding, or None if it is empty or #N/A, which unlike NA is nobody's label."""
+    """Return the label without padding, or None if it is empty or #N/A, which unlike NA is nobody's label."""
     label = unicodedata.normalize("NFC", label.strip())
     return None if label in ("", "#N/A") else label
 
@@ -358,6 +283,7 @@ def _mostly_numbers(factor: Factor, spelling: Spelling) -> bool:
 
 
 def to_chunk(table: RawTable, readers: Mapping[str, ColumnReader], start: int) -> Chunk:
+    """Return the table as the readers read it. `start` is the position of its first row."""
     table.check(start)
     columns = {}
     for name, reader in readers.items():
@@ -369,6 +295,7 @@ def to_chunk(table: RawTable, readers: Mapping[str, ColumnReader], start: int) -
 def to_chunks(
     tables: Iterable[RawTable], readers: Mapping[str, ColumnReader], start: int = 0
 ) -> Iterator[Chunk]:
+    """Yield a chunk for each table that has rows."""
     for table in tables:
         if table.size or table.fault:
             yield to_chunk(table, readers, start)
@@ -376,4 +303,5 @@ def to_chunks(
 
 
 def empty_chunk(readers: Mapping[str, ColumnReader]) -> Chunk:
+    """Return a chunk with these columns and no rows."""
     return to_chunk(RawTable(0, dict.fromkeys(readers, np.empty(0))), readers, 0)

@@ -16,7 +16,7 @@ Block = TypeVar("Block")
 
 @contextmanager
 def temporary_space() -> Iterator[None]:
-    """Explains a failure to write a temporary file."""
+    """Explain a failure to write a temporary file."""
     try:
         yield
     except OSError as error:
@@ -27,7 +27,7 @@ def temporary_space() -> Iterator[None]:
 
 
 def temporary_file(owner: object) -> IO[bytes]:
-    """A file that is closed with its owner. It has no name, so no way of ending leaves it behind."""
+    """Return a file that is closed with its owner. It has no name, so no way of ending leaves it behind."""
     import tempfile
 
     file = tempfile.TemporaryFile(prefix="noisefit-")  # noqa: SIM115

@@ -15,7 +15,8 @@ from noisefit.sources.base import AUDITED_ROWS, MAY_BE_NUMBERS, Chunk, Factor, R
 from noisefit.sources.cells import Spelling
 from noisefit.sources.memory import MemoryRows
 from noisefit.sources.progress import progress
-from noisefit.sources.readers import ColumnReader, RawTable, date_columns, empty_chunk, to_chunks
+from noisefit.sources.raw import RawTable
+from noisefit.sources.readers import ColumnReader, date_columns, empty_chunk, to_chunks
 from noisefit.sources.spool import Spool
 from noisefit.sources.survey import Survey
 
@@ -24,6 +25,7 @@ HELD_BYTES = 64 << 20
 
 
 def changed(what: str) -> DataError:
+    """Return the error for data that differs between two passes."""
     return DataError(
         f"{what} changed while it was in use, so two passes would see different rows. "
         "Run again on data that stays as it is."
@@ -31,11 +33,12 @@ def changed(what: str) -> DataError:
 
 
 def plain_columns(readers: Mapping[str, ColumnReader]) -> set[str]:
+    """Return the columns that a parser may turn straight into numbers."""
     return {name for name, reader in readers.items() if reader.plain_numbers}
 
 
 def likely_numbers(roles: Mapping[str, Role]) -> set[str]:
-    """The columns that are numbers wherever all their cells are."""
+    """Return the columns that are numbers wherever all their cells are."""
     return {name for name, role in roles.items() if role in MAY_BE_NUMBERS}
 
 
@@ -51,13 +54,19 @@ class StreamSource(Source):
 
     @abstractmethod
     def tables(self, names: Sequence[str], numbers: Collection[str] = ()) -> Iterator[RawTable]:
-        """The named columns from the first row on. A text parser may read `numbers` straight as floats."""
+        """Return the named columns from the first row on.
+
+        A text parser may read `numbers` straight as floats.
+        """
 
     def check_unchanged(self) -> None:
         """Raise if the source can tell, without a pass, that it has been altered."""
 
     def survey(self, roles: Mapping[str, Role], leading: Sequence[RawTable]) -> dict[str, ColumnReader]:
-        """A reader for each column. `leading` are the first tables, and more are read if they leave doubt."""
+        """Return a reader for each column.
+
+        `leading` are the first tables, and more are read if they leave doubt.
+        """
         survey = Survey(roles, self.spelling).see(leading)
         if survey.open:
             later = self.tables(survey.open, likely_numbers(roles).intersection(survey.open))
@@ -85,7 +94,7 @@ class _Audit(NamedTuple):
     judge: Callable[[Any], None]
 
     def beside(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        """The same chunks, which are judged after the last one."""
+        """Yield the same chunks, which are judged after the last one."""
         total = None
         for chunk in chunks:
             summary = chunk.fold(self.summarise, self.merge, AUDITED_ROWS)
@@ -181,6 +190,7 @@ class _StreamRows(Rows):
 
 
 def _bytes_of(chunk: Chunk) -> int:
+    """Roughly estimate the memory that a chunk holds, with that of its Python objects."""
     return sum(
         column.codes.nbytes + 100 * len(column.levels) if isinstance(column, Factor) else column.nbytes
         for column in chunk.columns.values()

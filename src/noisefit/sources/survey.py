@@ -21,17 +21,9 @@ from noisefit.sources.cells import (
     may_be_values,
     plain_number,
 )
-from noisefit.sources.raw import Raw, Text
-from noisefit.sources.readers import (
-    POINT,
-    Cells,
-    ColumnReader,
-    RawTable,
-    are_capital_codes,
-    are_dates,
-    has_values,
-    uncoded,
-)
+from noisefit.sources.raw import Raw, RawTable, Text
+from noisefit.sources.readers import ColumnReader, are_capital_codes, are_dates, has_values, uncoded
+from noisefit.sources.text_block import POINT, Cells
 from noisefit.sources.years import are_seasons
 
 # A column with more distinct fractions than this stays text as labels, which needs no record of them.
@@ -169,7 +161,7 @@ class _Evidence:
         self.fractions.update(typed.filter(typed.str.contains(r"[.,]\d*[1-9]\d*$")).unique().to_list())
 
     def _fractions_clash(self) -> bool:
-        """Whether two labels would be the same number, as 3.1 and 3.10 would."""
+        """Return whether two labels would be the same number, as 3.1 and 3.10 would."""
         if len(self.fractions) > _REMEMBERED_FRACTIONS:
             return True
         numbers = {plain_number(cell.replace(",", ".")) or cell for cell in self.fractions}
@@ -187,7 +179,7 @@ class _Evidence:
         self.fractions |= later.fractions
 
     def conclude(self) -> ColumnReader:
-        """The reader that the evidence so far speaks for."""
+        """Return the reader that the evidence so far speaks for."""
         if self._fractions_clash():
             return self._reader()
         number, family = max(enumerate(self._families()), key=lambda pair: self.alike[pair[0]])

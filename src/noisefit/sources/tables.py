@@ -7,7 +7,7 @@ from typing import Any
 
 
 def make_table(columns: Mapping[str, Any], pandas: bool, index: Any = None) -> Any:
-    """A pandas frame, with `index` if one is given, or else a polars frame. Arrays are not copied."""
+    """Return a pandas frame, with `index` if one is given, or else a polars frame. Arrays are not copied."""
     if pandas:
         import pandas as pd
 

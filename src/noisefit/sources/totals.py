@@ -15,7 +15,7 @@ from noisefit.sources.base import Chunk, Factor, Rows
 _FEWEST_ROWS = 4
 _SHOWN_DIGITS = 1e-3  # A total may have been summed before its parts were rounded.
 _ALL_DIGITS = 1e-10
-_SMALL_COUNT = 10  # Below this, one whole number is too often the sum of the others by chance.
+_SMALL_COUNT = 10  # Below this, one count is too often the sum of the others by chance.
 # Below this it still happens: in 1997, Texas had 37 executions, and so had all other states together. Other
 # columns of numbers, if there are any, must then bear it out by holding a sum or a mean.
 _MODEST_COUNT = 100
@@ -103,13 +103,18 @@ def _judge(response: Collection[str], files: _SumsByFile) -> None:
             summed = {file.names[at]: row.values[at] for at in np.flatnonzero(is_total)}
             stands_alone = len(file.names) == 1 or (_is_mean(row.values, file) & ~is_total).any()
             least = _SMALL_COUNT if stands_alone else _MODEST_COUNT
-            telling = [name for name, total in summed.items() if total % 1 or abs(total) >= least]
+            telling = [name for name, total in summed.items() if _count_of(total) >= least]
             if len(summed) > 1 or any(name in response for name in telling):
                 raise DataError(
                     f"The {place} row{origin}, {row_label(row.position)}, holds the totals of "
                     f"{listed(summed)}, and would be fitted as an observation. Delete it from the file, or "
                     "if it is an observation, move it between the other rows."
                 )
+
+
+def _count_of(total: float) -> float:
+    """Return the size of a number in units of its last decimal, so that 2.3 is as telling as 23."""
+    return abs(total) * 10.0 ** len(np.format_float_positional(total).partition(".")[2])
 
 
 def _is_mean(values: Floats, file: _ColumnSums) -> Flags:
@@ -119,7 +124,9 @@ def _is_mean(values: Floats, file: _ColumnSums) -> Flags:
 
 
 def _is_total(values: Floats, file: _ColumnSums) -> Flags:
-    """For each column, whether its value is the sum of the other rows in a way that chance hardly gives."""
+    """Return for each column, whether its value is the sum of the other rows in a way that chance hardly
+    gives.
+    """
     gap = np.abs(file.sums - 2 * values) / np.abs(values)
     is_sum = gap <= _SHOWN_DIGITS
     if not is_sum.any():

@@ -24,11 +24,11 @@ class WrittenRows:
     joined: bool = False  # the frame's first column holds the file's own lines, which are safe CSV
 
     def with_columns(self, /, **added: Any) -> WrittenRows:
-        """The rows with further columns, under names that are not yet among `columns`."""
+        """Return the rows with further columns, under names that are not yet among `columns`."""
         return WrittenRows([*self.columns, *added], self.frame.with_columns(**added), self.joined)
 
     def csv(self) -> bytes:
-        """The rows as lines of CSV. Text that a spreadsheet would run gets a leading apostrophe."""
+        """Return the rows as lines of CSV. Text that a spreadsheet would run gets a leading apostrophe."""
         import polars as pl
 
         columns = [self.frame.to_series(0)] if self.joined else []
@@ -47,7 +47,7 @@ class WrittenRows:
 
 
 def would_run(cells: pl.Series) -> pl.Series:
-    """For each cell of text, whether a spreadsheet would take it for a formula."""
+    """Return for each cell of text, whether a spreadsheet would take it for a formula."""
     starts_so = cells.str.contains(_FORMULA_START).fill_null(False)
     return starts_so & ~cells.str.contains(_HARMLESS) if starts_so.any() else starts_so
 
@@ -58,7 +58,7 @@ def _inert(cells: pl.Series) -> pl.Series:
 
 
 def _in_quotes(cells: pl.Series) -> pl.Series:
-    """The cells, quoted where CSV needs that."""
+    """Return the cells, quoted where CSV needs that."""
     needs_quotes = cells.str.contains(r'[",\r\n]').fill_null(False)
     if not needs_quotes.any():
         return cells

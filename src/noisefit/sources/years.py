@@ -18,7 +18,7 @@ _START_OF = {year: np.datetime64(str(year), "D").astype(float) for year in (2000
 
 
 def century_in_doubt(cells: pl.Series, days: Floats) -> Flags:
-    """Two-digit years on which programs disagree: from 50 on, and from 30 on beside years of the 1900s."""
+    """Flag the two-digit years on which programs disagree: from 50 on, or 30 beside years of the 1900s."""
     late: Flags = days >= _START_OF[2030]
     if not late.any():
         return late
@@ -29,7 +29,7 @@ def century_in_doubt(cells: pl.Series, days: Floats) -> Flags:
 
 
 def year_may_come_first(cells: pl.Series, days: Floats) -> bool:
-    """Whether dates such as 24/01/02 lie closer together if 24 is the year."""
+    """Return whether dates such as 24/01/02 lie closer together if 24 is the year."""
     shape = r"^(\d\d)[/.](\d\d)[/.](\d\d)\b"
     span = np.ptp(days[~np.isnan(days)]) if cells.count() else 0
     for some in (cells.gather_every(len(cells) // 256 + 1), cells):  # a sample mostly rules it out
@@ -43,7 +43,9 @@ def year_may_come_first(cells: pl.Series, days: Floats) -> bool:
 
 
 def order_doubt(orders: Sequence[str], from_file: bool) -> str:
-    """The cause and the remedy, where dates fit `orders` and also have a reading with the year first."""
+    """Return the cause and the remedy, where dates fit `orders` and also have a reading with the year
+    first.
+    """
     parts = [part for order, part in (("dmy", "day"), ("mdy", "month")) if order in orders]
     options = " or ".join(f"dayfirst={part == 'day'}" for part in parts)
     flags = " or ".join(f"--{part}first" for part in parts)
@@ -55,7 +57,7 @@ def order_doubt(orders: Sequence[str], from_file: bool) -> str:
 
 
 def are_seasons(cells: pl.Series) -> bool:
-    """Whether the cells are 2010-11, 2011-12 and the like, which are not months."""
+    """Return whether the cells are 2010-11, 2011-12 and the like, which are not months."""
 
     def is_season(cell: str) -> bool:
         found = re.fullmatch(r"(\d{4})[-/](\d\d)", cell)

@@ -19,8 +19,7 @@ from noisefit.sources.columns import raw_column
 from noisefit.sources.engine import require_engine
 from noisefit.sources.files.formats import DAMAGED, ColumnRequest, OpenFile, ReadOptions, Span, check_width
 from noisefit.sources.files.storage import StoredBytes
-from noisefit.sources.raw import Raw
-from noisefit.sources.readers import RawTable
+from noisefit.sources.raw import Raw, RawTable
 from noisefit.sources.stream import BLOCK_CELLS
 
 if TYPE_CHECKING:
@@ -195,7 +194,7 @@ def _spans(sizes: Sequence[int]) -> list[Span]:
 
 
 def _pandas_categories(schema: Any) -> set[str]:
-    """The columns that were categorical, by the note that pandas leaves in a file's schema."""
+    """Return the columns that were categorical, by the note that pandas leaves in a file's schema."""
     with suppress(ValueError, LookupError, TypeError):
         columns = schema.pandas_metadata["columns"]
         return {str(column["field_name"]) for column in columns if column["pandas_type"] == "categorical"}
@@ -203,7 +202,10 @@ def _pandas_categories(schema: Any) -> set[str]:
 
 
 def _polars_enums(schema: Any) -> dict[str, list[str]]:
-    """The categories of the columns that polars wrote as an Enum. Its older releases keep them in a note."""
+    """Return the categories of the columns that polars wrote as an Enum.
+
+    Its older releases keep them in a note.
+    """
     fields = [
         field
         for field in schema
@@ -220,7 +222,7 @@ def _polars_enums(schema: Any) -> dict[str, list[str]]:
 
 
 def _writable(batch: Any) -> pl.DataFrame:
-    """The batch as a frame that polars can write as CSV. Columns of other types become text."""
+    """Return the batch as a frame that polars can write as CSV. Columns of other types become text."""
     require_engine()
     import polars as pl
     import pyarrow as pa

@@ -14,7 +14,7 @@ from noisefit.sources.cells import Spelling
 from noisefit.sources.columns import raw_column
 from noisefit.sources.files.storage import StoredBytes
 from noisefit.sources.memory import position_of
-from noisefit.sources.readers import RawTable
+from noisefit.sources.raw import RawTable
 from noisefit.sources.written import WrittenRows
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ class ColumnRequest:
 
 
 def check_width(width: int, name: str) -> None:
+    """Refuse a file with more columns than the limit."""
     if width > COLUMNS_AT_MOST:
         raise DataError(
             f"{name} has {width:,} columns, and the limit is {COLUMNS_AT_MOST:,}. "
@@ -72,14 +73,14 @@ class OpenFile(ABC):
 
     @abstractmethod
     def jobs(self, request: ColumnRequest, span: Span = None) -> Iterator[Callable[[], RawTable]]:
-        """For each block, a function that parses it. Several may run at once."""
+        """Yield for each block a function that parses it. Several may run at once."""
 
     def spans(self) -> Sequence[Span]:
-        """Parts that different machines can read."""
+        """Return the parts that different machines can read."""
         return [None]
 
     def positions(self, request: ColumnRequest) -> dict[str, int]:
-        """Where each requested column stands in the header."""
+        """Return where each requested column stands in the header."""
         return {
             name: self._unique.get(name) or position_of(name, self.header, self.origin)
             for name in request.names
@@ -91,7 +92,9 @@ class OpenFile(ABC):
         return {name: at for at, name in enumerate(self.header) if counts[name] == 1}
 
     def table(self, frame: pl.DataFrame, request: ColumnRequest) -> RawTable:
-        """The requested columns of a frame whose columns are named by their positions in the header."""
+        """Return the requested columns of a frame whose columns are named by their positions in the
+        header.
+        """
         stored = {int(column.name): column for column in frame}
         columns = {
             name: raw_column(name, stored.__getitem__, at) for name, at in self.positions(request).items()
@@ -100,7 +103,7 @@ class OpenFile(ABC):
         return RawTable(frame.height, columns, self.origin, written=whole)
 
     def with_header(self, frame: pl.DataFrame) -> WrittenRows:
-        """The rows of a frame that has all columns."""
+        """Return the rows of a frame that has all columns."""
         return WrittenRows(
             self.written_names, frame.rename(dict(zip(frame.columns, self.written_names, strict=True)))
         )

@@ -12,7 +12,7 @@ from noisefit.sources.engine import engine_errors
 from noisefit.sources.files.formats import ColumnRequest, OpenFile, ReadOptions, Span, check_width
 from noisefit.sources.files.storage import StoredBytes, check_expansion
 from noisefit.sources.files.text.lines import ROW_BYTES
-from noisefit.sources.readers import RawTable
+from noisefit.sources.raw import RawTable
 
 if TYPE_CHECKING:
     import polars as pl

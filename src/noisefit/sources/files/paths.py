@@ -11,7 +11,7 @@ from noisefit.errors import DataError, quoted
 
 
 def expand(item: str | IO[Any]) -> Sequence[str | IO[Any]]:
-    """The files that one input stands for. A path that exists is never a pattern."""
+    """Return the files that one input stands for. A path that exists is never a pattern."""
     if not isinstance(item, str) or item == "-":
         return [item]
     path = os.path.expanduser(item) if "\0" not in item and not os.path.exists(item) else item

@@ -33,7 +33,7 @@ _NOT_READ = {
 
 
 def open_file(stored: StoredBytes, options: ReadOptions, needed: Collection[str]) -> OpenFile:
-    """The file, with its header read. `needed` are names that show where the header is."""
+    """Return the file, with its header read. `needed` are names that show where the header is."""
     if re.match(_WORKBOOK, stored.start):
         return Workbook(stored, options, needed)
     if options.sheet is not None:

@@ -19,8 +19,8 @@ from noisefit.sources.files.paths import expand
 from noisefit.sources.files.recognise import open_file
 from noisefit.sources.files.storage import StoredBytes
 from noisefit.sources.progress import progress
-from noisefit.sources.raw import level_text
-from noisefit.sources.readers import RawTable, to_chunk
+from noisefit.sources.raw import RawTable, level_text
+from noisefit.sources.readers import to_chunk
 from noisefit.sources.stream import StreamSource, likely_numbers, plain_columns
 from noisefit.sources.written import WrittenRows
 
@@ -38,6 +38,7 @@ class Files:
 
 
 def is_file(data: object) -> bool:
+    """Return whether `data` is a path or an open file."""
     return isinstance(data, str | os.PathLike) or hasattr(data, "readline")
 
 
@@ -173,7 +174,7 @@ class FileSource(StreamSource):
         self.check_unchanged()
 
     def records(self, roles: Mapping[str, Role]) -> Iterator[tuple[WrittenRows, Chunk]]:
-        """Blocks of whole rows as they were written, each with its chosen columns. There is at least one."""
+        """Yield at least one block of rows as they were written, each with its chosen columns."""
         readers = self.survey(roles, list(islice(self.tables(list(roles), likely_numbers(roles)), 1)))
         names = self.formats[0].written_names
         for file in self.formats:

@@ -15,8 +15,7 @@ from noisefit.errors import DataError
 from noisefit.sources.engine import require_engine
 from noisefit.sources.files.formats import DAMAGED, ColumnRequest, OpenFile, ReadOptions, Span, check_width
 from noisefit.sources.files.storage import StoredBytes
-from noisefit.sources.raw import ValueLabels, level_text
-from noisefit.sources.readers import RawTable
+from noisefit.sources.raw import RawTable, ValueLabels, level_text
 from noisefit.sources.stream import BLOCK_CELLS
 
 if TYPE_CHECKING:
@@ -76,7 +75,7 @@ class StatisticalFile(OpenFile):
                 return
 
     def _labelled(self, names: Sequence[str]) -> list[str]:
-        """The columns in which every value has a label. An age with a label for 99 stays a number."""
+        """Return the columns in which every value has a label. An age with a label for 99 stays a number."""
         unsure = [name for name in names if name in self._labels and name not in self._is_labelled]
         verdicts = dict.fromkeys(unsure, True)
         for frame in self._frames(unsure) if unsure else ():
@@ -120,7 +119,10 @@ class StatisticalFile(OpenFile):
 
 
 def _distinct_labels(labels: Mapping[Any, str]) -> dict[float, str]:
-    """The labels of numbers, in rising order. A label that several numbers share gets the number added."""
+    """Return the labels of numbers, in rising order.
+
+    A label that several numbers share gets the number added.
+    """
     uses = Counter(labels.values())
     numbers = sorted(number for number in labels if not isinstance(number, str) and number == number)
     return {

@@ -32,6 +32,7 @@ _WORKBOOK_PARTS = {"[Content_Types].xml", "mimetype", "xl/workbook.xml"}
 
 
 def check_expansion(name: str, packed: int, expanded: int) -> None:
+    """Refuse a compressed file that expands beyond the limit."""
     if expanded > max(EXPANDED_BYTES, EXPANSION * packed):
         raise DataError(
             f"{name} has {packed:,} bytes but expands to {expanded:,} or more. The limit is "
@@ -117,7 +118,7 @@ class StoredBytes:
             check_expansion(self.name, self.size, stated)
 
     def _only_member(self) -> str:
-        """The name of the one file in a zip archive, or "" if the archive is a workbook."""
+        """Return the name of the one file in a zip archive, or "" if the archive is a workbook."""
         from zipfile import ZipFile
 
         with self.open() as stream, ZipFile(stream) as archive:
@@ -205,7 +206,7 @@ class StoredBytes:
 
     @contextmanager
     def open(self) -> Iterator[Any]:
-        """A binary stream of the decompressed bytes, with a position of its own."""
+        """Yield a binary stream of the decompressed bytes, with a position of its own."""
         with self._explained(), ExitStack() as stack:
             stream: Any
             if self._copy is None and self.path:
@@ -221,7 +222,9 @@ class StoredBytes:
             yield stream
 
     def unpacked_path(self) -> str | None:
-        """The path of the decompressed bytes, or None if they are in a temporary file that has no name."""
+        """Return the path of the decompressed bytes, or None if they are in a temporary file that has no
+        name.
+        """
         if self.compressed:
             with self.open() as stream:
                 self._keep(stream, self.size)
@@ -229,7 +232,9 @@ class StoredBytes:
         return self.path if self._copy is None else None
 
     def mapped(self) -> MappedFile:
-        """The decompressed bytes, with a position of their own, for a library that jumps about in them."""
+        """Return the decompressed bytes, with a position of their own, for a library that jumps about in
+        them.
+        """
         path = self.unpacked_path()
         with self._explained(), open(path, "rb") if path else nullcontext(self._own()) as file:
             return MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)

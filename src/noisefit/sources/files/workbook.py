@@ -14,7 +14,7 @@ from noisefit.sources.files.formats import ColumnRequest, OpenFile, ReadOptions,
 from noisefit.sources.files.storage import StoredBytes
 from noisefit.sources.files.text.layout import SAMPLE_ROWS, find_header, names_in
 from noisefit.sources.files.workbook_xml import check_size, mended
-from noisefit.sources.readers import RawTable
+from noisefit.sources.raw import RawTable
 
 if TYPE_CHECKING:
     import polars as pl
@@ -46,7 +46,7 @@ class Workbook(OpenFile):
     def _choose_sheet(
         self, book: Any, stated: str | int | None, needed: Collection[str]
     ) -> tuple[str, pl.DataFrame]:
-        """The sheet's name, and its cells as text."""
+        """Return the sheet's name, and its cells as text."""
         best, most_hits = None, -1
         for name in self._candidates(book.sheet_names, stated):
             sheet = _load(book, name, dtypes="string")
@@ -116,7 +116,9 @@ def _load(book: Any, sheet: str, skip_rows: int = 0, **arguments: Any) -> Any:
 
 
 def _with_durations(book: Any, sheet: str, cells: pl.DataFrame) -> pl.DataFrame:
-    """The cells, with times and durations written like 36:00:00 where the library gives a date near 1900."""
+    """Return the cells, with times and durations written like 36:00:00 where the library gives a date near
+    1900.
+    """
     import polars as pl
 
     early = {at: column.str.contains(_EARLY_DATE).fill_null(False) for at, column in enumerate(cells)}
@@ -147,7 +149,7 @@ def _clock_text(milliseconds: int | None) -> str | None:
 
 
 def _combined(cells: pl.DataFrame, numbers: pl.DataFrame, empty_rows: bool) -> pl.DataFrame:
-    """The rows of data as text, with the digits that the reader rounds away in text."""
+    """Return the rows of data as text, with the digits that the reader rounds away in text."""
     import polars as pl
 
     def exact(position: int) -> pl.Series:

@@ -56,7 +56,7 @@ def _refuse(stored: StoredBytes, reason: str) -> NoReturn:
 
 
 def mended(archive: ZipFile) -> bytes | None:
-    """The workbook with the cells that the library misreads rewritten, or None if it has none."""
+    """Return the workbook with the cells that the library misreads rewritten, or None if it has none."""
     from zipfile import ZIP_DEFLATED, ZipFile
 
     changed = {}

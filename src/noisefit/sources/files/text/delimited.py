@@ -36,8 +36,7 @@ from noisefit.sources.files.text.lines import (
     to_last_data,
     whole_rows,
 )
-from noisefit.sources.raw import Raw, Text
-from noisefit.sources.readers import RawTable
+from noisefit.sources.raw import Raw, RawTable, Text
 from noisefit.sources.stream import BLOCK_CELLS
 from noisefit.sources.written import WrittenRows, would_run
 
@@ -130,7 +129,7 @@ class Delimited(OpenFile):
             yield partial(self._parse, block, request)
 
     def _pieces(self, span: Span) -> Iterator[bytes]:
-        """The bytes below the header, in UTF-8."""
+        """Yield the bytes below the header, in UTF-8."""
         size = _BLOCK_BYTES if self.small else _FIRST_BLOCK_BYTES
         with self.stored.open() as stream:
             if self._direct:  # pieces that end with a line need not be copied again
@@ -191,7 +190,9 @@ class Delimited(OpenFile):
         return replace(self.table(frame, request), fault=fault)
 
     def _with_lines(self, block: bytes, request: ColumnRequest, numbers: set[int]) -> RawTable | None:
-        """The block with its own lines as the written rows, if they can go into a CSV file as they are."""
+        """Return the block with its own lines as the written rows, if they can go into a CSV file as they
+        are.
+        """
         import polars as pl
 
         if self.sep != "," or _UNUSED_BYTE in block:
@@ -239,7 +240,10 @@ class Delimited(OpenFile):
     def _parse_regular(
         self, block: bytes, wanted: Sequence[int], numbers: Collection[int]
     ) -> pl.DataFrame | None:
-        """None unless every line is one well-formed row. polars alone lets short and long rows through."""
+        """Return the frame if every line is one well-formed row.
+
+        polars alone lets short and long rows through.
+        """
         import polars as pl
 
         width, has_quotes = len(self.header), b'"' in block
@@ -278,7 +282,7 @@ class Delimited(OpenFile):
         return None
 
     def _split(self, text: str) -> tuple[list[list[str]], str]:
-        """The rows before the first fault, and that fault."""
+        """Return the rows before the first fault, and that fault."""
         width, rows, fault = len(self.header), [], ""
         named = max((at for at, name in enumerate(self.header) if name), default=0) + 1
         lines = list(lines_of(text) if self.sep != " " else map(str.strip, lines_of(text)))

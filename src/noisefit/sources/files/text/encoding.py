@@ -40,12 +40,14 @@ def encoding_of(sample: bytes, name: str) -> str:
 
 
 def decoder(encoding: str) -> codecs.IncrementalDecoder:
-    """A strict decoder, but that the bytes which Windows-1252 leaves undefined become escapes."""
+    """Return a strict decoder, but that the bytes which Windows-1252 leaves undefined become escapes."""
     return codecs.getincrementaldecoder(encoding)("backslashreplace" if encoding == WESTERN else "strict")
 
 
 def undecodable(name: str, encoding: str | None) -> DataError:
-    """The error for a file that is not in `encoding`, or with None in any of those that are recognised."""
+    """Return the error for a file that is not in `encoding`, or with None in any of those that are
+    recognised.
+    """
     tried = f"valid {encoding}" if encoding else "text in UTF-8, UTF-16 or Windows-1252"
     return DataError(
         f"Cannot read {name}: it is not {tried}. If it is a table in text, name its encoding, "

@@ -31,19 +31,24 @@ def _median(counts: Iterable[int]) -> int:
 
 
 def lines_of(text: str) -> Iterator[str]:
-    """With their endings. `str.splitlines` would also break at characters that a cell may hold."""
+    """Return the lines with their endings.
+
+    `str.splitlines` also breaks at characters that a cell may hold.
+    """
     return io.StringIO(text, newline="")
 
 
 def rows_of(lines: Iterable[str], sep: str) -> Reader:
-    """Strict, so that an unclosed quote cannot swallow rows. Padding around quotes is allowed."""
+    """Return a reader that is strict, so that an unclosed quote cannot swallow rows, but allows padding."""
     padding = re.compile(rf'(?<=") +(?={re.escape(sep)}|\r|$)')
     unpadded = (padding.sub("", line) if '" ' in line else line for line in lines)
     return csv.reader(unpadded, delimiter=sep, skipinitialspace=True, strict=True)
 
 
 def unquoted_rows(lines: Sequence[str], sep: str) -> list[list[str]] | None:
-    """The cells of each line, several times faster than by `rows_of`; None if they may need its care."""
+    """Return the cells of each line, several times faster than by `rows_of`; None if they may need its
+    care.
+    """
     text = "".join(lines)
     if sep == " " or '"' in text or f"{sep} " in text or max(map(len, lines), default=0) > CELL_CHARACTERS:
         return None
@@ -51,11 +56,12 @@ def unquoted_rows(lines: Sequence[str], sep: str) -> list[list[str]] | None:
 
 
 def is_blank(row: Sequence[str]) -> bool:
+    """Return whether all cells are empty or spaces."""
     return not any(map(str.strip, row))
 
 
 def names_in(row: Sequence[str], needed: Collection[str]) -> list[str]:
-    """Header cells as names. One that looks just like a needed name is taken for it."""
+    """Return the header's cells as names. One that looks just like a needed name is taken for it."""
     typed = {_look(name): name for name in needed if name not in row}
     names = [cell if cell in needed else cell.strip().strip("\ufeff\u200b") for cell in row]
     return [name if name in needed else typed.get(_look(name), name) for name in names] if typed else names
@@ -72,7 +78,9 @@ def _look(name: str) -> str:
 def find_header(
     rows: Sequence[Any], needed: Collection[str], names_of: Callable[[Any], Sequence[str]] = list
 ) -> tuple[int, int]:
-    """The header's position, and how many needed names it has: the first full row with most of them."""
+    """Return the header's position, and how many needed names it has: the first full row with most of
+    them.
+    """
     lower_half = rows[len(rows) // 2 :]
     body = [count for count in map(_filled_cells, lower_half) if count] or [0]
     usual = _median(body)
@@ -100,19 +108,19 @@ class TextLayout:
     score: tuple[int, bool, bool, int, int]  # the layout with the highest is the likeliest
 
     def missing_mark(self) -> str | None:
-        """The word for a missing value that the sample uses, if any."""
+        """Return the word for a missing value that the sample uses, if any."""
         used = set(MISSING).intersection(chain.from_iterable(self.sample))
         return next((mark for mark in MISSING if mark in used), None)
 
     def columns_where(self, holds: Callable[[Sequence[str]], bool]) -> set[int]:
-        """The positions of the columns for whose sampled cells `holds` is true."""
+        """Return the positions of the columns for whose sampled cells `holds` is true."""
         rows = [row for row in self.sample if len(row) == len(self.header)]
         columns = list(zip(*rows, strict=True)) or [()] * len(self.header)
         return {at for at, cells in enumerate(columns) if holds(cells)}
 
 
 def find_layout(head: str, sep: str | None, needed: Collection[str]) -> TextLayout | None:
-    """Try each separator on the start of a file. None if it has no row at all."""
+    """Try each separator on the start of a file, and return the best layout, or None without rows."""
     stated = re.match(r'"?sep=(.)"?[,;\t]*(?:\r\n?|\n)', head, re.IGNORECASE)
     skipped = stated.group() if stated else ""
     lines = list(islice(lines_of(head[len(skipped) :]), SAMPLE_ROWS))
@@ -128,7 +136,7 @@ def find_layout(head: str, sep: str | None, needed: Collection[str]) -> TextLayo
 
 
 def _filled_rows(lines: list[str], sep: str) -> tuple[list[list[str]], list[int]]:
-    """The leading rows that are not blank, and for each the number of lines up to its end."""
+    """Return the leading rows that are not blank, and for each the number of lines up to its end."""
     split = unquoted_rows(lines, sep)
     if split is not None:
         ends = [end for end, row in enumerate(split, 1) if row[0].strip() or not is_blank(row)]
@@ -167,7 +175,7 @@ def _layout(skipped: str, lines: list[str], sep: str, needed: Collection[str]) -
 
 
 def _uncommented(row: list[str], sep: str, needed: Collection[str]) -> list[str]:
-    """A row without the comment mark that NumPy's `savetxt` and gnuplot put before a header."""
+    """Return a row without the comment mark that NumPy's `savetxt` and gnuplot put before a header."""
     mark = _COMMENT_MARK.match(row[0])
     if mark is None or row[0] in needed:
         return row
@@ -178,7 +186,8 @@ def _uncommented(row: list[str], sep: str, needed: Collection[str]) -> list[str]
 
 
 def _have_row_names(rows: Sequence[Sequence[str]], lines: Sequence[str], sep: str) -> bool:
-    """Whether rows that are one cell longer than their header start with names, as R's `write.table` has it.
+    """Return whether rows that are one cell longer than their header start with names, as R's `write.table`
+    has it.
 
     The other cause of such rows is a name that is lacking, or a decimal comma in a comma-separated file.
     """
@@ -192,7 +201,10 @@ def _have_row_names(rows: Sequence[Sequence[str]], lines: Sequence[str], sep: st
 
 
 def spelling_of(layout: TextLayout, stated: Spelling) -> Spelling:
-    """Cells such as 2.5 and 0,125 can be read in one way only, and so tell how 1,234 is meant."""
+    """Return the file's spelling.
+
+    Cells such as 2.5 and 0,125 have one reading, and tell how 1,234 is meant.
+    """
     if len(stated.decimals()) == 1:
         return replace(stated, typed=True)
     cells = list(map(str.strip, islice(chain.from_iterable(layout.sample), _SAMPLE_CELLS)))
@@ -215,6 +227,9 @@ def spelling_of(layout: TextLayout, stated: Spelling) -> Spelling:
 
 
 def _may_group_thousands(cells: Sequence[str]) -> bool:
-    """Whether a column is like 950, 1.100. A program that kept the zeros of 1.100 would write 950.000."""
+    """Return whether a column is like 950, 1.100.
+
+    A program that kept the zeros of 1.100 would write 950.000.
+    """
     text = "\n".join(cells)
     return bool(re.search(r"(?m)\d\.\d\d0$", text) and re.search(r"(?m)^[^\w\n.]*[1-9]\d{0,2}$", text))

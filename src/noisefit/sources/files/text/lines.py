@@ -13,12 +13,13 @@ _QUOTE, _NEWLINE, _RETURN = b'"\n\r'
 
 
 def line_end(stream: Any, position: int) -> int:
+    """Return the position after the next line break."""
     stream.seek(position)
     return position + len(stream.readline(ROW_BYTES))
 
 
 def count_byte(block: bytes, byte: int) -> int:
-    """Several times faster than `bytes.count`, and other threads can run meanwhile."""
+    """Count a byte several times faster than `bytes.count`, while other threads can run."""
     view = np.frombuffer(block, np.uint8)
     return sum(
         int(np.count_nonzero(view[at : at + (1 << 19)] == byte)) for at in range(0, len(view), 1 << 19)
@@ -42,7 +43,7 @@ def whole_rows(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def to_last_data(blocks: Iterator[bytes], sep: str) -> Iterator[bytes]:
-    """Empty rows wait for a row of data, since spreadsheets leave many below a table."""
+    """Yield the blocks without the empty rows that spreadsheets leave below a table."""
     waiting = b""
     for block in blocks:
         if not waiting and block[-3:].rstrip(b"\r\n")[-1:].isalnum() and not block.endswith(b"\n\n"):
@@ -67,7 +68,9 @@ def _last_row_end(block: bytes) -> int:
 
 
 def is_regular(block: bytes, sep: str, width: int) -> bool:
-    """Whether quotes enclose whole cells only, and every row has `width` cells, not all of them empty."""
+    """Return whether quotes enclose whole cells only, and every row has `width` cells, not all of them
+    empty.
+    """
     view = np.frombuffer(block if block.endswith(b"\n") else block + b"\n", np.uint8)
     marks = np.flatnonzero((view == ord(sep)) | (view == _NEWLINE) | (view == _QUOTE))
     kinds = view[marks]
