@@ -308,3 +308,10 @@ def test_limits():
         fit(panel(length=100), 51)
     with pytest.raises(nf.DataError, match="cannot determine"):
         fit(panel()[:5], 2)
+
+
+def test_a_series_without_coefficients_is_forecast_from_its_last_row():
+    frame = panel(groups=1, kept=1)
+    result = nf.fit("y ~ 0", frame, correlation="ar(1)", order="t")
+    want = frame.y.iloc[-1] * result.dependence["ar1"] ** np.array([1, 5])
+    np.testing.assert_allclose(result.predict_interval({"t": [30, 34]})["estimate"], want)
