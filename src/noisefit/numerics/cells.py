@@ -13,7 +13,7 @@ from types import ModuleType
 import numpy as np
 
 from noisefit.numerics import Floats, Ints
-from noisefit.numerics.matrix import COMPILED_FROM_CELLS
+from noisefit.numerics.matrix import worth_compiling
 from noisefit.numerics.threads import add, fold_in_threads
 
 BATCH = 8  # the kernels multiply this many columns in the time of one
@@ -30,8 +30,8 @@ def _kernels() -> ModuleType:
     return cells
 
 
-def _worth_compiling(cells: int, columns: int = BATCH) -> bool:
-    return cells * columns >= COMPILED_FROM_CELLS
+def _is_large(cells: int, columns: int = BATCH) -> bool:
+    return worth_compiling(cells * columns)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,16 +45,23 @@ class CellTable:
 
     @classmethod
     def of(
-        cls, first: Ints, first_levels: int, others: Ints, weights: Floats | None, levels: int
+        cls, first: Ints, first_levels: int, others: Ints, weights: Floats | None, levels: range
     ) -> CellTable:
-        """`others` has a row for each other factor."""
+        """`others` has a row for each other factor. Its `levels` are numbered anew, from 0."""
         weights = np.empty(0) if weights is None else weights
-        if _worth_compiling(len(first)):
-            starts, codes, weights = _kernels().sorted_cells(first, first_levels, others, weights)
-            return cls(starts, codes, weights, levels)
+        if _is_large(len(first)):
+            starts, codes, weights = _kernels().sorted_cells(
+                first, first_levels, others, levels.start, weights
+            )
+            return cls(starts, codes, weights, len(levels))
         order = np.argsort(first, kind="stable")
         starts = np.append(0, np.bincount(first, minlength=first_levels).cumsum())
-        return cls(starts, others.T[order].copy(), weights[order] if len(weights) else weights, levels)
+        return cls(
+            starts,
+            np.ascontiguousarray(others.T[order] - levels.start),
+            weights[order] if len(weights) else weights,
+            len(levels),
+        )
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -77,21 +84,21 @@ class CellTable:
 
     def subtract_means(self, values: Floats, totals: Floats, means: Floats) -> None:
         """Take `F'WD @ values / totals` from the leading columns of `means`, in place."""
-        if _worth_compiling(len(self)):
+        if _is_large(len(self)):
             _kernels().subtract_means(self, values, totals, means)
         else:
             means[:, : values.shape[1]] -= self._first_sums(self._rows(values)) / totals[:, None]
 
     def spread(self, means: Floats, width: int) -> Floats:
         """Return `D'WF` times so many leading columns of `means`."""
-        if _worth_compiling(len(self)):
+        if _is_large(len(self)):
             spread: Floats = _kernels().spread(self, means, width)
             return spread
         return self._other_sums(means[self.first_codes(), :width])
 
     def times(self, values: Floats) -> Floats:
         """Return `S @ values`."""
-        if _worth_compiling(len(self), values.shape[1]):
+        if _is_large(len(self), values.shape[1]):
             times = _kernels().times
             parts = fold_in_threads(
                 batches(values.shape[1]), lambda some: [times(self, values[:, some])], add
@@ -107,7 +114,7 @@ class CellTable:
 
     def connected_sets(self, factor: int) -> Ints:
         """Return for each level the lowest one that the first factor connects it to, within one factor."""
-        if _worth_compiling(len(self)):
+        if _is_large(len(self)):
             lowest: Ints = _kernels().connected_sets(self, factor)
             return lowest
         from scipy.sparse import coo_array

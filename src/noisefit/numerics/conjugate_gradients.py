@@ -1,4 +1,4 @@
-"""Preconditioned conjugate gradients, for several right-hand sides at once."""
+"""Preconditioned conjugate gradients, for a few right-hand sides at once."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from noisefit.numerics import Floats
+from noisefit.numerics import Flags, Floats
 
 # An impatient search stops once a step leaves more than this share of the squared error.
 _SLOW = 0.6
@@ -39,19 +39,19 @@ def conjugate_gradients(
         if not moving.any():
             return solved, bool(np.isfinite(errors).all())
         products = times(directions)
-        lengths = _ratios(errors, column_products(directions, products), moving)
-        solved += lengths * directions
-        products *= lengths
-        residuals -= products
+        # With so few columns, products of whole matrices are several times faster than broadcasting.
+        lengths = np.diag(_ratios(errors, (directions.T @ products).diagonal(), moving))
+        solved += directions @ lengths
+        residuals -= products @ lengths
         improved = precondition(residuals)
-        previous, errors = errors, column_products(residuals, improved)
+        previous, errors = errors, (residuals.T @ improved).diagonal()
         shares = _ratios(errors, previous, moving)
-        if not patient and np.median(shares[moving]) > _SLOW:
+        if not patient and shares[moving].mean() > _SLOW:
             break
-        directions *= shares
+        directions = directions @ np.diag(shares)
         directions += improved
     return solved, False
 
 
-def _ratios(above: Floats, below: Floats, wanted: np.ndarray) -> Floats:
+def _ratios(above: Floats, below: Floats, wanted: Flags) -> Floats:
     return np.asarray(np.divide(above, below, out=np.zeros(len(above)), where=wanted))

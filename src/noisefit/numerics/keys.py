@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from noisefit.numerics import Ints
+from noisefit.numerics.matrix import worth_compiling
 
 # Fewer keys than this are sorted in less time than it takes to load the compiled kernels.
 _HASHED_FROM_KEYS = 30_000
@@ -75,7 +76,7 @@ def distinct_rows(keys: Ints) -> Ints:
         least, cells = narrow
         places = np.subtract(keys, least, dtype=np.int64)
     else:
-        table = key_table(len(keys) >= _HASHED_FROM_KEYS)
+        table = key_table(worth_compiling(len(keys), _HASHED_FROM_KEYS))
         places = table.number(keys)
         cells = len(table.keys)
     rows = np.full(cells, -1, np.int32)
@@ -90,7 +91,7 @@ class KeyIndex:
         self.keys = keys
         self._table: KeyTable | None = None
         if (narrow := _narrow_range(keys)) is None:
-            self._table = key_table(len(keys) >= _HASHED_FROM_KEYS)
+            self._table = key_table(worth_compiling(len(keys), _HASHED_FROM_KEYS))
             self._table.number(keys)
         else:
             # One spare cell at each end catches the keys outside the range.
@@ -105,6 +106,10 @@ class KeyIndex:
         """Return each key's place as int32, or -1 for a key that is not in the list."""
         if self._table is not None:
             return self._table.find(keys).astype(np.int32)
+        if worth_compiling(len(keys), _HASHED_FROM_KEYS):
+            from noisefit.numerics.compiled.keys import looked_up
+
+            return looked_up(self._places, keys, self._before)
         return self._places.take(np.subtract(keys, self._before, dtype=np.int64), mode="clip")
 
 

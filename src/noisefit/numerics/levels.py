@@ -19,9 +19,13 @@ def _dense(x: Matrix) -> Matrix:
 
 
 def add_rows(x: Matrix, weights: Floats | None, targets: Ints, sums: Floats, at: int = 0) -> None:
-    """Add each weighted row of x to its target row of `sums`, from column `at` on."""
+    """Add each weighted row of x to its target row of `sums`, from column `at` on.
+
+    `targets` may have a row for each of several factors.
+    """
     if not x.compiled:
-        sums[:, at : at + x.width] += x.group_sums(targets, len(sums), weights)
+        for of_factor in np.atleast_2d(targets):
+            sums[:, at : at + x.width] += x.group_sums(of_factor, len(sums), weights)
         return
     from noisefit.numerics.compiled import levels
 
@@ -59,7 +63,7 @@ class LevelSums:
     def __init__(
         self, sizes: Sequence[int], x: Matrix, weights: Floats | None, targets: Ints, lasting: bool
     ) -> None:
-        """`targets` has a row for each factor, whose `sizes` levels are numbered in one run.
+        """`targets` has a row for each factor, whose levels are numbered in one run. `sizes` must fall.
 
         Rows that are not `lasting` are copied before they wait.
         """
@@ -84,15 +88,11 @@ class LevelSums:
         if self._table is None:
             self._table = np.zeros(self._shape)
         for x, weights, targets in self._waiting:
-            first = 0
-            for size, of_factor in zip(self._sizes, targets, strict=True):
-                if size * _LONG_SUM < x.size:
-                    own = np.zeros((size, x.width))
-                    add_rows(x, weights, of_factor - first, own)
-                    self._table[first : first + size] += own
-                else:
-                    add_rows(x, weights, of_factor, self._table)
-                first += size
+            long = self._table[sum(size for size in self._sizes if size * _LONG_SUM >= x.size) :]
+            earlier = long.copy()
+            long[:] = 0.0
+            add_rows(x, weights, targets, self._table)
+            long += earlier
         self._waiting = []
         return self._table
 

@@ -2,65 +2,36 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from noisefit.numerics import Array, Floats, Ints, exact
+from noisefit.numerics.parts import Coded, Dense, MatrixParts
 
 # Below this many cells in the whole data, loading the compiled kernels costs more than they save.
 COMPILED_FROM_CELLS = 200_000
 
 
-class Dense(NamedTuple):
-    """Consecutive columns from column `at` on: a 1-D or 2-D array of any real type and strides, or ones."""
-
-    at: int
-    values: Array | None
-
-    @property
-    def width(self) -> int:
-        return 1 if self.values is None or self.values.ndim == 1 else self.values.shape[1]
+__all__ = ["COMPILED_FROM_CELLS", "Coded", "Dense", "Matrix", "worth_compiling"]
 
 
-class Coded(NamedTuple):
-    """Row i has `values[i]`, or 1, in column `columns[codes[i]]`; in none where that is -1."""
-
-    codes: Ints
-    columns: Ints
-    values: Floats | None = None
+def worth_compiling(cells: float, least: float = COMPILED_FROM_CELLS) -> bool:
+    """Return whether a job of so many cells should go to the kernels. With numba turned off, none should."""
+    return cells >= least and os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
 
 
-class Matrix:
+class Matrix(MatrixParts):
     """`size` rows of `(parts - shift) * unit`. Every column belongs to one part; coded ones have no shift.
 
     Weights, and other vectors with a value per row, are float64 and may be negative. A NaN or an infinity
     in a cell reaches the diagonal of `gram`. Matrices and the results of `table` are never written to.
     """
 
-    __slots__ = ("_table", "coded", "compiled", "dense", "plan", "shift", "size", "unit", "width")
-
-    def __init__(
-        self,
-        size: int,
-        width: int,
-        dense: Sequence[Dense],
-        coded: Sequence[Coded] = (),
-        compiled: bool = False,
-        shift: Floats | None = None,
-        unit: Floats | None = None,
-    ) -> None:
-        self.size = size
-        self.width = width
-        self.dense = dense
-        self.coded = coded
-        self.compiled = compiled
-        self.shift = shift
-        self.unit = unit
-        self.plan: Any = None  # the addresses of the parts, once a kernel has needed them
-        self._table: Floats | None = None
+    __slots__ = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Addresses mean nothing to a copy."""
@@ -73,7 +44,7 @@ class Matrix:
     @classmethod
     def by_size(cls, rows: Array) -> Matrix:
         """Return a matrix of rows that belong to no design, which uses the kernels if it is large."""
-        return cls.of(rows, rows.size >= COMPILED_FROM_CELLS)
+        return cls.of(rows, worth_compiling(rows.size))
 
     @classmethod
     def ones(cls, size: int, compiled: bool) -> Matrix:
@@ -147,9 +118,6 @@ class Matrix:
     def standardised(self, shift: Floats | None, unit: Floats | None) -> Matrix:
         """The same parts with this shift and unit in place of the present ones."""
         return Matrix(self.size, self.width, self.dense, self.coded, self.compiled, shift, unit)
-
-    def dense_columns(self) -> Ints:
-        return np.array([at for part in self.dense for at in range(part.at, part.at + part.width)], dtype=int)
 
     def dense_part(self) -> Matrix:
         """Without the coded columns."""

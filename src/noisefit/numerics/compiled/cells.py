@@ -9,10 +9,19 @@ import numpy as np
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.compiled.cache import callee, kernel
 from noisefit.numerics.compiled.plans import aligned_zeros, padded
-from noisefit.numerics.compiled.vectors import LANES, add_scaled, fetch, multiply_add, splat, store, touch
+from noisefit.numerics.compiled.vectors import (
+    LANES,
+    add_scaled,
+    copy_values,
+    fetch,
+    multiply_add,
+    splat,
+    store,
+    touch,
+)
 from noisefit.numerics.threads import add, fold_in_threads
 
-_AHEAD = 24  # cells; their rows are asked for early, as the loops' irregular ends keep the processor from it
+_AHEAD = 24  # cells; their places are asked for early, so that the cache misses overlap
 
 
 class Cells(Protocol):
@@ -24,10 +33,12 @@ class Cells(Protocol):
     levels: int
 
 
-def sorted_cells(first: Ints, first_levels: int, others: Ints, weights: Floats) -> tuple[Ints, Ints, Floats]:
+def sorted_cells(
+    first: Ints, first_levels: int, others: Ints, least: int, weights: Floats
+) -> tuple[Ints, Ints, Floats]:
     starts, codes = np.zeros(first_levels + 2, np.int64), np.empty(others.shape[::-1], np.int32)
     moved = np.empty(len(weights))
-    _sort(first, np.ascontiguousarray(others), weights, starts, codes, moved)
+    _sort(first, np.ascontiguousarray(others), least, weights, starts, codes, moved)
     return starts[:-1], codes, moved
 
 
@@ -41,11 +52,20 @@ def links(table: Cells, begin: int, end: int, first_level: int, levels: int) -> 
 
 
 def subtract_means(table: Cells, values: Floats, totals: Floats, means: Floats) -> None:
-    values = np.ascontiguousarray(values)
+    used, values = values.shape[1], in_vectors(values)
 
     def of_half(levels: slice) -> int:
         starts = table.starts[levels.start : levels.stop + 1]
-        _subtract_means(starts, table.codes, table.weights, values, totals[levels], means[levels])
+        _subtract_means(
+            starts,
+            table.codes,
+            table.weights,
+            values,
+            totals[levels],
+            means[levels],
+            used,
+            np.zeros(values.shape[1]),
+        )
         return 0
 
     fold_in_threads(_halves(table), of_half, add)
@@ -59,9 +79,17 @@ def _halves(table: Cells) -> list[slice]:
 
 def spread(table: Cells, means: Floats, width: int) -> Floats:
     def of_half(levels: slice) -> Floats:
-        sums = np.zeros((table.levels, width))
-        _spread(table.starts[levels.start : levels.stop + 1], table.codes, table.weights, means[levels], sums)
-        return sums
+        sums = aligned_zeros(table.levels, padded(width, LANES))
+        _spread(
+            table.starts[levels.start : levels.stop + 1],
+            table.codes,
+            table.weights,
+            means[levels],
+            width,
+            np.zeros(sums.shape[1]),
+            sums,
+        )
+        return sums[:, :width]
 
     return fold_in_threads(_halves(table), of_half, add)
 
@@ -76,7 +104,7 @@ def times(table: Cells, values: Floats) -> Floats:
 
 
 def in_vectors(values: Floats) -> Floats:
-    """Return a copy whose rows are whole, aligned vectors."""
+    """Return a copy whose rows are whole vectors, each within a cache line."""
     aligned = aligned_zeros(len(values), padded(values.shape[1], LANES))
     aligned[:, : values.shape[1]] = values
     return aligned
@@ -94,7 +122,9 @@ def _weight(weights: Floats, cell: int) -> float:
 
 
 @kernel
-def _sort(first: Ints, others: Ints, weights: Floats, starts: Ints, codes: Ints, moved: Floats) -> None:
+def _sort(
+    first: Ints, others: Ints, least: int, weights: Floats, starts: Ints, codes: Ints, moved: Floats
+) -> None:
     """A counting sort. `starts[level + 1]` is the level's next free place, and finally its end."""
     for cell in range(len(first)):
         starts[first[cell] + 2] += 1
@@ -105,7 +135,7 @@ def _sort(first: Ints, others: Ints, weights: Floats, starts: Ints, codes: Ints,
         place = starts[first[cell] + 1]
         starts[first[cell] + 1] = place + 1
         for factor in range(len(others)):
-            codes[place, factor] = others[factor, cell]
+            codes[place, factor] = others[factor, cell] - least
         if len(weights):
             moved[place] = weights[cell]
 
@@ -146,25 +176,42 @@ def _links(
 
 @kernel
 def _subtract_means(
-    starts: Ints, codes: Ints, weights: Floats, values: Floats, totals: Floats, means: Floats
+    starts: Ints,
+    codes: Ints,
+    weights: Floats,
+    values: Floats,
+    totals: Floats,
+    means: Floats,
+    used: int,
+    row: Floats,
 ) -> None:
     width = values.shape[1]
     for level in range(len(starts) - 1):
-        share = -1 / totals[level]
-        for cell in range(starts[level], starts[level + 1]):
-            for factor in range(codes.shape[1]):
-                weight = share * _weight(weights, cell)
-                add_scaled(means, level * means.shape[1], values, codes[cell, factor] * width, width, weight)
+        for lane in range(0, width, LANES):
+            total = splat(0.0)
+            for cell in range(np.uint64(starts[level]), np.uint64(starts[level + 1])):
+                own = fetch(values, codes[cell, 0] * width + lane)
+                for factor in range(1, codes.shape[1]):
+                    own = own + fetch(values, codes[cell, factor] * width + lane)
+                total = multiply_add(splat(_weight(weights, cell)), own, total)
+            store(row, lane, total)
+        add_scaled(means, level * means.shape[1], row, 0, used, -1 / totals[level])
 
 
 @kernel
-def _spread(starts: Ints, codes: Ints, weights: Floats, means: Floats, sums: Floats) -> None:
+def _spread(
+    starts: Ints, codes: Ints, weights: Floats, means: Floats, used: int, row: Floats, sums: Floats
+) -> None:
     width = sums.shape[1]
     for level in range(len(starts) - 1):
-        for cell in range(starts[level], starts[level + 1]):
-            for factor in range(codes.shape[1]):
-                weight = _weight(weights, cell)
-                add_scaled(sums, codes[cell, factor] * width, means, level * means.shape[1], width, weight)
+        copy_values(row, 0, means, level * means.shape[1], used)
+        for lane in range(0, width, LANES):
+            mean = fetch(row, lane)
+            for cell in range(np.uint64(starts[level]), np.uint64(starts[level + 1])):
+                weight = splat(_weight(weights, cell))
+                for factor in range(codes.shape[1]):
+                    to = codes[cell, factor] * width + lane
+                    store(sums, to, multiply_add(weight, mean, fetch(sums, to)))
 
 
 @kernel

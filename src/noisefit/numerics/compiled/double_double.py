@@ -31,7 +31,7 @@ from noisefit.numerics.compiled.vectors import (
     vector,
     vector_product_error,
 )
-from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.parts import MatrixParts
 
 _STRETCH = 32  # rows whose errors are summed in plain float64
 
@@ -45,7 +45,7 @@ def _fused_two_product(a, b):  # type: ignore[no-untyped-def]
     return lambda a, b: (a * b, error(a, b, a * b))
 
 
-def exact_gram(matrix: Matrix, weights: Floats | None) -> exact.Pair:
+def exact_gram(matrix: MatrixParts, weights: Floats | None) -> exact.Pair:
     plan, weighing = plan_of(matrix), plan_of_values(weights, matrix.size)
     columns, places = plan.columns, plan.places
     tiles = plan.tile(), turned_tile(plan), weighing.tile()

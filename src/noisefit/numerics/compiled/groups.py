@@ -20,14 +20,14 @@ from noisefit.numerics.compiled.plans import (
 from noisefit.numerics.compiled.products import cross_plans
 from noisefit.numerics.compiled.tiles import load, load_coded, turn, turned_tile
 from noisefit.numerics.compiled.vectors import LANES
-from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.parts import MatrixParts
 
 
-def group_sums(matrix: Matrix, codes: Ints, groups: int, weights: Floats | None) -> Floats:
+def group_sums(matrix: MatrixParts, codes: Ints, groups: int, weights: Floats | None) -> Floats:
     return cross_plans(plan_of_groups(codes, groups, matrix.size), plan_of(matrix), weights)
 
 
-def group_grams(matrix: Matrix, codes: Ints, groups: int, weights: Floats | None) -> Floats:
+def group_grams(matrix: MatrixParts, codes: Ints, groups: int, weights: Floats | None) -> Floats:
     plan, by = plan_of(matrix), plan_of_groups(codes, groups, matrix.size)
     weighing, columns, width = plan_of_values(weights, plan.size), plan.columns, plan.width
     dense = np.empty((groups, columns, columns))

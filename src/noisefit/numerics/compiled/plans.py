@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from noisefit.numerics import Array, Floats, Ints
-from noisefit.numerics.matrix import Coded, Dense, Matrix
+from noisefit.numerics.parts import Coded, Dense, MatrixParts
 
 RUN = 128  # rows of the matrix in a tile
 PITCH = RUN + 8  # an odd number of cache lines, so that columns do not evict each other
@@ -31,7 +31,7 @@ class Plan:
 
     __slots__ = ("_held", "coded", "columns", "dense", "factors", "places", "size", "valued", "width")
 
-    def __init__(self, matrix: Matrix) -> None:
+    def __init__(self, matrix: MatrixParts) -> None:
         self._held: list[Any] = []
         self.size, self.width = matrix.size, matrix.width
         shift, unit = self._per_column(matrix.shift), self._per_column(matrix.unit)
@@ -94,7 +94,7 @@ class Plan:
 IDENTITY: Ints = np.empty(0, np.int64)  # as the columns of a coded part: each code is its own column
 
 
-def plan_of(matrix: Matrix) -> Plan:
+def plan_of(matrix: MatrixParts) -> Plan:
     if matrix.plan is None:
         matrix.plan = Plan(matrix)
     plan: Plan = matrix.plan
@@ -106,15 +106,15 @@ def plan_of_values(values: Array | None, size: int) -> Plan:
     if values is None:
         return _NO_VALUES
     part = Dense(0, values)
-    return Plan(Matrix(size, part.width, [part]))
+    return Plan(MatrixParts(size, part.width, [part]))
 
 
 def plan_of_groups(codes: Ints, groups: int, size: int) -> Plan:
     """Of the indicators of groups."""
-    return Plan(Matrix(size, groups, [], [Coded(codes, IDENTITY)]))
+    return Plan(MatrixParts(size, groups, [], [Coded(codes, IDENTITY)]))
 
 
-_NO_VALUES = Plan(Matrix(0, 0, []))
+_NO_VALUES = Plan(MatrixParts(0, 0, []))
 
 
 def aligned_zeros(rows: int, columns: int) -> Floats:

@@ -21,26 +21,26 @@ from noisefit.numerics.compiled.plans import (
 )
 from noisefit.numerics.compiled.tiles import load, load_coded, turn, turned_tile
 from noisefit.numerics.compiled.vectors import LANES, fetch, multiply_add, splat, store
-from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.parts import MatrixParts
 
 _ROWS_PER_SUBTOTAL = 1024  # for each group; one long running sum would lose digits
 
 
-def gram(matrix: Matrix, weights: Floats | None) -> Floats:
+def gram(matrix: MatrixParts, weights: Floats | None) -> Floats:
     plan = plan_of(matrix)
     return cross_plans(plan, plan, weights)
 
 
-def cross(matrix: Matrix, other: Matrix, weights: Floats | None) -> Floats:
+def cross(matrix: MatrixParts, other: MatrixParts, weights: Floats | None) -> Floats:
     return cross_plans(plan_of(matrix), plan_of(other), weights)
 
 
-def t_times(matrix: Matrix, vectors: Floats) -> Floats:
+def t_times(matrix: MatrixParts, vectors: Floats) -> Floats:
     sums = cross_plans(plan_of_values(vectors.T, matrix.size), plan_of(matrix), None)
     return sums if vectors.ndim == 2 else sums[0]
 
 
-def largest(matrix: Matrix) -> Floats:
+def largest(matrix: MatrixParts) -> Floats:
     plan, sizes = plan_of(matrix), np.zeros(matrix.width)
     dense = np.zeros(plan.columns)
     _largest(plan.dense, plan.tile(), dense)

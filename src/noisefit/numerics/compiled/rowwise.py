@@ -10,10 +10,10 @@ from noisefit.numerics.compiled.cache import callee, kernel
 from noisefit.numerics.compiled.plans import COLUMNS, PITCH, RUN, SIZE, aligned_zeros, padded, plan_of
 from noisefit.numerics.compiled.tiles import load, load_coded
 from noisefit.numerics.compiled.vectors import LANES, fetch, multiply_add, splat, store
-from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.parts import MatrixParts
 
 
-def times(matrix: Matrix, coef: Floats) -> Floats:
+def times(matrix: MatrixParts, coef: Floats) -> Floats:
     plan = plan_of(matrix)
     each = np.array(coef, float, order="C", ndmin=2)
     if each.shape[1] != plan.width:
@@ -26,7 +26,7 @@ def times(matrix: Matrix, coef: Floats) -> Floats:
     return out if coef.ndim == 2 else out[0]
 
 
-def quadratic(matrix: Matrix, middle: Floats) -> Floats:
+def quadratic(matrix: MatrixParts, middle: Floats) -> Floats:
     plan = plan_of(matrix)
     if middle.shape != (plan.width, plan.width):
         raise ValueError(f"A matrix of shape {middle.shape} was given for {plan.width} columns.")

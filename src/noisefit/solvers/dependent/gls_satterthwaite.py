@@ -34,7 +34,9 @@ class Satterthwaite:
 
         `extra_changes` is errors x rows: the change of `extra` along each of `theta_errors`.
         """
-        changes = np.array([x.quadratic(change) for change in self.changes]).reshape(len(self.changes), x.size)
+        changes = np.array([x.quadratic(change) for change in self.changes]).reshape(
+            len(self.changes), x.size
+        )
         changes = changes + self.log_variance_errors[:, None] * extra + extra_changes
         variance = x.quadratic(self.inverse) + extra
         with np.errstate(all="ignore"):

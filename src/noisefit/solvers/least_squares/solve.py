@@ -71,7 +71,8 @@ def scale_basis(design: Design) -> Basis:
         return Block(block.scale_x, block.y, block.start, block.span, block.kept, counts=block.counts)
 
     columns = design.mapped(scale_columns, Layout(layout.scale_names or (), layout.scale_has_intercept))
-    return replace(solve(columns).basis, y_shift=0.0)
+    rounding = None if layout.scale_rounding is None else np.array(layout.scale_rounding)
+    return replace(solve(columns, rounding).basis, y_shift=0.0)
 
 
 def _saturated(design: Design) -> DataError:

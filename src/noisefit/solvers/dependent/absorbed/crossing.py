@@ -90,7 +90,9 @@ class Crossing:
         ties = []
         for partner in partners:
             own = self.own_codes(factor)[None]
-            table = CellTable.of(self.own_codes(partner), self.sizes[partner], own, None, self.sizes[factor])
+            table = CellTable.of(
+                self.own_codes(partner), self.sizes[partner], own, None, range(self.sizes[factor])
+            )
             anchors = table.connected_sets(0)
             ties.append(Tie(factor, partner, anchors, anchors[table.codes[table.starts[:-1], 0]]))
         return max(ties, key=lambda tie: tie.sets)

@@ -23,6 +23,7 @@ from noisefit.solvers.dependent.absorbed.crossing import Crossing
 
 # The error that is left in the effects of a column, as a share of what the first factor leaves of it.
 TOLERANCE = 1e-10
+_PROBE_TOLERANCE = 1e-11  # a probe's length matters, which a thin link lets stray further
 _LEAST_LEFT = 1e-2  # of a column's squares; a tolerance on less than that would be below their rounding
 # A dense level costs as much as one more column to solve for, so large data can afford only a few.
 _FEW_LEVELS, _DENSE_LEVELS, _DENSE_WORK = 24, 300, 20_000_000
@@ -42,8 +43,8 @@ UNCONVERGED = (
 class _Border(NamedTuple):
     """The dense levels, once the iterated ones are eliminated."""
 
-    beside: Floats  # their columns of the equations, in the rows of the iterated levels
-    solved: Floats  # those columns, solved for
+    columns: Floats  # theirs in the equations
+    solved: Floats  # the iterated levels' rows of those columns, solved for
     values: Floats  # the eigenvalues, rising, of what is left at a unit diagonal
     vectors: Floats  # scaled back
 
@@ -66,7 +67,9 @@ class EffectEquations:
     def cells(self) -> CellTable:
         """The cells, by their level of the first factor."""
         codes = self.crossing.codes
-        return CellTable.of(codes[0], self.first, codes[1:] - self.first, self.crossing.weights, self.others)
+        return CellTable.of(
+            codes[0], self.first, codes[1:], self.crossing.weights, range(self.first, len(self.totals))
+        )
 
     def solve(
         self, table: Floats, squares: Floats, tolerance: float = TOLERANCE, floors: Floats | float = 0.0
@@ -99,11 +102,25 @@ class EffectEquations:
         solved, residuals, totals = np.zeros(targets.shape), targets, self.totals[self.first :, None]
         for _ in range(_ROUNDS):
             solved += self._step(residuals, limits)
-            residuals = targets - self.cells.times(solved)
+            residuals = targets - self._times(solved)
             rounding = 100 * EPSILON * np.sqrt(column_products(solved, solved * totals))
             if (np.sqrt(column_products(residuals, residuals / totals)) <= 10 * limits + rounding).all():
                 return solved, residuals
         raise FitError(UNCONVERGED)
+
+    def _times(self, values: Floats) -> Floats:
+        """Multiply by the equations through their parts, which are smaller than the cells."""
+        split, columns = self._split, self._border.columns
+        product: Floats = columns @ values[split:]
+        if split:
+            product[:split] += self._links.times(values[:split])
+            product[split:] += columns[:split].T @ values[:split]
+        return product
+
+    def release(self) -> None:
+        """Free the tables that only solving needs. They are made again on demand."""
+        for name in ("cells", "_links", "_factored", "_diagonal", "_even"):
+            self.__dict__.pop(name, None)
 
     def _step(self, targets: Floats, limits: Floats) -> Floats:
         split, border = self._split, self._border
@@ -111,7 +128,7 @@ class EffectEquations:
         if (border.values[kept] < EPSILON).any():
             raise FitError(UNCONVERGED)
         iterated, vectors = self._iterate(targets[:split], limits), border.vectors[:, kept]
-        along = vectors.T @ (targets[split:] - border.beside.T @ iterated)
+        along = vectors.T @ (targets[split:] - border.columns[:split].T @ iterated)
         dense = vectors @ (along / border.values[kept, None])
         return np.vstack([iterated - border.solved @ dense, dense])
 
@@ -119,14 +136,14 @@ class EffectEquations:
     def _border(self) -> _Border:
         split, norms = self._split, np.sqrt(self.totals[self.first + self._split :])
         if not len(norms):
-            return _Border(np.empty((split, 0)), np.empty((split, 0)), norms, np.empty((0, 0)))
+            return _Border(np.empty((self.others, 0)), np.empty((split, 0)), norms, np.empty((0, 0)))
         columns = self.cells.times(np.eye(self.others, len(norms), -split))
         beside, corner = columns[:split], columns[split:]
         solved = self._iterate(beside, TOLERANCE * norms)
         if split:
             corner = corner - beside.T @ solved - solved.T @ (beside - self._links.times(solved))
         values, vectors = np.linalg.eigh((corner + corner.T) / 2 / norms / norms[:, None])
-        return _Border(beside, solved, values, vectors / norms[:, None])
+        return _Border(columns, solved, values, vectors / norms[:, None])
 
     @cached_property
     def _links(self) -> CellTable:
@@ -210,7 +227,7 @@ class EffectEquations:
         while True:
             probes = _probes(self._split, found.shape[1], max(found.shape[1], BATCH))
             products = self._links.times(probes)
-            limits = np.full(probes.shape[1], TOLERANCE / 10 * np.sqrt(self.totals[: self.first].sum()))
+            limits = np.full(probes.shape[1], _PROBE_TOLERANCE * np.sqrt(self.totals[: self.first].sum()))
             probes -= self._iterate(products, limits)
             by_factor = np.split(probes, np.cumsum(self.crossing.sizes[1 : self._iterated]))
             for tie in ties:
@@ -230,7 +247,7 @@ class EffectEquations:
             return None
         even, change = self._even, np.zeros((len(self.totals), 1))
         probe = _probes(self.others, 0, 1)
-        limit = TOLERANCE / 10 * np.sqrt([even.totals[: self.first].sum()])
+        limit = _PROBE_TOLERANCE * np.sqrt([even.totals[: self.first].sum()])
         change[self.first :] = probe - even.solve_others(even.cells.times(probe), limit)[0]
         even.cells.subtract_means(change[self.first :], even.totals[: self.first], change[: self.first])
         return change[:, 0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from noisefit.design.blocks import Block, Design
 from noisefit.design.fused import FusedFold
 from noisefit.design.grouping import learn_groupings
 from noisefit.errors import NoisefitError
-from noisefit.numerics import Flags, Floats, Ints
+from noisefit.numerics import Array, Flags, Floats, Ints
 from noisefit.numerics.keyed_sums import KeyedSums
 from noisefit.numerics.keys import KeyIndex
 from noisefit.numerics.threads import add
@@ -33,6 +34,7 @@ _PILOT_ROWS = 1 << 13
 # The sweep spreads a term of one row or cluster over others, but leaves it at least these shares of it,
 # unless that row or cluster nearly decides the effects as well.
 _SUSPECT_ROW, _SUSPECT_CLUSTER = 0.01, 0.2
+_BUCKETS = 1 << 12  # clusters are first pooled in these, which is quicker and can only raise their shares
 
 
 def nested_factors(design: Design, within: Within, name: str) -> list[int]:
@@ -77,7 +79,7 @@ def sample_size(within: Within, nobs: int, nested: list[int]) -> SampleSize:
     ]
 
     def silent(block: Block) -> Flags:
-        return np.asarray(np.any([own.take(each.codes(block.columns)) for each, own in holders], axis=0))
+        return reduce(np.logical_or, (own.take(each.codes(block.columns)) for each, own in holders))
 
     coefficients = len(within.start.location) + effects
     return SampleSize(nobs - singletons, coefficients, silent if singletons else None)
@@ -100,6 +102,11 @@ def effects_leverage(within: Within, covariance: Covariance, rows: int) -> Calla
     return of_block
 
 
+def _shares(block: Block, inverse: Floats) -> Floats:
+    leverages = leverage(block, inverse)
+    return leverages if block.counts is None else leverages * block.counts
+
+
 class HiddenDecisions:
     """Finds the slopes that one row or cluster decides together with the effects.
 
@@ -117,10 +124,9 @@ class HiddenDecisions:
         def of_rows(block: Block) -> list[Block]:
             return [block.take(np.flatnonzero(leverage(block, inverse) > _SUSPECT_ROW))]
 
-        def of_clusters(block: Block) -> tuple[KeyedSums, ...]:
-            shares = leverage(block, inverse)
-            parts = [(block.x.ones_like(), shares if block.counts is None else shares * block.counts)]
-            return tuple(KeyedSums(each(block), parts, rows.in_memory) for each in keys)
+        def of_clusters(block: Block) -> tuple[Array, ...]:
+            shares = _shares(block, inverse)
+            return tuple(np.bincount(each(block) & (_BUCKETS - 1), shares, _BUCKETS) for each in keys)
 
         self.design = rows
         if len(inverse) and (crossed or not covariance.clusters):
@@ -135,9 +141,10 @@ class HiddenDecisions:
             self.design.fold(lambda block: 0, add)
         if not self._crossed:
             return self._by_rows(Block.stack(self.design.summary))
-        for name, sums in zip(self._crossed, self.design.summary, strict=True):
-            keys, shares = sums.totals()
-            for key in self._dominant(name, keys[shares[:, 0] > _SUSPECT_CLUSTER]):
+        for name, buckets in zip(self._crossed, self.design.summary, strict=True):
+            if buckets.max() <= _SUSPECT_CLUSTER:
+                continue
+            for key in self._dominant(name):
                 lost = self._lost_without(working, name, key)
                 if lost is not None:
                     found = found.joined(lost, [single_cluster_note(name)])
@@ -153,11 +160,18 @@ class HiddenDecisions:
             directions, [single_rows_note(alone.positions().tolist(), self._covariance)]
         )
 
-    def _dominant(self, name: str, suspects: Ints) -> Ints:
+    def _dominant(self, name: str) -> Ints:
         """Return those clusters that hold a large share of some one direction."""
+        keys, inverse, lasting = ClusterKeys([name]), self._inverse, self._rows.in_memory
+
+        def leverages(block: Block) -> KeyedSums:
+            return KeyedSums(keys(block), [(block.x.ones_like(), _shares(block, inverse))], lasting)
+
+        clusters, sums = self._rows.fold(leverages, add).totals()
+        suspects = clusters[sums[:, 0] > _SUSPECT_CLUSTER]
         if not len(suspects):
-            return suspects
-        keys, index = ClusterKeys([name]), KeyIndex(suspects)
+            return clusters[:0]
+        index = KeyIndex(suspects)
 
         def grams(block: Block) -> Floats:
             return block.x.group_grams(index.find(keys(block)) + 1, len(suspects) + 1, block.multipliers())[

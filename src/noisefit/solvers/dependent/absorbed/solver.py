@@ -37,6 +37,7 @@ def fit(design: Design, model: Model, covariance: Covariance, pooled: LeastSquar
     absorbed = model.spec.mean.absorbed
     within = solve_within(design, absorbed, pooled.rounding)
     start, rank, nobs = within.start, within.equations.rank, design.tally.nobs
+    within.equations.release()
     if nobs <= rank + len(start.location):
         raise DataError(
             f"No residual degrees of freedom: {nobs:,} rows cannot show the noise around {rank:,} absorbed "
