@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from noisefit.errors import FormulaError, quoted
@@ -123,6 +124,12 @@ def tokens_of(text: str) -> list[Token]:
 
 def parse(text: str, constants: Collection[str] = ()) -> tuple[Node | None, Node]:
     """Return the two sides of the `~`. `constants` holds those of pi, T and F that name no column."""
+    return _sides(text, tuple(constant for constant in constants if constant in text))
+
+
+# One fit reads its formula before and after it has seen the table's names.
+@lru_cache(maxsize=4)
+def _sides(text: str, constants: tuple[str, ...]) -> tuple[Node | None, Node]:
     parser = _Parser(text, constants)
     if not any(token.text == "~" for token in parser.tokens):
         raise FormulaError(f"The formula {quoted(text)} has no '~'. Write it like 'y ~ x + z'.")
