@@ -69,7 +69,8 @@ def require_information(
     raise FitError(
         f"The rows cannot determine the variances of {listed(labels)}: other values fit exactly as well. "
         "This happens when a grouping is also a fixed factor, when two groupings have the same groups, "
-        "or when a slope's column does not vary within groups. Remove the term or the slope."
+        "or when a slope's column does not vary within groups. Remove the term or the slope. For a "
+        "factor f, write (f | g) or (1 | g/f) in place of (f || g)."
     )
 
 

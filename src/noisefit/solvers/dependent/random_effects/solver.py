@@ -100,11 +100,6 @@ def _learn_columns(design: Design, model: Model) -> list[GroupedColumns]:
         label = quoted(":".join(grouping))
         if not all(term.names for term in own):
             raise FitError(f"A random term of {label} has no column in the used rows. Remove it.")
-        if len(set(effects)) < len(effects):
-            raise FitError(
-                f"The random terms of {label} repeat an effect: {listed(effects)}. Each has an intercept "
-                "unless it starts with '0 +', as in (1 | g) + (0 + x | g)."
-            )
         if len(effects) > MOST_EFFECTS:
             raise FitError(
                 f"The grouping {label} has {len(effects):,} random effects for each level, and the limit is "
