@@ -17,6 +17,7 @@ from noisefit.solvers.dependent.gls import GeneralisedLeastSquares, Maximum
 from noisefit.solvers.dependent.gls_search import NoMaximumError
 from noisefit.solvers.dependent.random_effects.columns import GroupedColumns
 from noisefit.solvers.dependent.random_effects.equations import MixedEquations
+from noisefit.solvers.dependent.random_effects.moments import moment_estimates
 from noisefit.solvers.dependent.random_effects.one_grouping import OneGrouping
 from noisefit.solvers.dependent.random_effects.parameters import VarianceParameters
 from noisefit.solvers.dependent.random_effects.refusals import (
@@ -26,7 +27,6 @@ from noisefit.solvers.dependent.random_effects.refusals import (
 )
 from noisefit.solvers.dependent.random_effects.start import (
     centred_on,
-    moment_estimates,
     other_starts,
     standard_coordinates,
 )

@@ -11,7 +11,7 @@ import numpy as np
 from noisefit.design.blocks import Block, Design
 from noisefit.design.grouping import learn_groupings
 from noisefit.design.model import Model
-from noisefit.errors import FitError, NoisefitError, listed, quoted
+from noisefit.errors import FitError, NoisefitError, quoted
 from noisefit.solvers.covariance.kinds import Covariance
 from noisefit.solvers.covariance.sandwich import Scores, sandwich
 from noisefit.solvers.dependent.gls_solution import (
