@@ -156,3 +156,16 @@ def test_a_lazy_query_is_streamed_while_polars_can(monkeypatch):
         assert values_of(query) == {"x": [1, 2]}
     monkeypatch.delattr(pl.LazyFrame, "collect_batches")
     assert values_of(query) == {"x": [1, 2]}
+
+
+def test_an_inner_bar_is_silent_while_an_outer_one_shows(monkeypatch):
+    screen = io.StringIO()
+    screen.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(progress, "_PATIENCE_SECONDS", 0)
+    with progress.progress("Comparing", 5, "models") as outer:
+        outer(2)
+        with progress.progress("Reading", 9) as inner:
+            inner(3)
+    assert "2 models" in screen.getvalue() and "Reading" not in screen.getvalue()
