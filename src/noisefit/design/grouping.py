@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import count, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -37,6 +38,10 @@ def _as_typed(numbers: Array) -> Array:
     distinct, places = np.unique(numbers, return_inverse=True)
     typed = np.where(distinct == np.floor(distinct), distinct, distinct.astype(str).astype(float))
     return typed[places]
+
+
+def _is_text(levels: Sequence[Level]) -> bool:
+    return set(map(type, levels)) == {str}
 
 
 def _labelled(column: Column) -> Flags:
@@ -122,13 +127,14 @@ class _ColumnLevels:
         return self.values if isinstance(self.values, list) else self.values.tolist()
 
     @cached_property
-    def _places_by_text(self) -> dict[str, int]:
-        return {level_text(level): place for place, level in enumerate(self.labels())}
+    def _places_by_text(self) -> dict[Level, int]:
+        labels = self.labels()
+        return dict(zip(labels if _is_text(labels) else map(level_text, labels), count()))
 
     def _places(self, levels: Sequence[Level]) -> Ints:
         places = self._places_by_text
-        texts = (level if isinstance(level, str) else level_text(level) for level in levels)
-        return np.fromiter((places.get(text, -1) for text in texts), np.int32, len(levels))
+        texts = levels if _is_text(levels) else map(level_text, levels)
+        return np.fromiter(map(places.get, texts, repeat(-1)), np.int32, len(levels))
 
     def codes(self, column: Column) -> Ints:
         if isinstance(column, Factor):

@@ -104,8 +104,7 @@ class LevelSums:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._sizes, self._shape, filled, sums = state
-        self._table, self._waiting = np.zeros(self._shape), []
-        self._table[filled] = sums
+        self._table, self._waiting = None, [_Waiting(Matrix.by_size(sums), None, filled[None])]
 
 
 def copied(values: Floats | None) -> Floats | None:

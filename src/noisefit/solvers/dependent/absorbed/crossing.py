@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisefit.design.grouping import Grouping
 from noisefit.numerics import Array, Flags, Floats, Ints
 from noisefit.numerics.cells import CellTable
 
-# Fewer cells than this take little memory, so equal ones are not worth merging.
-_MERGED_FROM_CELLS = 1 << 22
+# Equal cells are merged only once there are so many in all and for each level, as few are equal before.
+_MERGED_FROM_CELLS, _MERGED_FROM_CELLS_PER_LEVEL = 1 << 21, 8
 
 
 class Tie(NamedTuple):
@@ -70,13 +69,28 @@ class Crossing:
 
     def merged(self) -> Crossing:
         """Return one cell for each combination, in sorted order."""
-        columns = {str(factor): codes for factor, codes in enumerate(self.codes)}
-        combinations = Grouping.of(list(columns), columns)
-        numbers = combinations.codes(columns)
-        codes = np.empty((len(self.sizes), combinations.count), np.int32)
-        codes[:, numbers] = self.codes
-        weights, counts = (np.bincount(numbers, each).astype(float) for each in (self.weights, self.counts))
-        return Crossing(self.sizes, codes, weights, counts)
+        order, starts = self._runs()
+
+        def totals(values: Floats | None) -> Floats:
+            if values is None:
+                return np.diff(starts, append=len(order)).astype(float)
+            return np.asarray(np.add.reduceat(values[order], starts))
+
+        weights = totals(self.weights)
+        counts = weights if self.counts is self.weights else totals(self.counts)
+        return Crossing(self.sizes, self.codes.take(order[starts], axis=1), weights, counts)
+
+    def _runs(self) -> tuple[Ints, Ints]:
+        """Return the order that sorts the cells, and where in it each combination begins."""
+        keys, levels = np.zeros(len(self), np.int64), self.offsets[-1]
+        for codes in self.codes:
+            if keys.max(initial=0) >= np.iinfo(np.int64).max // levels:
+                keys = np.unique(keys, return_inverse=True)[1]
+            keys *= levels
+            keys += codes
+        order = np.argsort(keys)
+        keys.sort()
+        return order, np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[: len(keys)])
 
     def among(self, factors: Sequence[int], cells: Flags) -> Crossing:
         """Return some factors in some cells, without weights, and with only the levels that remain."""
@@ -143,7 +157,9 @@ class CellsSeen:
 
     def __add__(self, other: CellsSeen) -> CellsSeen:
         self._pieces += other._pieces
-        if sum(map(len, self._pieces)) > 2 * len(self._pieces[0]) + _MERGED_FROM_CELLS:
+        first = self._pieces[0]
+        least = max(2 * len(first), _MERGED_FROM_CELLS, _MERGED_FROM_CELLS_PER_LEVEL * first.offsets[-1])
+        if sum(map(len, self._pieces)) > least:
             self._pieces = [self.crossing().merged()]
         return self
 

@@ -85,12 +85,15 @@ def sample_size(within: Within, nobs: int, nested: list[int]) -> SampleSize:
     return SampleSize(nobs - singletons, coefficients, silent if singletons else None)
 
 
-def effects_leverage(within: Within, covariance: Covariance, rows: int) -> Callable[[Block], Floats]:
-    """Return the function that gives the dummies' share of each row's leverage, for HC2 and HC3."""
+def effects_leverage(within: Within, rows: int = 0) -> Callable[[Block], Floats]:
+    """Return the function that gives the dummies' share of each row's leverage.
+
+    Raises NoisefitError if it would take too long for so many rows.
+    """
     variances, factors = EffectVariances(within.equations), within.factors
-    if covariance.kind in ("HC2", "HC3") and rows > variances.most_rows:
+    if rows > variances.most_rows:
         raise NoisefitError(
-            f"cov={covariance.kind!r} needs every row's leverage, which is out of reach for so many rows "
+            "HC2 and HC3 need every row's leverage, which is out of reach for so many rows "
             f"where the absorbed factors beside the largest have more than {INVERTED_LEVELS:,} levels. "
             "Use 'HC1' or clustered errors."
         )
@@ -151,7 +154,7 @@ class HiddenDecisions:
         return found
 
     def _by_rows(self, rows: Block) -> Unidentified:
-        of_effects = effects_leverage(self._within, self._covariance, 0)(rows)
+        of_effects = effects_leverage(self._within)(rows)
         alone = rows.take(np.flatnonzero(leverage(rows, self._inverse) + of_effects > FULL_LEVERAGE))
         if not alone.size:
             return Unidentified()
@@ -168,9 +171,9 @@ class HiddenDecisions:
             return KeyedSums(keys(block), [(block.x.ones_like(), _shares(block, inverse))], lasting)
 
         clusters, sums = self._rows.fold(leverages, add).totals()
-        suspects = clusters[sums[:, 0] > _SUSPECT_CLUSTER]
+        suspects: Ints = clusters[sums[:, 0] > _SUSPECT_CLUSTER]
         if not len(suspects):
-            return clusters[:0]
+            return suspects
         index = KeyIndex(suspects)
 
         def grams(block: Block) -> Floats:
@@ -180,7 +183,7 @@ class HiddenDecisions:
 
         root = np.linalg.cholesky(self._inverse)
         shares = np.linalg.eigvalsh(root.T @ self._rows.fold(grams, add) @ root)[:, -1]
-        return np.asarray(suspects[shares > _SUSPECT_CLUSTER])
+        return np.compress(shares > _SUSPECT_CLUSTER, suspects)
 
     def _lost_without(self, working: Design, name: str, key: int) -> Floats | None:
         """Return the directions that are aliased once a cluster is left out, as a sum of outer products."""

@@ -24,7 +24,7 @@ from noisefit.solvers.dependent.absorbed.robust import (
     sample_size,
 )
 from noisefit.solvers.dependent.absorbed.within import Within, solve_within, swept_design
-from noisefit.solvers.least_squares.fit import Scales, gaussian_sandwich, gaussian_solution
+from noisefit.solvers.least_squares.fit import LEVERAGE_POWER, Scales, gaussian_sandwich, gaussian_solution
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import Solution
 
@@ -75,7 +75,7 @@ def _sandwich(working: Design, within: Within, scales: Scales, covariance: Covar
     size = None
     if covariance.kind in ("HC1", "cluster"):
         size = sample_size(within, scales.nobs, sorted(set().union(*nested.values())))
-    leverage = effects_leverage(within, covariance, working.tally.used)
+    leverage = effects_leverage(within, working.tally.used) if covariance.kind in LEVERAGE_POWER else None
     hidden = HiddenDecisions(
         swept_design(working, within.factors, within.effects), within, covariance, crossed
     )
