@@ -20,6 +20,8 @@ from noisefit.sources.columns import level_text
 
 # Each block lists its levels again, so few large blocks are the quickest.
 _BLOCK_ROWS = 1 << 19
+# From so many texts on, a dict of them outgrows the cache, and their hashes serve as keys.
+_HASHED_FROM_TEXTS = 20_000
 
 
 def number_keys(numbers: Array) -> Ints:
@@ -29,6 +31,13 @@ def number_keys(numbers: Array) -> Ints:
     if numbers.dtype.kind != "f" or (whole := keys == numbers).all():
         return keys
     return np.where(whole, keys, _as_typed(numbers).view(np.int64))
+
+
+def text_keys(levels: Sequence[Level]) -> Ints:
+    """Return a 64-bit hash of each level's text. A million hold a collision once in 37 million times."""
+    import polars as pl
+
+    return np.asarray(pl.Series(_texts(levels), dtype=pl.String).hash().to_numpy().view(np.int64))
 
 
 def _as_typed(numbers: Array) -> Array:
@@ -44,6 +53,10 @@ def _is_text(levels: Sequence[Level]) -> bool:
     return set(map(type, levels)) == {str}
 
 
+def _texts(levels: Sequence[Level]) -> Sequence[Level]:
+    return levels if _is_text(levels) else list(map(level_text, levels))
+
+
 def _labelled(column: Column) -> Flags:
     return column.codes >= 0 if isinstance(column, Factor) else column == column
 
@@ -53,15 +66,17 @@ def _pair_keys(first: Ints, second: Ints, second_count: int) -> Ints:
     return np.where((first < 0) | (second < 0), -1, first.astype(np.int64) * second_count + second)
 
 
+def _numbered(keys: Ints) -> tuple[Ints, Ints]:
+    """Return a number for each key, and one row of each number."""
+    rows = distinct_rows(keys)
+    return KeyIndex(keys[rows].astype(np.int64)).find(keys), rows
+
+
 def _distinct(columns: Sequence[Column]) -> list[Column]:
     """Return the columns cut down to one row for each combination of their values."""
-
-    def numbered(keys: Ints) -> Ints:
-        return KeyIndex(keys[distinct_rows(keys)].astype(np.int64)).find(keys)
-
     keys, *others = (c.codes if isinstance(c, Factor) else number_keys(c) for c in columns)
     for other in others:
-        keys = _pair_keys(numbered(keys), numbered(other), len(other))
+        keys = _pair_keys(_numbered(keys)[0], _numbered(other)[0], len(other))
     rows = distinct_rows(keys)
     return [column[rows] for column in columns]
 
@@ -70,6 +85,15 @@ def _stacked(pieces: Sequence[Any]) -> Column:
     first = pieces[0]
     if all(isinstance(piece, Factor) and piece.levels is first.levels for piece in pieces):
         return Factor(np.concatenate([piece.codes for piece in pieces]), first.levels, first.declared)
+    texts = all(
+        isinstance(piece, Factor) and not piece.declared and _is_text(piece.levels) for piece in pieces
+    )
+    if texts and sum(len(piece.levels) for piece in pieces) >= _HASHED_FROM_TEXTS:
+        labels = [label for piece in pieces for label in piece.levels]
+        numbers, rows = _numbered(text_keys(labels))
+        tables = np.split(numbers, np.cumsum([len(piece.levels) for piece in pieces[:-1]]))
+        codes = [looked_up(table, piece.codes, -1) for table, piece in zip(tables, pieces, strict=True)]
+        return Factor(np.concatenate(codes), list(map(labels.__getitem__, rows.tolist())))
     column: Column = stack_column(pieces)
     return column
 
@@ -127,14 +151,15 @@ class _ColumnLevels:
         return self.values if isinstance(self.values, list) else self.values.tolist()
 
     @cached_property
-    def _places_by_text(self) -> dict[Level, int]:
-        labels = self.labels()
-        return dict(zip(labels if _is_text(labels) else map(level_text, labels), count()))
+    def _by_text(self) -> dict[Level, int] | KeyIndex:
+        texts = _texts(self.labels())
+        return KeyIndex(text_keys(texts)) if len(texts) >= _HASHED_FROM_TEXTS else dict(zip(texts, count()))
 
     def _places(self, levels: Sequence[Level]) -> Ints:
-        places = self._places_by_text
-        texts = levels if _is_text(levels) else map(level_text, levels)
-        return np.fromiter(map(places.get, texts, repeat(-1)), np.int32, len(levels))
+        places = self._by_text
+        if isinstance(places, KeyIndex):
+            return places.find(text_keys(levels))
+        return np.fromiter(map(places.get, _texts(levels), repeat(-1)), np.int32, len(levels))
 
     def codes(self, column: Column) -> Ints:
         if isinstance(column, Factor):

@@ -58,19 +58,17 @@ class Matrix(MatrixParts):
         def joined(pieces: list[Any]) -> Any:
             return None if pieces[0] is None else np.concatenate(pieces)
 
+        def stacked(parts: Sequence[Coded]) -> Coded:
+            columns = np.unique(np.concatenate([part.columns for part in parts]))
+            codes = joined([columns.searchsorted(part.columns)[part.codes] for part in parts])
+            return Coded(codes, columns, joined([part.values for part in parts]))
+
         first = blocks[0]
         dense = [
             Dense(parts[0].at, joined([part.values for part in parts]))
             for parts in zip(*(block.dense for block in blocks), strict=True)
         ]
-        coded = [
-            Coded(
-                joined([part.columns[part.codes] + 1 for part in parts]),
-                np.arange(-1, first.width),
-                joined([part.values for part in parts]),
-            )
-            for parts in zip(*(block.coded for block in blocks), strict=True)
-        ]
+        coded = [stacked(parts) for parts in zip(*(block.coded for block in blocks), strict=True)]
         size = sum(block.size for block in blocks)
         return cls(size, first.width, dense, coded, first.compiled, first.shift, first.unit)
 

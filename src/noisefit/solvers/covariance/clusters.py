@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from noisefit.design.blocks import Block, Design
-from noisefit.design.grouping import number_keys
+from noisefit.design.grouping import number_keys, text_keys
 from noisefit.errors import DataError, quoted
 from noisefit.numerics import Flags, Floats, Ints
 from noisefit.numerics.hashing import mix_bits
@@ -47,11 +47,9 @@ class ClusterKeys:
             return number_keys(column)
         levels, hashes = self._hashed.get(name, (None, None))
         if hashes is None or levels is not column.levels:
-            import polars as pl
-
-            hashes = pl.Series(list(map(str, column.levels)), dtype=pl.String).hash().to_numpy()
+            hashes = text_keys(column.levels)
             self._hashed[name] = column.levels, hashes
-        return hashes.view(np.int64).take(column.codes)
+        return hashes.take(column.codes)
 
 
 def number_clusters(column: Column) -> tuple[Ints, Ints]:
