@@ -35,7 +35,7 @@ MAY_BE_NUMBERS = (Role.NUMBER, Role.AMOUNT, Role.EITHER)  # Cells that are all n
 TEXT_ROLES = (Role.TEXT, Role.VERBATIM)
 # Programs write these for a missing label. People write "N/A" and "none" too, but as answers.
 MISSING_LABELS = frozenset(("NA", "<NA>", "#NA", "NaN", "nan", "NULL", "\\N"))
-AUDITED_ROWS = 1 << 15  # A block of this many rows stays in the cache.
+AUDITED_ROWS = 1 << 17  # An audit does so little for a row that smaller blocks are not worth a thread.
 
 
 def text_role(levels: Iterable[Level]) -> Role:

@@ -56,22 +56,22 @@ def _sum_columns(chunk: Chunk) -> _SumsByFile:
     numbers = {name: column for name, column in chunk.columns.items() if not isinstance(column, Factor)}
     if not numbers or not chunk.size:
         return {}
-    table = np.array(list(numbers.values()), np.float64)
+    columns = [column.astype(np.float64, copy=False) for column in numbers.values()]
     complete = np.ones(chunk.size, bool)
-    sums = table.sum(axis=1)
-    if np.isnan(sums).any():
-        missing = np.isnan(table)
-        complete &= ~missing.any(axis=0)
-        table[missing] = 0
-        sums = table.sum(axis=1)
+    sums = np.array([column.sum() for column in columns])
+    for at in np.flatnonzero(np.isnan(sums)):
+        missing = np.isnan(columns[at])
+        complete &= ~missing
+        columns[at] = np.where(missing, 0, columns[at])
+        sums[at] = columns[at].sum()
     for column in chunk.columns.values():
         if isinstance(column, Factor):
             complete &= column.codes >= 0
     first = last = None
     if complete.any():
         ends = int(complete.argmax()), chunk.size - 1 - int(complete[::-1].argmax())
-        first, last = (_Row(chunk.start + row, table[:, row].copy()) for row in ends)
-    squares = np.einsum("ij,ij->i", table, table)
+        first, last = (_Row(chunk.start + row, np.array([column[row] for column in columns])) for row in ends)
+    squares = np.array([np.einsum("i,i", column, column) for column in columns])
     return {chunk.origin: _ColumnSums(list(numbers), chunk.size, sums, squares, first, last)}
 
 
