@@ -7,7 +7,7 @@ from scipy import optimize, stats
 from threadpoolctl import threadpool_limits
 
 import noisefit as nf
-from noisefit.solvers.dependent.random_effects import cholesky
+from noisefit.solvers.dependent.random_effects import cholesky, refusals
 
 M = {
     "g": np.repeat(list("abcde"), 4),
@@ -349,3 +349,14 @@ def test_what_has_no_meaning_is_refused_by_name(formula, options, cause):
     data = DATA.with_columns(row=pl.int_range(pl.len()), one=1.0, even=pl.col("a") % 2)
     with pytest.raises(nf.NoisefitError, match=cause):
         nf.fit(formula, data, **options)
+
+
+def test_models_past_the_limits_are_refused(monkeypatch):
+    monkeypatch.setattr(cholesky, "LARGEST_TAIL", 30)
+    nested, rng = simulated(rows=2000, levels=400), np.random.default_rng(0)
+    assert nf.fit("y ~ x + (1 | a) + (1 | top)", nested).nobs == 2000
+    with pytest.raises(nf.FitError, match="cross so widely"):
+        nf.fit("y ~ x + (1 | a) + (1 | c)", nested.with_columns(c=rng.integers(100, size=2000)))
+    monkeypatch.setattr(refusals, "MOST_CELLS", 1000)
+    with pytest.raises(nf.FitError, match="coefficients are too many"):
+        nf.fit("y ~ C(b) + (1 | a)", nested)

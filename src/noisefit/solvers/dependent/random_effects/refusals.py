@@ -1,4 +1,4 @@
-"""The mixed models whose variances the rows cannot determine, each refused with its cause."""
+"""The mixed models that are too large or that the rows cannot determine, each refused with its cause."""
 
 from __future__ import annotations
 
@@ -13,9 +13,28 @@ from noisefit.solvers.dependent.random_effects.columns import GroupedColumns
 from noisefit.solvers.dependent.random_effects.parameters import VarianceParameters
 from noisefit.solvers.dependent.random_effects.sums import GroupSums
 
+MOST_EFFECTS = 12  # of one grouping; a step of the search takes time as the sixth power of their number
+MOST_CELLS = 200_000_000  # of one array, which then takes 1.6 GB
 _RANK_TOLERANCE = 1e-10  # of a level's Z'WZ, which has squared the rounding of its columns
 _SAME_DEVIANCE = 1e-9  # for each observation
 _INVOLVED = 1e-5  # a term's share of an undetermined change, above which it is not rounding
+
+
+def require_room(groupings: Sequence[GroupedColumns], rank: int) -> None:
+    """Refuse a model whose sums or derivatives would be too large, before they are formed."""
+    for columns in groupings:
+        name, width = quoted(columns.grouping.name), columns.width
+        if width > MOST_EFFECTS:
+            raise FitError(
+                f"The grouping {name} has {width:,} random effects for each level, and the limit is "
+                f"{MOST_EFFECTS}. For a factor f within groups g, use (1 | g/f)."
+            )
+        if max(columns.grouping.count * width * rank, (width * width * rank) ** 2) > MOST_CELLS:
+            raise FitError(
+                f"{rank:,} coefficients are too many beside the {columns.grouping.count * width:,} random "
+                f"effects of {name}. Give a factor with many levels a random intercept, or absorb all "
+                "groupings as in 'y ~ x | a + b'."
+            )
 
 
 def require_replicates(

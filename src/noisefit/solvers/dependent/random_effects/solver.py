@@ -25,11 +25,10 @@ from noisefit.solvers.dependent.random_effects.columns import GroupedColumns, ef
 from noisefit.solvers.dependent.random_effects.correlation_profile import correlation_interval
 from noisefit.solvers.dependent.random_effects.fitted import RandomEffects
 from noisefit.solvers.dependent.random_effects.likelihood import MixedLikelihood
-from noisefit.solvers.dependent.random_effects.refusals import no_residual_noise
+from noisefit.solvers.dependent.random_effects.refusals import no_residual_noise, require_room
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import Solution
 
-MOST_EFFECTS = 12  # of one grouping; a step of the search takes time as the sixth power of their number
 _PILOT_ROWS = 1024
 _LEAST_DF = 1.0
 
@@ -42,6 +41,7 @@ def fit(design: Design, model: Model, covariance: Covariance, start: LeastSquare
         raise no_residual_noise()
     working, known = design.in_basis(start.basis), design.layout.known_scale is not None
     groupings = _learn_columns(design, model)
+    require_room(groupings, len(start.location))
     _require_nesting(design, groupings, covariance)
     likelihood = MixedLikelihood(working, groupings, residuals, known)
     with likelihood.threads():
@@ -93,18 +93,12 @@ def profile_interval(
 
 def _learn_columns(design: Design, model: Model) -> list[GroupedColumns]:
     terms = effect_names(model)
-    names = list(dict.fromkeys(term.grouping for term in terms))
-    for grouping in names:
-        own = [term for term in terms if term.grouping == grouping]
-        effects = [name for term in own for name in term.names]
-        label = quoted(":".join(grouping))
-        if not all(term.names for term in own):
-            raise FitError(f"A random term of {label} has no column in the used rows. Remove it.")
-        if len(effects) > MOST_EFFECTS:
+    for term in terms:
+        if not term.names:
             raise FitError(
-                f"The grouping {label} has {len(effects):,} random effects for each level, and the limit is "
-                f"{MOST_EFFECTS}. For a factor f within groups g, use (1 | g) + (1 | g:f)."
+                f"A random term of {quoted(':'.join(term.grouping))} has no column in the used rows. Remove it."
             )
+    names = list(dict.fromkeys(term.grouping for term in terms))
     pilot = design.first(_PILOT_ROWS)
     return [GroupedColumns.learn(grouping, terms, pilot) for grouping in learn_groupings(design, names)]
 
