@@ -262,6 +262,13 @@ def test_groups_that_differ_far_more_than_their_rows(spread):
     assert fit.se["Intercept"] ** 2 == pytest.approx(y.mean(axis=1).var(ddof=1) / 8, rel=1e-6)
 
 
+@pytest.mark.parametrize("terms", ["(x | a)", "(x | a) + (1 | b)"])
+def test_degrees_of_freedom_beside_one_huge_variance(terms):
+    effect = 3000 * np.random.default_rng(1).normal(size=24)[DATA["a"]]
+    fit = nf.fit(f"y ~ x + {terms}", DATA.with_columns(y=DATA["y"] + (1 + DATA["x"]) * effect))
+    np.testing.assert_allclose(fit.df_by_term, 23, rtol=0.02)
+
+
 def test_a_meta_analysis_finds_the_better_of_two_maxima():
     y, variance = np.array([0, 0.001, 3, -4, 5, -2, 3.5]), np.array([1e-6, 1e-6, 0.5, 0.5, 0.5, 0.5, 0.5])
     fit = nf.fit(
@@ -353,7 +360,7 @@ def test_what_has_no_meaning_is_refused_by_name(formula, options, cause):
 
 def test_models_past_the_limits_are_refused(monkeypatch):
     monkeypatch.setattr(cholesky, "LARGEST_TAIL", 30)
-    nested, rng = simulated(rows=2000, levels=400), np.random.default_rng(0)
+    nested, rng = simulated(rows=2000, levels=400), np.random.default_rng(1)
     assert nf.fit("y ~ x + (1 | a) + (1 | top)", nested).nobs == 2000
     with pytest.raises(nf.FitError, match="cross so widely"):
         nf.fit("y ~ x + (1 | a) + (1 | c)", nested.with_columns(c=rng.integers(100, size=2000)))

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from noisefit.numerics import Floats
+from noisefit.numerics import EPSILON, Floats
 from noisefit.solvers.dependent.gls_satterthwaite import Satterthwaite
 from noisefit.solvers.dependent.gls_search import FLAT, NoMaximumError, Quadratic, differences, minimise
 
@@ -34,10 +34,11 @@ class Whitened(NamedTuple):
     log_det_slopes: Floats | None = None
     gram_curvatures: Floats | None = None  # k x k x m x m
     log_det_curvatures: Floats | None = None
+    rounding: float = EPSILON  # the relative error of the slopes, which sets the step of their differences
 
     def moved(self, step: Floats) -> Whitened:
         """Return the same a tiny step further, by Taylor's formula."""
-        gram, log_det, gram_slopes, log_det_slopes, gram_curvatures, log_det_curvatures = self
+        gram, log_det, gram_slopes, log_det_slopes, gram_curvatures, log_det_curvatures, _ = self
         assert gram_slopes is not None and log_det_slopes is not None
         assert gram_curvatures is not None and log_det_curvatures is not None
         count = len(step)
@@ -262,12 +263,13 @@ class GeneralisedLeastSquares:
         )
 
     def _differences_of_slopes(self, theta: Floats, centre: Whitened) -> Whitened:
-        ahead = [self.whiten(theta + move) for move in _SLOPE_STEP * np.eye(len(theta))]
+        step = max(_SLOPE_STEP, math.sqrt(centre.rounding))
+        ahead = [self.whiten(theta + move) for move in step * np.eye(len(theta))]
         of_gram = np.array([whitened.gram_slopes for whitened in ahead]) - centre.gram_slopes
         of_log_det = np.array([whitened.log_det_slopes for whitened in ahead]) - centre.log_det_slopes
         return centre._replace(
-            gram_curvatures=(of_gram + of_gram.swapaxes(0, 1)) / (2 * _SLOPE_STEP),
-            log_det_curvatures=(of_log_det + of_log_det.T) / (2 * _SLOPE_STEP),
+            gram_curvatures=(of_gram + of_gram.swapaxes(0, 1)) / (2 * step),
+            log_det_curvatures=(of_log_det + of_log_det.T) / (2 * step),
         )
 
     def _regression(self, whitened: Whitened) -> Regression:

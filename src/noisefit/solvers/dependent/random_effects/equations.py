@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from noisefit.numerics import Floats, Ints
+from noisefit.numerics import EPSILON, Floats, Ints
 from noisefit.solvers.dependent.gls import Whitened
 from noisefit.solvers.dependent.random_effects.cholesky import Cholesky, Pattern
 from noisefit.solvers.dependent.random_effects.parameters import VarianceParameters
@@ -79,6 +79,12 @@ class MixedEquations:
             total += part if coupling.first == coupling.second else part + part.T
         return total
 
+    @cached_property
+    def _sizes(self) -> list[float]:
+        """For each grouping, the trace of Z'WZ of its average level."""
+        own = self.sums.couplings[: len(self.indices)]
+        return [float(np.einsum("gaa->", coupling.blocks)) / len(coupling.blocks) for coupling in own]
+
     def whiten(self, parameters: VarianceParameters, theta: Floats) -> Whitened:
         """Return the whitened Gram matrix and the log-determinant, with their first derivatives."""
         factors, factor_slopes = parameters.factors(theta), parameters.factor_slopes(theta)
@@ -99,7 +105,11 @@ class MixedEquations:
             traces = np.tensordot(blocks, inverse[places], axes=(0, 0)) * (1 if a == b else 2)
             log_det_slopes += np.einsum("abcd,jac,bd->j", traces, factor_slopes[a], factors[b])
             log_det_slopes += np.einsum("abcd,ac,jbd->j", traces, factors[a], factor_slopes[b])
-        return Whitened(gram, cholesky.log_det, gram_slopes, log_det_slopes)
+        # A cell of M that dwarfs its identity leaves the Gram matrix as a small difference.
+        largest = max(
+            np.square(factor).sum() * size for factor, size in zip(factors, self._sizes, strict=True)
+        )
+        return Whitened(gram, cholesky.log_det, gram_slopes, log_det_slopes, rounding=EPSILON * (1 + largest))
 
 
 def _times(matrix: Floats, stack: Floats) -> Floats:

@@ -43,6 +43,7 @@ _THREADED_CELLS = 4_000_000  # a smaller factor gains less from BLAS's threads t
 _CANCELLED = 1e-3  # a residual sum of squares below this share of the total is summed again, if it can be
 # Such a sum is rounding below these shares of the sums that gave it, and of the response's own squares.
 _ROUNDING_OF_SUMS, _ROUNDING_OF_ROWS = 1e-10, 1e-22
+_LOST_DIGITS = 1e-7  # a search that fails below this share of the total has failed for rounding
 _LEVELLED_OFF = 1e-2  # the deviance's curvature as all of theta grows together
 
 
@@ -101,7 +102,9 @@ class MixedLikelihood:
                 estimate, plain = self._highest(parameters, problem, start, reml)
             except NoMaximumError as failure:
                 theta = failure.theta
-                if self._squares(problem, theta) < self._rounding:
+                if self._squares(problem, theta) < (
+                    self._rounding if restarts_left else _LOST_DIGITS * self._total
+                ):
                     raise no_residual_noise() from None
                 if not restarts_left:
                     raise

@@ -68,10 +68,10 @@ class OneGrouping:
 
     def whiten(self, parameters: VarianceParameters, theta: Floats) -> Whitened:
         """Return the whitened Gram matrix and the log-determinant, with all their derivatives."""
-        (factor,), (factor_slopes,) = parameters.factors(theta), parameters.factor_slopes(theta)
-        between, log_det, w, ww, uu, uwu = reduce(
-            add, (self._moments(chunk, factor) for chunk in self.chunks)
-        )
+        # Along the terms' own axes a huge variance and a tiny one stay in different cells, and none cancels.
+        axes, (factor, factor_slopes) = parameters.axes[0], parameters.along_axes(theta, 0)
+        moments = (self._moments(chunk, axes, factor) for chunk in self.chunks)
+        between, log_det, w, ww, uu, uwu = reduce(add, moments)
         count, width, columns = len(theta), self.width, len(between)
         cells = width * width
 
@@ -96,16 +96,19 @@ class OneGrouping:
             (curvatures @ w - pairs @ ww.ravel()).reshape(count, count),
         )
 
-    def _moments(self, chunk: Floats, factor: Floats) -> tuple[Floats, float, Floats, Floats, Floats, Floats]:
+    def _moments(
+        self, chunk: Floats, axes: Floats, factor: Floats
+    ) -> tuple[Floats, float, Floats, Floats, Floats, Floats]:
         """Return sums over some levels: the Gram matrix, log|V|, and W, WW, UU and UWU for every index.
 
         W is Z' V^-1 Z, and U is Z' V^-1 [X y].
         """
         width, levels = self.width, chunk.shape[2]
-        spread = factor.T @ chunk[:, :width]
+        z = axes.T @ chunk[:, :width]
+        spread = factor.T @ z
         covariance = np.einsum("acg,bcg->abg", spread, spread)
         covariance.reshape(-1, levels)[:: width + 1] += 1.0
-        solved = eliminate(np.concatenate((covariance, chunk), axis=1))
+        solved = eliminate(np.concatenate((covariance, z, chunk[:, width:]), axis=1))
         log_det = 2 * float(np.log(solved.diagonal()).sum())
         z, rows = solved[:, width : 2 * width], solved[:, 2 * width :]
         w = np.einsum("cag,cbg->abg", z, z).reshape(-1, levels)

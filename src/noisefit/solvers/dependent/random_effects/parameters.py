@@ -45,29 +45,36 @@ class VarianceParameters:
         self.parts: list[slice] = []  # of theta, for each term
         self._units: list[Floats] = []  # of the cells of each term's triangle
         self.count = sum(len(lower_triangle(len(term.sizes))[0]) for term in terms)
-        self.bases = [np.zeros((self.count, columns.width, columns.width)) for columns in groupings]
         self.diagonal = np.zeros(self.count, bool)  # which cells of theta lie on a triangle's diagonal
+        # For each grouping: its terms' axes side by side, and the cell of their triangles for each theta.
+        self.axes = [np.empty((columns.width, columns.width)) for columns in groupings]
+        self.bases = [np.zeros((self.count, columns.width, columns.width)) for columns in groupings]
         start = 0
         for term in terms:
             rows, columns = lower_triangle(len(term.sizes))
             units = np.where(rows == columns, 1.0, term.sizes[rows])
             cells = np.arange(start, start + len(rows))
-            offset = groupings[term.grouping].slices[term.term].start
-            self.bases[term.grouping][cells, :, offset + columns] = (term.axes[:, rows] * units).T
+            own = groupings[term.grouping].slices[term.term]
+            self.axes[term.grouping][:, own] = term.axes
+            self.bases[term.grouping][cells, own.start + rows, own.start + columns] = units
             self.parts.append(slice(start, start + len(rows)))
             self._units.append(units)
             self.diagonal[cells] = rows == columns
             start += len(rows)
 
+    def along_axes(self, theta: Floats, grouping: int) -> tuple[Floats, Floats]:
+        """Return a grouping's triangles as one matrix, and its derivatives with theta on the first axis."""
+        basis = self.bases[grouping]
+        triangles = (np.sinh(theta) @ basis.reshape(self.count, -1)).reshape(basis.shape[1:])
+        return triangles, np.cosh(theta)[:, None, None] * basis
+
     def factors(self, theta: Floats) -> list[Floats]:
         """Return F for each grouping, in working coordinates."""
-        cells = np.sinh(theta)
-        return [(cells @ basis.reshape(self.count, -1)).reshape(basis.shape[1:]) for basis in self.bases]
+        return [axes @ self.along_axes(theta, at)[0] for at, axes in enumerate(self.axes)]
 
     def factor_slopes(self, theta: Floats) -> list[Floats]:
         """Return their derivatives, with theta on the first axis."""
-        cells = np.cosh(theta)[:, None, None]
-        return [cells * basis for basis in self.bases]
+        return [axes @ self.along_axes(theta, at)[1] for at, axes in enumerate(self.axes)]
 
     def triangles(self, theta: Floats) -> list[Floats]:
         """Return the factor of each term in its own coordinates."""

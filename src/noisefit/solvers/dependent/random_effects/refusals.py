@@ -97,5 +97,5 @@ def no_residual_noise() -> FitError:
     """Return the error for a likelihood that rises without end as sigma falls."""
     return FitError(
         "The terms and the groups' effects leave next to no residual noise, so the likelihood has no "
-        "maximum. If the response is constant within groups, fit one row for each group."
+        "maximum that can be computed. If the response is constant within groups, fit one row for each group."
     )

@@ -96,7 +96,7 @@ def _learn_columns(design: Design, model: Model) -> list[GroupedColumns]:
     for term in terms:
         if not term.names:
             raise FitError(
-                f"A random term of {quoted(':'.join(term.grouping))} has no column in the used rows. Remove it."
+                f"A random term of {quoted(':'.join(term.grouping))} has no column to fit. Remove it."
             )
     names = list(dict.fromkeys(term.grouping for term in terms))
     pilot = design.first(_PILOT_ROWS)
