@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures.thread  # noqa: F401  Python refuses to load this once the main thread has ended.
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from noisefit.noise import StudentT as StudentT
     from noisefit.results.check import Check as Check
     from noisefit.results.classifier import Classifier as Classifier
+    from noisefit.results.classifier_score import ClassifierScore as ClassifierScore
     from noisefit.results.comparison import Comparison as Comparison
     from noisefit.results.fit import Fit as Fit
     from noisefit.results.groups import GroupFits as GroupFits
@@ -54,6 +56,7 @@ _EXPORTS = {
     "inference.tails": "TestResult",
     "noise": "Noise Shape PositiveShape Gaussian Laplace Quantile StudentT Logistic Huber SkewNormal SkewT",
     "results.classifier": "Classifier",
+    "results.classifier_score": "ClassifierScore",
     "results.check": "Check",
     "results.comparison": "Comparison",
     "results.fit": "Fit",

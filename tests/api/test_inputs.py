@@ -79,7 +79,7 @@ def test_a_sandwich_without_evidence_is_undefined(noise):
     assert "NaN" in by_treatment.notes[0]
     alone = nf.fit("y ~ 0 + g", data, cov="HC0", noise=noise)
     assert np.isnan(alone.table()["p_value"].to_numpy()).tolist() == [False, False, True]
-    assert "'g[rare]'" in alone.notes[0]
+    assert "row 1 (position 0)" in alone.notes[0]
 
 
 def test_prediction_matches_columns_by_name_and_keeps_rows():

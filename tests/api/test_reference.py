@@ -81,7 +81,7 @@ def test_least_squares_matches_r(case):
 
 @pytest.mark.parametrize("case", cases("t_", "sn_", "st_", "logistic_", "huber_", "tobit_", "hetero_"))
 def test_other_likelihoods_match_r(case):
-    fit = fit_case(case)
+    fit = fit_case(case, cov="model")
     shapes = {**fit.shape, **{f"{name}_se": se for name, se in fit.shape_se.items()}}
     shapes["n_left"], shapes["n_right"] = fit.n_censored
     for key in case["expect"].keys() - {"robust_se"}:

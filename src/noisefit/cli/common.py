@@ -42,7 +42,7 @@ model_options = _together(
     counts_option,
     click.option("--censor-below", metavar="VALUE", help="Lower bound of the response: a number or column."),
     click.option("--censor-above", metavar="VALUE", help="Upper bound of the response: a number or column."),
-    click.option("--cov", metavar="KIND", help="model, HC0 to HC3, nid, 'cluster(firm)' or 'hac(4)'."),
+    click.option("--cov", metavar="KIND", help="adjusted, model, HC0 to HC3, nid, 'cluster(firm)' or hac."),
 )
 result_options = _together(
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),

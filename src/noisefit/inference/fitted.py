@@ -92,7 +92,7 @@ class Fitted:
     def df_by_term(self) -> Floats:
         solution = self.solution
         if solution.dependence is None:
-            return np.full(solution.rank, solution.df)
+            return np.full(solution.rank, solution.df) if solution.term_df is None else solution.term_df
         return solution.degrees_of_freedom(solution.location.weights())
 
     @property
@@ -116,12 +116,28 @@ class Fitted:
         return adjusted.scale.constant if adjusted and self.solution.dependence else None
 
     @property
+    def has_intercept(self) -> bool:
+        """Whether the first coefficient is an intercept. Absorbed effects take its place."""
+        return self.model.layout.has_intercept and not self.model.spec.mean.absorbed
+
+    @property
     def r2(self) -> float | None:
-        variation = self.solution.root_sums_of_squares
-        if variation is None:
+        sums, dependence = self.solution.root_sums_of_squares, self.solution.dependence
+        if sums is None or dependence is None:
+            return self._explained_share
+        return 1 - (sums.residual / self.fingerprint.total) ** 2 if self.fingerprint.total else math.nan
+
+    @property
+    def r2_within(self) -> float | None:
+        return self._explained_share if self.model.spec.mean.absorbed else None
+
+    @property
+    def _explained_share(self) -> float | None:
+        sums = self.solution.root_sums_of_squares
+        if sums is None:
             return None
-        total = math.hypot(variation.explained, variation.residual)
-        return (variation.explained / total) ** 2 if total else math.nan
+        total = math.hypot(sums.explained, sums.residual)
+        return (sums.explained / total) ** 2 if total else math.nan
 
     @property
     def adj_r2(self) -> float | None:
@@ -130,7 +146,7 @@ class Fitted:
 
     @cached_property
     def f_test(self) -> TestResult | None:
-        return test_all_slopes(self.solution, self.model.layout.has_intercept, self.covariance.trusts_model)
+        return test_all_slopes(self.solution, self.has_intercept, self.covariance.trusts_model)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
@@ -161,11 +177,16 @@ class Fitted:
         errors = standard_errors(solution)
         tables = []
         for block, part in list(parameters.parts())[: None if include_noise else 1]:
-            df = self.df_by_term if block is solution.location and solution.dependence else solution.df
+            own_df = solution.dependence or solution.term_df is not None
+            df = self.df_by_term if block is solution.location and own_df else solution.df
             values, se = block.estimates, errors[part]
             with np.errstate(all="ignore"):
                 statistic = values / se if block.tested else np.full(len(se), np.nan)
                 bounds = block.bounds(critical_values(level, df) * se)
+                if block is solution.scale and solution.adjusted and solution.scale.constant:
+                    # A maximum-likelihood scale is too small, so its interval lies around the adjusted one.
+                    factor = solution.adjusted.scale.estimates / values
+                    bounds = bounds[0] * factor, bounds[1] * factor
             tables.append((values, se, statistic, two_sided_p(statistic, df), *bounds))
         names = list(parameters.by_name()) if include_noise else list(self.terms)
         return self._with_profiles(
@@ -185,7 +206,7 @@ class Fitted:
         for at, name in enumerate(table.term if profiled else ()):
             if name in profiled:
                 lower, upper = profiled[name]
-                if self.covariance.kind != "model":
+                if not self.covariance.trusts_model:
                     lower, upper = np.fmin(lower, table.lower[at]), np.fmax(upper, table.upper[at])
                 table.lower[at], table.upper[at] = lower, upper
         return table

@@ -10,7 +10,7 @@ from noisefit.design.series import refuse_unordered_dates
 from noisefit.inference.fitted import Fingerprint, Fitted
 from noisefit.model.family import Family
 from noisefit.solvers.choose import dependent_solver, is_least_squares, maximise, starting_point
-from noisefit.solvers.covariance.kinds import MODEL, Covariance, settle_covariance
+from noisefit.solvers.covariance.kinds import Covariance, settle_covariance
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import Solution
 
@@ -26,12 +26,12 @@ def fit_prepared(
     design, model = prepared.design, prepared.model
     spec = model.spec
     one_pass = is_least_squares(family, design.layout)
-    covariance = settle_covariance(asked, family, one_pass)
+    covariance = settle_covariance(asked, family, one_pass, design.layout.known_scale is not None)
     if covariance.kind == "hac":
         covariance = replace(covariance, order=spec.order, group=spec.group)
     if (spec.correlation or covariance.kind == "hac") and spec.order is None:
         refuse_unordered_dates(prepared.dataset, model, spec.group)
-    if spec.dependent or not one_pass or covariance != MODEL:
+    if spec.dependent or not one_pass or not covariance.trusts_model:
         design.expect_passes()
     start = start or starting_point(design, prepared.rounding)
     if spec.dependent:

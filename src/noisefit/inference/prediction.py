@@ -366,14 +366,24 @@ class Predictor:
         half = reach * _hypot(scale * self._adjustment, error, self.solution.location.unit)
         return [location - half, location + half]
 
+    def _adjusted_distribution(self, rows: PredictedRows, location: Floats) -> RowDistribution:
+        """Return the distribution at the scale and the shape that allow for the estimated coefficients."""
+        family, scale = self.solution.family, rows.predictors.scale * self._adjustment
+        if (adjusted := self.solution.adjusted) is not None:
+            family = adjusted.family
+            scale = weighted_scale(
+                family, rows.block, adjusted.scale.rows(rows.block, rows.predictors.location)
+            )
+        return family.distribution(Predictors(location, scale, rows.predictors.trials))
+
     def _continuous_bounds(self, rows: PredictedRows, level: float, error: Floats) -> list[Floats]:
         """Each quantile moves outward from the median by its own error of estimation."""
         solution, ends = self.solution, []
-        latent = solution.family.distribution(rows.predictors._replace(location=np.zeros(1)))
-        median, reach = latent.quantile(0.5), critical_values(level, solution.df)
+        median = solution.family.distribution(rows.predictors._replace(location=np.zeros(1))).quantile(0.5)
+        adjusted, reach = self._adjusted_distribution(rows, np.zeros(1)), critical_values(level, solution.df)
         for side in -1, 1:
             probability = 0.5 + side * level / 2
-            distance = (latent.quantile(probability) - median) * self._adjustment
+            distance = adjusted.quantile(probability) - adjusted.quantile(0.5)
             doubt = reach * self._error(rows, self._latent_slopes(rows, probability), strict=False)
             ends.append(
                 rows.predictors.location + median + side * _hypot(distance, doubt, solution.location.unit)
@@ -382,12 +392,12 @@ class Predictor:
 
     def _count_bounds(self, rows: PredictedRows, level: float) -> list[Floats]:
         """Each quantile moves outward from the mean by the mean's error of estimation, in whole steps."""
-        family, predictors, ends = self.solution.family, rows.predictors, []
-        counts = family.distribution(predictors)
+        location, ends = rows.predictors.location, []
+        counts = self._adjusted_distribution(rows, location)
         mean = counts.mean()
         reach = critical_values(level, self.solution.df) * self._error(rows, None, strict=False)
         for side in -1, 1:
-            moved = family.distribution(predictors._replace(location=predictors.location + side * reach))
+            moved = self._adjusted_distribution(rows, location + side * reach)
             probability = 0.5 + side * level / 2
             quantile, farthest = counts.quantile(probability), moved.quantile(probability)
             widened = np.rint(mean + side * np.hypot(quantile - mean, moved.mean() - mean))

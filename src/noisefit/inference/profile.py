@@ -52,6 +52,8 @@ def profile_intervals(
     problem = LikelihoodProblem.of(
         design, family, solution.basis, solution.scale.columns_basis, solution.location.unit
     )
+    if design.layout.mean_scale:
+        problem = replace(problem, likelihood=solution.likelihood)
     theta = solution.parameters.coordinates
     curve = partial(ProfileCurve, problem, theta, solution.loglik, rough=rough)
     rows = solution.parameters.weights()[[parameters[name].place for name in names]]

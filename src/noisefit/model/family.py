@@ -69,6 +69,12 @@ class Family(Parametric, ABC):
         """Return the text that `parse_family` turns back into this family."""
         return self._call(self.shape)
 
+    def location_information(self, predictors: Predictors) -> Floats:
+        """Return each row's expected information on its location, in units of its scale."""
+        # The curvature at the mean is the expected one wherever the curvature is linear in the response.
+        mean = self.distribution(predictors).mean()
+        return -self.derivatives(mean, predictors).second[LOCATION, LOCATION]
+
     def matching(self, other: Family) -> Self | None:
         """Return this family with its free shapes filled in so that it is `other`, if it can be."""
         free = (each for each in self.parameters if self.shape[each.name] is None)

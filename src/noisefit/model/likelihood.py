@@ -84,7 +84,7 @@ class Likelihood:
 
     def predictors(self, block: Block, theta: Floats) -> Predictors:
         return row_predictors(
-            self.family, block, theta[: self.width] * self.spread, self._unweighted_scale(block, theta)
+            self.family, block, theta[: self.width] * self.spread, self.unweighted_scale(block, theta)
         )
 
     def value(self, design: Design, theta: Floats) -> float:
@@ -110,10 +110,10 @@ class Likelihood:
         """Return the gradient of one observation of each row, as columns with a factor for each row."""
         predictors = self.predictors(block, theta)
         first = row_derivatives(self.family_at(theta), block, predictors, self.free).first
-        ones = Matrix.ones(block.size, block.x.compiled)
+        ones, columns = block.x.ones_like(), self.scale_columns(block, theta)
         parts = [(block.x, first[LOCATION] * (self.spread / predictors.scale))]
         if self.scale_width:
-            parts.append((ones if block.scale_x is None else block.scale_x, first[LOG_SCALE]))
+            parts.append((ones if columns is None else columns, first[LOG_SCALE]))
         return parts + [(ones, first[name]) for name in self.free]
 
     def reference_information(self, design: Design, theta: Floats) -> tuple[Floats, Floats]:
@@ -132,7 +132,16 @@ class Likelihood:
     def _above(self) -> np.ndarray:
         return np.tri(self.size, dtype=bool).T
 
-    def _unweighted_scale(self, block: Block, theta: Floats) -> Floats | float:
+    def scale_columns(self, block: Block, theta: Floats) -> Matrix | None:
+        """Return the derivatives of each row's log scale by its coordinates, where rows differ in them."""
+        return block.scale_x
+
+    def scale_bends(self, block: Block, theta: Floats, weights: Floats) -> Floats | float:
+        """Return the weighted sum of the second derivatives, which are 0 for a scale formula."""
+        return 0.0
+
+    def unweighted_scale(self, block: Block, theta: Floats) -> Floats | float:
+        """Return the scale that each row would have at weight 1."""
         if not self.scale_width:
             return self.known_scale or 1.0
         if block.scale_x is None:
@@ -144,7 +153,7 @@ class Likelihood:
         gradient, upper = np.zeros(self.size), np.zeros((self.size, self.size))
         if not block.size:
             return 0.0, gradient, upper, 0
-        unweighted = self._unweighted_scale(block, theta)
+        unweighted = self.unweighted_scale(block, theta)
         predictors = row_predictors(family, block, theta[: self.width] * self.spread, unweighted)
         value, first, second = row_derivatives(family, block, predictors, self.free)
         if block.counts is not None:
@@ -152,7 +161,8 @@ class Likelihood:
             second = {pair: term * block.counts for pair, term in second.items()}
 
         # The last parameters are shared by all rows: the shapes, and the log scale if it has no formula.
-        constant_scale = self.scale_width > 0 and block.scale_x is None
+        scale_x = self.scale_columns(block, theta)
+        constant_scale = self.scale_width > 0 and scale_x is None
         shared_names = [LOG_SCALE, *self.free] if constant_scale else list(self.free)
         shared = slice(self.size - len(shared_names), None)
         gradient[shared] = [first[name].sum() for name in shared_names]
@@ -173,11 +183,12 @@ class Likelihood:
         sums = block.x.t_times(vectors) * by_all
         gradient[location], upper[location, shared] = sums[0], sums[1:].T
         upper[location, location] = np.asarray(compact_gram(block.x, bends) * by_all**2)
-        if block.scale_x is not None:
+        if scale_x is not None:
             scale = slice(self.width, self.shape_at)
-            sums = block.scale_x.t_times(with_shared(LOG_SCALE))
+            sums = scale_x.t_times(with_shared(LOG_SCALE))
             gradient[scale], upper[scale, shared] = sums[0], sums[1:].T
-            upper[location, scale] = block.x.cross(block.scale_x, second[LOCATION, LOG_SCALE] * pull)
-            upper[scale, scale] = block.scale_x.gram(second[LOG_SCALE, LOG_SCALE])
+            upper[location, scale] = block.x.cross(scale_x, second[LOCATION, LOG_SCALE] * pull)
+            upper[scale, scale] = scale_x.gram(second[LOG_SCALE, LOG_SCALE])
+            upper[scale, scale] += self.scale_bends(block, theta, first[LOG_SCALE])
         collapsed = self.scale_width > 0 and np.log(np.min(unweighted)) < self.log_resolution
         return counted_sum(block, value), gradient, upper, int(collapsed)

@@ -29,6 +29,9 @@ class LocationScale(ContinuousFamily):
     def formulas(self) -> Formulas | None:
         return self.noise.formulas()
 
+    def location_information(self, predictors: Predictors) -> Floats:
+        return np.array([self.noise.fisher_information()])
+
     def derivatives(self, y: Floats, predictors: Predictors, free: Sequence[str] = ()) -> Derivatives:
         z = _standardised(y, predictors)
         found = _by_predictors(self.noise.derivatives(z, free), z, free)

@@ -18,7 +18,17 @@ from noisefit.noise.parametric import Parametric
 from noisefit.noise.quadrature import EDGES, NEGLIGIBLE, HalfLine, log_sum
 from noisefit.numerics import Floats
 
+_INFORMATION_GRID = np.linspace(-8.0, 8.0, 401)
 MASS_TOLERANCE = 1e-4  # quadrature across a corner of the density is about this good
+_FOLLOWS_FROM_DENSITY = (
+    *("quadratic", "pinball", "formulas", "corner", "fisher_information", "derivatives", "tail_derivatives"),
+    *("cdf", "log_cdf", "log_sf", "quantile", "draw", "_log_tail", "_tail_by_shape"),
+    *("mean", "is_centred", "partial_mean", "exponential_moment"),
+)
+
+
+def is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("noisefit.")
 
 
 def floats(values: ArrayLike) -> Floats:
@@ -30,6 +40,22 @@ class Noise(Parametric, ABC):
 
     weight_power: ClassVar[float] = 0.5  # a row of weight w has scale / w**weight_power
     working: ClassVar[bool] = False  # a device for estimating, not a claim about the data
+
+    def __init_subclass__(cls) -> None:
+        """A user's class that replaces a density inherits none of the shortcuts that followed from it."""
+        super().__init_subclass__()
+
+        def home(name: str) -> type:
+            return next(kind for kind in cls.__mro__ if name in vars(kind))
+
+        author = home("log_density")
+        if is_ours(author):
+            return
+        for name in _FOLLOWS_FROM_DENSITY:
+            if not issubclass(home(name), author) and (
+                is_ours(home(name)) or "log_density" in vars(home(name))
+            ):
+                setattr(cls, name, vars(Noise)[name])
 
     @abstractmethod
     def log_density(self, z: Floats) -> Floats:
@@ -131,6 +157,14 @@ class Noise(Parametric, ABC):
                     total = log_sum(terms)
                     moments[index] += np.inf if terms[-1] > total - NEGLIGIBLE / 2 else np.exp(total)
         return moments[places].reshape(np.shape(s))
+
+    def fisher_information(self) -> float:
+        """Return E[(d log density / dz)^2], by the trapezoid rule in asinh(z)."""
+        z = np.sinh(_INFORMATION_GRID)
+        with np.errstate(all="ignore"):
+            value, first, _ = self.derivatives(z)
+            terms = np.exp(value) * first[Z] ** 2 * np.hypot(1.0, z)
+        return float(np.trapezoid(np.nan_to_num(terms, posinf=0.0), _INFORMATION_GRID))
 
     def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
         """Of the log density, by z and by the coordinates of the `free` shape parameters."""

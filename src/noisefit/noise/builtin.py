@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from noisefit.noise.base import Noise, floats
+from noisefit.noise.base import Noise, floats, is_ours
 from noisefit.numerics import Floats
 
 
@@ -21,7 +21,7 @@ class BuiltIn(Noise):
 
     @property
     def name(self) -> str:
-        return self.label
+        return type(self).__name__ if is_custom(self) else self.label
 
     def corner(self) -> float | None:
         return None
@@ -47,4 +47,4 @@ class Symmetric(BuiltIn):
 
 def is_custom(noise: Noise) -> bool:
     """Whether its class is the user's own, be it a subclass of one of ours."""
-    return not type(noise).__module__.startswith(f"{__package__}.")
+    return not is_ours(type(noise))

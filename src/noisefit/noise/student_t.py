@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from noisefit.noise.formulas import Formulas
 from noisefit.noise.gaussian import Gaussian
 from noisefit.noise.interpolation import interpolated
 from noisefit.noise.shape import DegreesOfFreedom
+from noisefit.noise.student_t_terms import by_eta, by_z
 from noisefit.numerics import Floats
 from noisefit.numerics.special import LOG_ROOT_TWO_PI, SERIES_BELOW, damped_log, damped_log_slopes
 
@@ -141,6 +141,9 @@ class StudentT(Symmetric):
     def exponential_moment(self, s: Floats) -> Floats:
         return np.where(s == 0, 1.0, np.inf) if self.eta else Gaussian().exponential_moment(s)
 
+    def fisher_information(self) -> float:
+        return (1 + self.eta) / (1 + 3 * self.eta)
+
     def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
         eta = self.eta
         peaks, square = log_peak(eta), z * z
@@ -173,36 +176,3 @@ class StudentT(Symmetric):
 
         value, slope, bend = interpolated(curves, z, 1 / math.sqrt(max(self.eta, 1.0)))
         return Derivatives(value, {"df": slope}, {("df", "df"): bend})
-
-
-# The next three are elementwise, so they serve arrays and the compiled loop alike, with the same bits.
-def by_z(z: Any, loss: Any, eta: float, peak: float) -> tuple[Any, Any, Any, Any, Any]:
-    """The log density, given loss = log1p(eta z^2) / eta; two derivatives; and z and z^2 over 1 + eta z^2."""
-    damping = 1 / (1 + eta * z * z)
-    damped, weight = z * damping, 1 + eta
-    return (
-        peak - weight / 2 * loss,
-        -weight * damped,
-        damping * (weight - 2 * weight * damping),
-        damped,
-        z * damped,
-    )
-
-
-def by_eta(
-    damped: Any,
-    bounded: Any,
-    loss: Any,
-    slope: Any,
-    bend: Any,
-    eta: float,
-    peak_slope: float,
-    peak_bend: float,
-) -> tuple[Any, Any, Any]:
-    """The log density's derivatives by eta, by eta and z, and by eta twice, from those of the loss."""
-    half = (1 + eta) / 2
-    return (
-        peak_slope - 0.5 * loss - half * slope,
-        damped * (2 * half * bounded - 1),
-        peak_bend - slope - half * bend,
-    )

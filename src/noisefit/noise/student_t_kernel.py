@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from noisefit.noise.student_t import by_eta, by_z
+from noisefit.noise.student_t_terms import by_eta, by_z
 from noisefit.numerics import Floats
 from noisefit.numerics.compiled.cache import callee, kernel
 from noisefit.numerics.special import plain_damped_log_slopes

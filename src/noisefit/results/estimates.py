@@ -152,6 +152,11 @@ class Estimates:
         return self._fitted.r2
 
     @property
+    def r2_within(self) -> float | None:
+        """The share of the variation left by absorbed effects that the terms explain."""
+        return self._fitted.r2_within
+
+    @property
     def adj_r2(self) -> float | None:
         return self._fitted.adj_r2
 

@@ -12,6 +12,7 @@ from noisefit.design.basis import Basis
 from noisefit.design.model import Model
 from noisefit.inference.fitted import Fingerprint, Fitted
 from noisefit.model.families import parse_family
+from noisefit.model.mean_scale import MEAN_SCALE_KINDS, MeanScale
 from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale, ScaleFormula, ScaleModel
 from noisefit.numerics import Floats
 from noisefit.results.storage import lower_triangle, read_float, read_floats, read_symmetric, read_tally
@@ -20,7 +21,7 @@ from noisefit.solvers.covariance.kinds import MODEL, parse_covariance
 from noisefit.solvers.solution import Adjusted, CensoredCounts, Solution, Variation
 
 Linear = TypeVar("Linear", bound=Coefficients)
-_AS_THEY_ARE = ("loglik", "free_shape", "df", "at_boundary", "censored", "notes")
+_AS_THEY_ARE = ("loglik", "free_shape", "df", "term_df", "at_boundary", "censored", "notes")
 
 
 def fitted_to_json(fitted: Fitted) -> dict[str, Any]:
@@ -79,6 +80,7 @@ def fitted_from_json(document: Mapping[str, Any]) -> Fitted:
         adjusted=None
         if adjusted is None
         else Adjusted(parse_family(adjusted["noise"] + ""), _scale(adjusted["scale"], model)),
+        term_df=None if saved["term_df"] is None else read_floats(saved["term_df"], rank),
         dependence=dependence,
         at_boundary=tuple(map(str, saved["at_boundary"])),
         censored=CensoredCounts(*map(int, saved["censored"])),
@@ -108,6 +110,8 @@ def _coefficients(kind: type[Linear], saved: Mapping[str, Any], columns: Sequenc
 
 
 def _scale_to_json(scale: ScaleModel) -> Any:
+    if isinstance(scale, MeanScale):
+        return asdict(scale)
     return _coefficients_to_json(scale) if isinstance(scale, ScaleFormula) else scale.constant
 
 
@@ -115,6 +119,9 @@ def _scale(saved: Any, model: Model) -> ScaleModel:
     layout = model.layout
     if layout.scale_names is not None:
         return _coefficients(ScaleFormula, saved, layout.scale_names)
+    if layout.mean_scale is not None:
+        sizes = read_float(saved["unit"]), read_float(saved["typical_mean"])
+        return MEAN_SCALE_KINDS[layout.mean_scale](read_floats(saved["point"], 2), *sizes)
     estimated = layout.known_scale is None and layout.support.continuous
     return (ConstantScale if estimated else KnownScale)(read_float(saved))
 

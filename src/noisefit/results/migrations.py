@@ -37,6 +37,7 @@ def _fit_from_1(document: dict[str, Any]) -> dict[str, Any]:
         "scale": scale,
         "adjusted": adjusted,
         "dependence": None,
+        "term_df": None,
         "root_sums_of_squares": old["variation"],
         "unidentified_directions": old["blind"],
     }

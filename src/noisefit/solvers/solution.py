@@ -14,6 +14,7 @@ from noisefit.model.dependence import Dependence
 from noisefit.model.distribution import RowDistribution
 from noisefit.model.family import ContinuousFamily, Family, Predictors
 from noisefit.model.likelihood import Likelihood, counted_sum, row_predictors, weighted_scale
+from noisefit.model.mean_scale import HeldMeanLikelihood, MeanScale
 from noisefit.model.observation import row_log_likelihoods
 from noisefit.model.parameters import Coefficients, Parameters, ScaleModel, Shapes
 from noisefit.noise import Noise
@@ -61,6 +62,7 @@ class Solution:
     loglik: float
     free_shape: tuple[str, ...] = ()
     df: float = np.inf  # of the t distribution that tests and intervals use
+    term_df: Floats | None = None  # each coefficient's own, where they differ; `df` is then the least
     hac_lags: int | None = None  # where the covariance chose them
     adjusted: Adjusted | None = None
     dependence: Dependence | None = None
@@ -121,6 +123,10 @@ class Solution:
     def likelihood(self) -> Likelihood:
         """The function that independent rows give, which is highest at `parameters.coordinates`."""
         width = len(self.scale.names)
+        if isinstance(self.scale, MeanScale):
+            return HeldMeanLikelihood(
+                self.stated_family, self.location.unit, self.rank, width, scale=self.scale, held=self.location
+            )
         known = None if width else self.scale.constant
         return Likelihood(self.stated_family, self.location.unit, self.rank, width, known)
 

@@ -38,6 +38,9 @@ class Gamma(ContinuousFamily):
     def noise_at(self, scale: Floats | float) -> Noise:
         return LogGamma(scale)
 
+    def location_information(self, predictors: Predictors) -> Floats:
+        return np.ones(1)
+
     def derivatives(self, y: Floats, predictors: Predictors, free: Sequence[str] = ()) -> Derivatives:
         scale, log_ratio = predictors.scale, y - predictors.location
         shape = scale**-2.0

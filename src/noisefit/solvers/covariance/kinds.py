@@ -9,7 +9,7 @@ from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.model.family import Family
 
 MAX_LAGS = 100_000
-_PLAIN = {kind.casefold(): kind for kind in ("model", "HC0", "HC1", "HC2", "HC3", "nid")}
+_PLAIN = {kind.casefold(): kind for kind in ("adjusted", "model", "HC0", "HC1", "HC2", "HC3", "nid")}
 _SPELLINGS = (*_PLAIN.values(), "cluster(column)", "cluster(column, column)", "hac(lags)")
 _NAME = r"\s*(`[^`]+`|[^,`\s](?:[^,`]*[^,`\s])?)\s*"
 
@@ -33,7 +33,7 @@ class Covariance:
         return f"hac({self.lags})" if self.kind == "hac" and self.lags is not None else self.kind
 
 
-MODEL = Covariance("model")
+MODEL, ADJUSTED = Covariance("model"), Covariance("adjusted")
 
 
 def parse_covariance(value: object) -> Covariance | None:
@@ -55,19 +55,26 @@ def parse_covariance(value: object) -> Covariance | None:
     raise NoisefitError(unknown("cov", value, _SPELLINGS))
 
 
-def settle_covariance(asked: Covariance | None, family: Family, least_squares: bool) -> Covariance:
+def settle_covariance(
+    asked: Covariance | None, family: Family, least_squares: bool, known_scale: bool = False
+) -> Covariance:
     """The default where nothing was asked; an error where what was asked has no meaning."""
     valid: tuple[str, ...]
+    estimates_noise = (family.support.continuous and not known_scale) or None in family.shape.values()
+    if asked == ADJUSTED and family.pinball is None and (least_squares or not estimates_noise):
+        return MODEL  # which is then the same
     if family.pinball is not None:
         default, valid = Covariance("HC0"), ("HC0", "HC1", "nid", "cluster", "hac")
     elif least_squares:
         default, valid = MODEL, ("model", "HC0", "HC1", "HC2", "HC3", "cluster", "hac")
     else:
-        default, valid = MODEL, ("model", "HC0", "HC1", "cluster", "hac")
+        default = ADJUSTED if estimates_noise else MODEL
+        valid = ("adjusted", "model", "HC0", "HC1", "cluster", "hac")
     if asked is None or asked.kind in valid:
         return asked or default
     reason = {
         "model": "Laplace and quantile noise have no observed information",
+        "adjusted": "Laplace and quantile noise have no observed information",
         "nid": "it is for Laplace and quantile noise",
     }.get(asked.kind, "it is for least squares: Gaussian noise without a scale formula or censoring")
     choices = ", ".join(repr(spelling) for spelling in _SPELLINGS if spelling.split("(")[0] in valid)

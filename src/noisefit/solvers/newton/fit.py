@@ -12,26 +12,36 @@ from noisefit.design.basis import Basis
 from noisefit.design.blocks import ABOVE, BELOW, INSIDE, Block, Design, OneBlock
 from noisefit.errors import FitError
 from noisefit.model.family import Family
+from noisefit.model.mean_scale import HeldMeanLikelihood, MeanScale
 from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale, ScaleFormula, ScaleModel
 from noisefit.noise.free_shapes import starting_shapes
 from noisefit.noise.shape import Slant
-from noisefit.numerics import Flags, Floats
-from noisefit.numerics.symmetric import firm_inverse
+from noisefit.numerics import Floats
+from noisefit.numerics.bordered import MANY_LEVELS
+from noisefit.numerics.symmetric import firm_inverse, gram_of
 from noisefit.numerics.threads import add
 from noisefit.solvers.covariance.evidence import Unidentified
 from noisefit.solvers.covariance.kinds import Covariance
 from noisefit.solvers.covariance.sandwich import sandwich
 from noisefit.solvers.least_squares import solve as least_squares
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
-from noisefit.solvers.newton.ascent import FLAT, Point, Status, best_value, direction, maxima, spectrum
+from noisefit.solvers.newton.adjusted import adjust
+from noisefit.solvers.newton.ascent import Point, Status, best_value, direction, maxima, spectrum
+from noisefit.solvers.newton.exchange import TIE, level_move, row_moves
+from noisefit.solvers.newton.information import SINGULAR, inverse_information
+from noisefit.solvers.newton.mean_scale import follow_the_mean
 from noisefit.solvers.newton.problem import ROUGH, LikelihoodProblem
 from noisefit.solvers.newton.refusals import failure, require_finite, require_smooth
-from noisefit.solvers.solution import CensoredCounts, Solution
+from noisefit.solvers.solution import Adjusted, CensoredCounts, Solution
 
 ILL_CONDITIONED = 1e-7
 POLISH = 1e-4  # the longest step that is trusted without a look at where it ends
 REWEIGHTINGS = 3
-SINGULAR = 100 * FLAT
+EXCHANGES = 50
+TIED_NOTE = (
+    "Levels whose rows fall into two clusters that fit equally well: {:,}. The fit takes the one nearer the "
+    "bulk of the response, and its standard error does not allow for the other."
+)
 FLAT_NOTE = (
     "The likelihood is flat in some direction at its maximum, so the standard errors of the parameters "
     "that move along it are undefined (NaN). profile_interval still works."
@@ -50,8 +60,6 @@ def fit_smooth(
             f"A stated slant must be finite, unlike that of {family}. Left out, it can reach its limit."
         )
     require_smooth(family.with_shape(starting_shapes(family)[0]))
-    if layout.mean_scale:
-        raise FitError(f"scale={layout.mean_scale!r} is not available for {family} noise.")
     if not covariance.trusts_model and design.tally.nobs <= len(start.location):
         raise FitError(
             f"The model has a coefficient for each row, which leaves {covariance} errors no evidence."
@@ -64,6 +72,8 @@ def fit_smooth(
         )
     scale_basis = None if layout.scale_names is None else least_squares.scale_basis(design)
     problem = LikelihoodProblem.of(design, family, start.basis, scale_basis)
+    if problem.forgives_outliers and len(start.location) <= MANY_LEVELS:
+        problem = replace(problem, gram=gram_of(start.inverse))
     ends = problem.search(_rebased(start.location, start.basis, problem.basis))
     reached = best_value(ends)
     higher = [
@@ -77,9 +87,40 @@ def fit_smooth(
         problem, ends = again
     if not maxima(ends):
         raise failure(problem, ends)
-    best = maxima(ends)[0]
+    best, tied = maxima(ends)[0], 0
+    if problem.forgives_outliers and problem.likelihood.width:
+        best, tied = _exchanged(problem, best)
     require_finite(problem, best)
-    return replace(_estimate(problem, _polished(problem, best), covariance), censored=censored)
+    if layout.mean_scale:
+        problem, best = follow_the_mean(problem, best)
+    else:
+        best = _polished(problem, best)
+    solution = _solution(problem, best, covariance)
+    notes = (*solution.notes, TIED_NOTE.format(tied)) if tied else solution.notes
+    return replace(solution, censored=censored, notes=notes)
+
+
+def _exchanged(problem: LikelihoodProblem, best: Point) -> tuple[Point, int]:
+    """Return the maximum that no exchange of outliers improves, and how many levels have two as high."""
+    tied = 0
+    for _ in range(EXCHANGES):
+        if np.isinf(best.theta).any() or problem.likelihood.family_at(best.theta).quadratic:
+            break
+        before, tied = best, 0
+        for at in range(len(problem.sample.block.x.coded)):
+            if proposal := level_move(problem, best, at):
+                tied += proposal.tied
+                if (
+                    proposal.theta is not best.theta
+                    and best_value(ends := problem.refine([proposal.theta])) > best.value - TIE
+                ):
+                    best = maxima(ends)[0]
+        if best is before:
+            starts = [proposal.theta for proposal in row_moves(problem, best)]
+            if not starts or best_value(ends := problem.refine(starts)) <= best.value + TIE:
+                break
+            best = maxima(ends)[0]
+    return best, tied
 
 
 def _polished(problem: LikelihoodProblem, best: Point) -> Point:
@@ -144,26 +185,12 @@ def _nested(problem: LikelihoodProblem, other: Solution) -> Floats | None:
         return None
     if other.scale.constant and problem.design.layout.scale_has_intercept:
         log_scale = np.eye(1, likelihood.scale_width)[0] * math.log(other.scale.constant)
-    if len(log_scale) != likelihood.scale_width:
+    if len(log_scale) != likelihood.scale_width or isinstance(other.scale, MeanScale):
         return None
     return likelihood.pack(_rebased(other.location.working, other.basis, problem.basis), log_scale, family)
 
 
-def _inverse_information(hessian: Floats, regular: Flags, least: float) -> tuple[Floats, Floats]:
-    """Over the regular parameters, and as columns the directions in which there is none."""
-    among = np.ix_(regular, regular)
-    information = -(hessian if regular.all() else hessian[among])
-    if (inverse := firm_inverse(information, least)) is not None:
-        matrix = np.zeros(hessian.shape)
-        matrix[among] = np.asarray(inverse)
-        return matrix, hessian[:, :0]
-    values, directions = spectrum(information)
-    firm, axes = values > least, np.zeros((len(hessian), len(values)))
-    axes[regular] = directions
-    return (axes[:, firm] / values[firm]) @ axes[:, firm].T, axes[:, ~firm]
-
-
-def _estimate(problem: LikelihoodProblem, best: Point, covariance: Covariance) -> Solution:
+def _solution(problem: LikelihoodProblem, best: Point, covariance: Covariance) -> Solution:
     likelihood, theta, design = problem.likelihood, best.theta, problem.design
     width, shape_at = likelihood.width, likelihood.shape_at
     family = likelihood.family_at(theta)
@@ -179,11 +206,15 @@ def _estimate(problem: LikelihoodProblem, best: Point, covariance: Covariance) -
             raise failure(problem, [])
 
     regular = np.array([True] * shape_at + [name not in at_boundary for name in likelihood.free], dtype=bool)
-    matrix, flat = _inverse_information(best.local.hessian, regular, 0.0 if at_wall else SINGULAR)
+    matrix, flat = inverse_information(best.local.hessian, regular, 0.0 if at_wall else SINGULAR)
     df, lone, lags = math.inf, Unidentified(), None
     if not covariance.trusts_model:
         robust = sandwich(design, matrix, lambda block: likelihood.scores(block, theta), covariance, width)
-        matrix, df, lone, lags = robust.matrix, robust.df, robust.unidentified, None
+        matrix, df, lone, lags = robust.matrix, robust.df, robust.unidentified, robust.lags
+    adjusted, term_df = None, None
+    if covariance.kind == "adjusted" and not at_wall:
+        point, matrix, df, term_df = adjust(problem, best, matrix)
+        adjusted = Adjusted(likelihood.family_at(point), _scale_model(problem, point[width:shape_at]))
     notes = list(at_boundary.values())
     blind = np.eye(width) / width if at_wall and width else None
     if not at_wall and flat.size:
@@ -206,6 +237,8 @@ def _estimate(problem: LikelihoodProblem, best: Point, covariance: Covariance) -
         loglik=loglik,
         free_shape=likelihood.free,
         df=df,
+        term_df=term_df,
+        adjusted=adjusted,
         at_boundary=tuple(at_boundary),
         notes=tuple(all_notes),
         unidentified_directions=undefined,
@@ -214,6 +247,8 @@ def _estimate(problem: LikelihoodProblem, best: Point, covariance: Covariance) -
 
 
 def _scale_model(problem: LikelihoodProblem, log_scale: Floats) -> ScaleModel:
+    if isinstance(problem.likelihood, HeldMeanLikelihood):
+        return problem.likelihood.scale.moved(problem.likelihood.scale.canonical(log_scale))
     if problem.scale_basis is not None:
         return ScaleFormula.of(problem.design.layout.scale_names or (), problem.scale_basis, log_scale)
     if len(log_scale):

@@ -14,6 +14,7 @@ from noisefit.design.basis import Basis
 from noisefit.design.blocks import Design, OneBlock
 from noisefit.model.family import ContinuousFamily, CountFamily, Family
 from noisefit.model.likelihood import Likelihood
+from noisefit.model.mean_scale import HeldMeanLikelihood
 from noisefit.noise.free_shapes import starting_shapes
 from noisefit.noise.shape import Shape, Slant
 from noisefit.numerics import Floats
@@ -25,7 +26,7 @@ from noisefit.solvers.newton.starts import (
     outline,
     quartiles,
     residuals,
-    trimmed_location,
+    trimmed_locations,
     typical_size,
 )
 
@@ -34,6 +35,7 @@ SAMPLE_ROWS_PER_TERM = 25
 _PART_SHARE = 12
 _PART_STEPS = 4
 _PART_CELLS = 1 << 20
+_USUAL_SCALE = 0.5  # for a start, where the noise itself depends on the scale
 RIVAL = 3.0  # a maximum this close to the best on the sample may be the best on all rows
 SMALL_MARGIN = 5.0  # on few rows a quadratic says little of where a climb ends
 RESOLUTION = 2.0**-46  # a few dozen roundings of the response
@@ -50,6 +52,7 @@ class LikelihoodProblem:
     basis: Basis
     scale_basis: Basis | None
     log_weight: float  # what a typical row's weight takes off its log scale
+    gram: Floats | None = None  # X'WX, up to a factor, where that is at hand
 
     @classmethod
     def of(
@@ -106,6 +109,29 @@ class LikelihoodProblem:
             log_weight,
         )
 
+    @property
+    def scale_varies(self) -> bool:
+        return self.scale_basis is not None or isinstance(self.likelihood, HeldMeanLikelihood)
+
+    @cached_property
+    def forgives_outliers(self) -> bool:
+        """Whether the noise's pull on a row can fade with distance, so that there may be several maxima."""
+        return any(forgiving for _, _, forgiving in self._outlines)
+
+    @cached_property
+    def _outlines(self) -> list[tuple[Family, Floats, bool]]:
+        family = self.likelihood.family
+        if not isinstance(family, ContinuousFamily):
+            return []
+        families = map(family.with_shape, starting_shapes(family, few_rows=self.design is self.sample))
+        return [(each, *found) for each in families if (found := outline(each.noise_at(_USUAL_SCALE)))]
+
+    def widened(self, scale: Floats, factor: float) -> Floats:
+        """Return the coordinates of a scale that is so many times as large in every row."""
+        if isinstance(self.likelihood, HeldMeanLikelihood):
+            return self.likelihood.scale.moved(scale).widened(factor).point
+        return scale + self._widening * math.log(factor)
+
     @cached_property
     def slant_at(self) -> int | None:
         shapes = enumerate(self.likelihood.shapes, self.likelihood.shape_at)
@@ -123,7 +149,11 @@ class LikelihoodProblem:
     def centring(self) -> Centring | None:
         likelihood, layout = self.likelihood, self.design.layout
         has_level = likelihood.scale_width and (layout.scale_names is None or layout.scale_has_intercept)
-        if self.slant_at is None or not (layout.has_intercept and has_level):
+        if (
+            self.slant_at is None
+            or not (layout.has_intercept and has_level)
+            or isinstance(likelihood, HeldMeanLikelihood)
+        ):
             return None
         return Centring(likelihood.width, self.slant_at, math.log(likelihood.spread) + self.log_weight)
 
@@ -201,23 +231,14 @@ class LikelihoodProblem:
     def _starts(self, location: Floats) -> list[Floats]:
         """For each starting shape, the location and scale that match the quartiles of the residuals."""
         likelihood, block = self.likelihood, self.sample.block
-        shapes_tried = starting_shapes(likelihood.family, few_rows=self.design is self.sample)
-        families = [likelihood.family.with_shape(shape) for shape in shapes_tried]
-        if isinstance(first_family := families[0], CountFamily):
-            return [likelihood.pack(count_start(first_family, block), np.empty(0), first_family)]
-        guess = min(typical_size(residuals(block, location)), 1.0) or 1.0
-        outlines = [
-            (family, *found)
-            for family in families
-            if isinstance(family, ContinuousFamily) and (found := outline(family.noise_at(guess)))
-        ]
+        if isinstance(family := likelihood.family, CountFamily):
+            family = family.with_shape(starting_shapes(family)[0])
+            return [likelihood.pack(count_start(family, block), np.empty(0), family)]
         # A scale formula can forgive a far row too, by widening there.
-        forgiving = [each for each in outlines if each[2] or self.scale_basis is not None]
-        trimmed = trimmed_location(block, location) if forgiving else None
+        forgiving = [each for each in self._outlines if each[2] or self.scale_basis is not None]
+        trimmed = trimmed_locations(block, location) if forgiving else []
         starts = []
-        for centre, shapes in (location, outlines), (trimmed, forgiving):
-            if centre is None:
-                continue
+        for centre, shapes in [(location, self._outlines), *((each, forgiving) for each in trimmed)]:
             errors = residuals(block, centre)
             low, middle, high = quartiles(errors)
             width = high - low or typical_size(errors) or likelihood.spread

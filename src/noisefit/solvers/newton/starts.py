@@ -16,7 +16,9 @@ from noisefit.solvers.newton.ascent import FLAT
 
 TRUSTED_SHARE = 0.65
 TRIMMING_STEPS = 3
-ROWS_PER_TERM = 6  # with fewer, trimming finds patterns in pure noise
+ROWS_PER_TERM = 6  # with fewer, trimming finds patterns in pure noise, and must gain far more
+_CLEAR_GAIN, _CLEAR_GAIN_ON_FEW_ROWS = 0.8, 0.25
+_MANY_ROWS = 1500  # outliers in y alone cannot then hide the line from trimming
 _RIDGE = 1e-9  # keeps a level that a sample lacks at 0
 GRID = np.sinh(np.linspace(-5.0, 5.0, 201))
 
@@ -51,34 +53,55 @@ def outline(noise: Noise) -> tuple[Floats, bool] | None:
     return np.interp(mass[-1] * np.array([0.25, 0.5, 0.75]), mass, GRID[1:]), bool(forgiving)
 
 
-def trimmed_location(block: Block, location: Floats) -> Floats | None:
-    """Least trimmed squares from the rows of ordinary x, if it fits most rows much better than `location`.
+def trimmed_locations(block: Block, location: Floats) -> list[Floats]:
+    """Return the fits by least trimmed squares that suit most rows much better than `location` does.
 
-    Outliers that pull least squares toward themselves can hold a climb from there on a lower maximum.
+    Outliers that pull least squares toward themselves can hold a search from there on a lower maximum.
+    Trimming starts from the rows of ordinary x, of ordinary y, and of both, so their order has no say.
     """
     size, width = block.size, len(location)
-    if not width or size < ROWS_PER_TERM * (width + 1):
-        return None
-    x, kept = block.x, math.ceil(TRUSTED_SHARE * size)
-    # The many levels of a wide factor are each rare, so they have no quartiles to lie outside of.
-    table = (x.dense_part() if x.width > MANY_LEVELS else x).table()
+    kept = max(math.ceil(TRUSTED_SHARE * size), (size + width + 1) // 2)
+    if not width or kept >= size:
+        return []
 
     def cutoff(sizes: Floats) -> float:
         return float(np.partition(sizes, kept)[kept])
 
+    # The many levels of a wide factor are each rare, so they have no quartiles to lie outside of.
+    table = (block.x.dense_part() if width > MANY_LEVELS else block.x).table()
+    odd_x, odd_y = _outlyingness(table), _outlyingness(block.y[None])
+    gain = _CLEAR_GAIN if size >= ROWS_PER_TERM * (width + 1) else _CLEAR_GAIN_ON_FEW_ROWS
+    bar = gain * cutoff(np.abs(residuals(block, location)))
+    found: list[Floats] = []
+    for sizes in (odd_x, odd_y, np.maximum(odd_x, odd_y))[: 1 if size > _MANY_ROWS else None]:
+        trimmed = location
+        for _ in range(TRIMMING_STEPS):
+            trimmed = _refit(block, trimmed, sizes <= cutoff(sizes))
+            sizes = np.abs(residuals(block, trimmed))
+        if cutoff(sizes) < bar and not any(
+            np.allclose(trimmed, other, atol=cutoff(sizes) / 10) for other in found
+        ):
+            found.append(trimmed)
+    return found
+
+
+def _outlyingness(table: Floats) -> Floats:
+    """Return for each row how far its oddest cell lies from the median, over the quartiles' gap."""
+    size = table.shape[1]
     low, middle, high = np.sort(table, axis=1)[:, [size // 4, size // 2, -1 - size // 4]].T[:, :, None]
-    sizes = (np.abs(table - middle) / np.where(high > low, high - low, np.inf)).max(axis=0, initial=0.0)
-    trimmed = location
-    for _ in range(TRIMMING_STEPS):
-        weights = (sizes <= cutoff(sizes)) * (1.0 if block.weights is None else block.weights)
-        pull = block.x.t_times(weights * (block.y - block.x.times(trimmed)))
-        gram = x.gram(weights)
-        empty = np.flatnonzero(gram.diagonal() == 0)  # a level with no row left stays where it is
-        gram[empty, empty] = gram.diagonal().max()
-        inverse = firm_inverse(gram, FLAT)
-        trimmed = trimmed + (np.linalg.lstsq(gram, pull)[0] if inverse is None else inverse @ pull)
-        sizes = np.abs(residuals(block, trimmed))
-    return trimmed if cutoff(sizes) < 0.8 * cutoff(np.abs(residuals(block, location))) else None
+    return np.asarray(
+        (np.abs(table - middle) / np.where(high > low, high - low, np.inf)).max(axis=0, initial=0.0)
+    )
+
+
+def _refit(block: Block, location: Floats, chosen: np.ndarray) -> Floats:
+    weights = chosen * (1.0 if block.weights is None else block.weights)
+    pull = block.x.t_times(weights * (block.y - block.x.times(location)))
+    gram = block.x.gram(weights)
+    empty = np.flatnonzero(gram.diagonal() == 0)  # a level with no row left stays where it is
+    gram[empty, empty] = gram.diagonal().max()
+    inverse = firm_inverse(gram, FLAT)
+    return np.asarray(location + (np.linalg.lstsq(gram, pull)[0] if inverse is None else inverse @ pull))
 
 
 def count_start(family: CountFamily, block: Block) -> Floats:
