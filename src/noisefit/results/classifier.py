@@ -13,6 +13,7 @@ from noisefit.errors import DataError
 from noisefit.numerics import Array, Floats, Ints
 from noisefit.render.classifier import classifier_page
 from noisefit.render.page import Page, Printable
+from noisefit.results.base import Immutable, properties_of
 from noisefit.results.classifier_file import trained_from_json, trained_to_json
 from noisefit.results.classifier_score import ClassifierScore
 from noisefit.results.storage import Path, write_model
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from noisefit.render.explanation import Explanation
 
 
-class Classifier(Printable):
+class Classifier(Immutable, Printable):
     """Each class's fitted distribution, and Bayes' rule, as `fit_classifier` returns them.
 
     It prints as a summary, and never changes. Arrays with a row or a column for each class follow `classes`.
@@ -33,12 +34,6 @@ class Classifier(Printable):
 
     def __init__(self, trained: TrainedClassifier) -> None:
         vars(self)["_trained"] = trained
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(f"A classifier cannot be changed, so {name} cannot be set.")
-
-    def __delattr__(self, name: str) -> None:
-        raise AttributeError(f"A classifier cannot be changed, so {name} cannot be deleted.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Classifier, (self._completed(),)
@@ -219,17 +214,8 @@ class Classifier(Printable):
 
     def to_dict(self) -> dict[str, Any]:
         """Return every property and the confusion matrix as plain numbers, text, lists and dicts."""
-
-        def plain(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: plain(item) for key, item in value.items()}
-            return value.tolist() if isinstance(value, np.ndarray) else value
-
-        names = [name for name, member in vars(Classifier).items() if isinstance(member, property)]
-        members = {name: plain(getattr(self, name)) for name in names}
-        return members | {
-            "confusion": None if self._completed().confusion is None else plain(self.confusion())
-        }
+        confusion = None if self._completed().confusion is None else self.confusion().tolist()
+        return properties_of(self, Classifier) | {"confusion": confusion}
 
     def save(self, path: Path) -> None:
         """Write the classifier to `path` as JSON, without any of its rows. `nf.load` reads it."""

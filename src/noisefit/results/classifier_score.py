@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from noisefit.classify.rule import Agreement, recall_and_precision
 from noisefit.design.blocks import Tally
 from noisefit.render.classifier import score_page
 from noisefit.render.page import Page, Printable
+from noisefit.results.base import Immutable
 from noisefit.sources.base import Level
 from noisefit.sources.columns import level_text
 from noisefit.sources.tables import make_table
@@ -21,14 +21,16 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class ClassifierScore(Printable):
+class ClassifierScore(Immutable, Printable):
     """How well a classifier predicts the classes of some rows. It prints as a summary."""
 
     _classes: Sequence[Level]
     _agreement: Agreement
     _tally: Tally
     _pandas: bool
+
+    def __init__(self, classes: Sequence[Level], agreement: Agreement, tally: Tally, pandas: bool) -> None:
+        vars(self).update(_classes=classes, _agreement=agreement, _tally=tally, _pandas=pandas)
 
     @property
     def log_score(self) -> float:
