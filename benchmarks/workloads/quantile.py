@@ -37,10 +37,35 @@ def quantile_race(rows, columns, tau, methods):
     return Race(ours, peers, lambda ours, theirs: loss(ours) <= loss(theirs) * (1 + 1e-11))
 
 
+def wide_factor_race(rows, levels):
+    """The peer is a sparse linear programme, since the dummies of the dense peers would take gigabytes."""
+    from scipy import sparse
+    from scipy.optimize import linprog
+
+    random = np.random.default_rng(0)
+    g, X = random.integers(levels, size=rows), random.normal(size=(rows, 3))
+    y = X.sum(axis=1) + random.normal(size=levels)[g] + random.laplace(size=rows)
+    data = {"y": y, "g": g, "a": X[:, 0], "b": X[:, 1], "c": X[:, 2]}
+    terms = sparse.hstack([sparse.csr_array((np.ones(rows), (np.arange(rows), g))), X])
+
+    def ours():
+        fit = nf.fit("y ~ a + b + c + C(g)", data, noise="laplace")
+        _ = fit.se
+        return fit.scale * rows
+
+    def by_highs():
+        return -linprog(-y, A_eq=terms.T, b_eq=np.zeros(levels + 3), bounds=(-1, 1), method="highs-ipm").fun
+
+    return Race(ours, {"SciPy HiGHS": by_highs})
+
+
 WORKLOADS = [
+    Workload(
+        "exact median, 200k rows, a factor of 2,000 levels", 2, partial(wide_factor_race, 200_000, 2000)
+    ),
     Workload("exact median, 1M x 10", 5, partial(quantile_race, 1_000_000, 10, 0.5, ["pfn"])),
     Workload("exact 0.9 quantile, 1M x 10", 5, partial(quantile_race, 1_000_000, 10, 0.9, ["pfn"])),
     Workload("exact median, 200k x 50", 8, partial(quantile_race, 200_000, 50, 0.5, ["pfn"])),
     Workload("exact median, 10,000 x 10", 2, partial(quantile_race, 10_000, 10, 0.5, ["fn", "pfn"])),
-    Workload("exact median, 100 x 3", 2, partial(quantile_race, 100, 3, 0.5, ["br", "fn"])),
+    Workload("exact median, 100 x 3", 1, partial(quantile_race, 100, 3, 0.5, ["br", "fn"])),
 ]

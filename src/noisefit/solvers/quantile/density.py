@@ -1,111 +1,188 @@
-"""The curvature of the expected pinball loss: X'WX, weighted by the density of the noise at the fit."""
+"""The curvature of the expected pinball loss: X'WX, weighted by the density of the noise at the fit.
+
+The designs here hold the weighted residuals as their response.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from noisefit.design.blocks import Block, Design
 from noisefit.numerics import Floats, Ints
-from noisefit.numerics.symmetric import invert
+from noisefit.numerics.bordered import compact_gram
+from noisefit.numerics.symmetric import Gram, Inverse, invert
 from noisefit.numerics.threads import add
-from noisefit.solvers.quantile.residuals import Residuals, bandwidth
-from noisefit.solvers.quantile.search import Search
+from noisefit.solvers.covariance.evidence import FULL_LEVERAGE
+from noisefit.solvers.quantile.residuals import bandwidth
+from noisefit.solvers.quantile.search import Optimum, QuantileSearch
 
-_EMPTY = 1e-10  # a direction with less than this share of the curvature has no row in the window
-_WIDER = 3.0
-_WIDENINGS = 24
-
-
-def inverse_bias(tau: float, nobs: int, rank: int) -> float:
-    """How much too large the inverse of the window's Gram matrix is on average, for having few rows."""
-    h = bandwidth(tau, nobs)
-    share = min(tau + h, 1.0) - max(tau - h, 0.0)
-    return 1 + rank * (1 - share) / (share * nobs + rank)
-
-
-def inverted(search: Search, curvature: Floats) -> tuple[Floats, Floats]:
-    """The inverse where there is one, and as columns the directions in which there is none."""
-    try:
-        inverse = np.asarray(invert(curvature))
-        if (
-            0 < np.vdot(inverse, search.gram) * curvature.trace() * _EMPTY < 1
-            and inverse.diagonal().min() > 0
-        ):
-            return inverse, curvature[:, :0]
-    except np.linalg.LinAlgError:
-        pass
-    whiten = np.linalg.inv(np.linalg.cholesky(search.gram)).T
-    sizes, axes = np.linalg.eigh(whiten.T @ curvature @ whiten)
-    axes, filled = whiten @ axes, sizes > _EMPTY * sizes.max(initial=0.0)
-    return (axes[:, filled] / sizes[filled]) @ axes[:, filled].T, axes[:, ~filled]
+# A row's window reaches this many standard errors of its own fitted value to each side. For one level that
+# is the interval between order statistics of McKean and Schrader (1984).
+_REACH = 2.0
+_MOST_SHARE = 0.8  # A window must leave out some of a level's other rows, or it would grow without end.
+_WIDEN_FROM = 1.5  # The common window serves as long as no row needs one this many times as wide.
+# A window in a tail lies mostly toward the middle, where the density is higher. With b rows of a level beyond
+# the quantile, the density is divided by up to 1 + this / b. Simulations chose the amount and its bound.
+_TAIL_ALLOWANCE = 0.5
+_MOST_ALLOWANCE = 0.75
+_KEPT_SHARE = 0.2  # Each round keeps this much of the last curvature, so an empty window grows fivefold.
+_SETTLED = 0.1  # A change of the windows by less than this share hardly moves the errors.
+_MAX_ROUNDS = 30
+_LEAST_SIDE = 0.45  # A widened window has at least this share of its width on each side of the fit.
+_KERNEL_REACH = 1.5  # A parabola that reaches this far beyond a window has the window's area.
+_EMPTY = 1e-10  # A direction with less than this share of the curvature has no row in the window.
+_LEAST_GAP = 2.0**-26  # Where two neighbouring fits are closer, they meet, and give no density.
 
 
-def window_grams(residuals: Residuals, resolution: float) -> Callable[[Block], tuple[Floats, Floats | float]]:
-    """Of the rows in the window, and of those on the fit, for blocks whose y holds the weighted residuals.
+def row_gram(block: Block, rows: Ints | None = None, shares: Floats | None = None) -> Gram:
+    """Return X'W²X of some rows, each as often as its count says and times its share."""
+    if rows is not None:
+        block = block.take(rows)
+    factors = None if block.weights is None else block.weights**2
+    for more in block.counts, shares:
+        if more is not None:
+            factors = more if factors is None else factors * more
+    return compact_gram(block.x, factors)
 
-    Over the window's width, the first is the curvature.
+
+def leverages(block: Block, inverse: Floats) -> Floats:
+    """Return x'Mx for the rows times their weights, where M is the inverse of some `row_gram`."""
+    squares = block.x.quadratic(inverse)
+    return squares if block.weights is None else squares * block.weights**2
+
+
+def window_rows(block: Block, optimum: Optimum) -> Ints:
+    """Return the rows in the common window that the fit does not pass through."""
+    (low, high), slack = optimum.residuals.window, optimum.fitted.resolution
+    reach = slack if block.weights is None else slack * block.weights
+    return np.flatnonzero((block.y >= low - reach) & (block.y <= high + reach) & (block.y != 0))
+
+
+class WindowEstimator(NamedTuple):
+    """Powell's (1991) estimate of the curvature, in a window that widens for rows whose fit is uncertain.
+
+    A thin level, or one with a larger spread, has too few rows in the window that suits the whole data. So a
+    row's window is made wide enough for its own standard error. That depends on the curvature in turn, and
+    the two are found together, as in the induced smoothing of Brown and Wang (2005).
+
+    Curvatures here are multiplied by the width of the common window.
     """
-    low, high = residuals.window
 
-    def grams(block: Block) -> tuple[Floats, Floats | float]:
-        slack = resolution if block.weights is None else resolution * block.weights
-        (inside,) = np.nonzero((block.y >= low - slack) & (block.y <= high + slack))
-        tied = residuals.on_fit > block.x.width
-        on_fit = _gram(block, inside[block.y[inside] == 0], residuals) if tied else 0.0
-        return _gram(block, inside, residuals), on_fit
+    tau: float
+    window: tuple[float, float]  # the common one
+    gram_inverse: Floats  # of the `row_gram` of all rows
+    tied_inverse: Floats | None  # of that of the rows on the fit, if there are ties among them
+    design_effect: float  # how many dependent rows are worth one independent row
 
-    return grams
+    def inverse_curvature(self, design: Design, vertex: Block, gram: Gram, in_window: Gram) -> Inverse:
+        """Return the inverse, given the `row_gram` of all rows and of those in the common window.
+
+        The rows of the vertex span every direction, so they stand for all rows in deciding when to stop.
+        """
+        nobs, rank = design.tally.nobs, len(gram)
+        half = bandwidth(self.tau, nobs)
+        share = min(self.tau + half, 1.0) - max(self.tau - half, 0.0)
+        shortfall = nobs / max(nobs - rank, 1)  # The rows of the vertex are in no window.
+        leverage = self._leverages(vertex)
+        inverse = _regular_inverse(in_window, gram)
+        if inverse is not None and self._widths(vertex, leverage, np.asarray(inverse)).max() < _WIDEN_FROM:
+            # The inverse of a Gram matrix of few rows is too large on average.
+            bias = 1 + rank * (1 - share) / (share * nobs + rank)
+            return times_number(inverse, 1 / (bias * math.sqrt(shortfall)))
+        curvature, latest = gram * share, in_window
+        widths = np.full(rank, np.inf)
+        for _ in range(_MAX_ROUNDS):
+            curvature = curvature * _KEPT_SHARE + latest * (1 - _KEPT_SHARE)
+            inverse = invert(curvature)
+            dense = np.asarray(inverse)
+            previous, widths = widths, self._widths(vertex, leverage, dense)
+            if latest is not in_window and np.abs(widths / previous - 1).max() < _SETTLED:
+                break
+            latest = design.fold(partial(self._kernel_gram, dense), add)
+        return times_number(invert(curvature), 1 / shortfall)
+
+    def _leverages(self, block: Block) -> Floats:
+        return np.maximum(leverages(block, self.gram_inverse), np.finfo(float).tiny)
+
+    def _tail_factors(self, leverage: Floats) -> Floats:
+        """Return what the density is divided by. A row of leverage 1 / m is like one in a level of m rows."""
+        allowance = _TAIL_ALLOWANCE * self.design_effect / min(self.tau, 1 - self.tau)
+        return np.asarray(1 + abs(1 - 2 * self.tau) * np.minimum(allowance * leverage, _MOST_ALLOWANCE))
+
+    def _widths(self, block: Block, leverage: Floats, inverse: Floats) -> Floats:
+        """Return each row's window as a multiple of the common one."""
+        # The sparsity is the width that would hold all the rows like this one, were their density flat.
+        sparsity = leverages(block, inverse) / (leverage * self._tail_factors(leverage))
+        dependent = leverage * self.design_effect
+        wanted = 2 * _REACH * np.sqrt(self.tau * (1 - self.tau) * dependent)
+        others = np.where(leverage > FULL_LEVERAGE, 0.0, np.maximum(1 - dependent, 0.5))
+        # Hall and Sheather's bandwidth goes as the cube root of the number of independent rows.
+        least = self.design_effect ** (1 / 3)
+        return np.asarray(np.maximum(np.minimum(wanted, _MOST_SHARE * others) * sparsity, least))
+
+    def _kernel_gram(self, inverse: Floats, block: Block) -> Gram:
+        """Return a block's part of the curvature. A smooth kernel lets the rounds settle."""
+        low, high = self.window
+        upper_side = min(max(high / (high - low), _LEAST_SIDE), 1 - _LEAST_SIDE)
+        leverage = self._leverages(block)
+        widths = self._widths(block, leverage, inverse)
+        reaches = _KERNEL_REACH * (high - low) * widths * np.where(block.y > 0, upper_side, 1 - upper_side)
+        shares = np.maximum(1 - (block.y / reaches) ** 2, 0.0)
+        # The fit was free to pass through one row in each direction, which shows no density.
+        on_fit = np.flatnonzero(block.y == 0)
+        if self.tied_inverse is None:
+            shares[on_fit] = 0.0
+        else:
+            shares[on_fit] = np.maximum(1 - leverages(block.take(on_fit), self.tied_inverse), 0.0)
+        shares[leverage > FULL_LEVERAGE] = 1.0  # Such a row decides a direction that gets no error anyway.
+        return row_gram(block, shares=shares / (widths * self._tail_factors(leverage)))
 
 
-def _gram(block: Block, rows: Ints, residuals: Residuals) -> Floats:
-    # Rows on the fit count, but for as many as it was free to pass through.
-    shares = np.where(block.y[rows], 1.0, max(1 - block.x.width / max(residuals.on_fit, 1), 0.0))
-    if block.weights is not None:
-        shares *= block.weights[rows] ** 2
-    return block.x.take(rows).gram(shares if block.counts is None else shares * block.counts[rows])
+def times_number(inverse: Inverse, number: float) -> Inverse:
+    if isinstance(inverse, np.ndarray):
+        return inverse * number
+    return inverse.scaled(np.full(len(inverse), math.sqrt(number)))
 
 
-def window_inverse(
-    search: Search, design: Design, residuals: Residuals, curvature: Floats
-) -> tuple[Floats, Floats]:
-    """As `inverted`. A direction with no row in the window takes the narrowest wider one that has some."""
-    low, high = residuals.window
-    inverse, empty = inverted(search, curvature)
-    if not empty.size:
-        return inverse, empty
-
-    def rings(block: Block) -> Floats:
-        (rows,) = np.nonzero(block.x.quadratic(empty @ empty.T) > _EMPTY)
-        numbers = np.log1p(np.abs(block.y[rows]) * (2 / (high - low))) / math.log(_WIDER)
-        numbers, sums = numbers.clip(0, _WIDENINGS - 1).astype(int), np.zeros((_WIDENINGS, *empty.shape))
-        for number in np.unique(numbers):
-            sums[number] = _gram(block, rows[numbers == number], residuals) @ empty
-        return sums
-
-    left = np.eye(empty.shape[1])
-    for number, wider in enumerate(design.fold(rings, add).cumsum(axis=0), 1):
-        sizes, axes = np.linalg.eigh(left.T @ (empty.T @ wider) @ left)
-        filled = sizes > _EMPTY * max(sizes.max(initial=0.0), 1.0)
-        reached = wider @ left @ axes[:, filled]
-        curvature = curvature + (reached / (sizes[filled] * _WIDER**number)) @ reached.T
-        left = left @ axes[:, ~filled]
-    return inverted(search, curvature)
+def _regular_inverse(curvature: Gram, gram: Gram) -> Inverse | None:
+    """Return the inverse, unless some direction has next to none of the curvature that `gram` gives it."""
+    try:
+        inverse = invert(curvature)
+    except np.linalg.LinAlgError:
+        return None
+    variances = inverse.diagonal()
+    inflation = (variances @ gram.diagonal()) * curvature.trace() / gram.trace()
+    return inverse if variances.min() > 0 and 0 < inflation * _EMPTY < 1 else None
 
 
-def neighbour_gram(search: Search, tau: float, spread: float, resolution: float) -> Floats:
-    """The curvature times `spread`, from the fits at tau +- h (Hendricks and Koenker, 1992)."""
-    h = bandwidth(tau, search.design.tally.nobs)
-    while not h < tau < 1 - h:
-        h /= 2
-    gap = (search.optimum(tau + h).fitted.location - search.optimum(tau - h).fitted.location) / spread
-    least = 2.0**-26 + resolution / spread  # where the two fits meet or cross, they give no density
+def neighbour_inverse(
+    search: QuantileSearch, tau: float, spread: float, resolution: float
+) -> tuple[Inverse | None, Floats]:
+    """Return the inverse of the curvature times `spread`, if any, and as rows the directions that have none.
 
-    def summarise(block: Block) -> Floats:
+    The density comes from the fits at tau - h and tau + h (Hendricks and Koenker, 1992).
+    """
+    half = bandwidth(tau, search.design.tally.nobs)
+    while not half < tau < 1 - half:
+        half /= 2
+    gap = (search.optimum(tau + half).fitted.location - search.optimum(tau - half).fitted.location) / spread
+    least = _LEAST_GAP + resolution / spread
+
+    def summarise(block: Block) -> Gram:
         gaps, multipliers = block.x.times(gap), block.multipliers()
-        densities = np.where(gaps > least, 2 * h / gaps, 0.0)
-        return block.x.gram(densities if multipliers is None else densities * multipliers)
+        densities = np.where(gaps > least, 2 * half / gaps, 0.0)
+        return compact_gram(block.x, densities if multipliers is None else densities * multipliers)
 
-    return search.design.fold(summarise, add)
+    curvature = search.design.fold(summarise, add)
+    inverse = _regular_inverse(curvature, search.gram_of_rows)
+    if inverse is not None:
+        return inverse, np.zeros((0, len(curvature)))
+    whiten = np.linalg.inv(np.linalg.cholesky(search.gram)).T
+    sizes, axes = np.linalg.eigh(whiten.T @ (curvature @ whiten))
+    axes, filled = whiten @ axes, sizes > _EMPTY * sizes.max(initial=0.0)
+    inverse = (axes[:, filled] / sizes[filled]) @ axes[:, filled].T if filled.any() else None
+    return inverse, axes[:, ~filled].T

@@ -10,8 +10,12 @@ from noisefit.numerics import Floats, Ints
 from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import solve
 
-SPARSE_FROM_WIDTH = 64
+SPARSE_FROM_WIDTH = 64  # From here on, the zeros of a factor cost more than its codes.
+VACANT = -1  # This marks a place in a vertex that has no row yet, and holds its coefficient instead.
 _MAX_NEWTON_STEPS = 12
+_MAX_SECANT_STEPS = 4
+# A line search ends once less than the first share of the slope is left, or one step after the second.
+_SLOPE_LEFT, _SLOPE_NEARLY_LEFT = 0.3, 0.6
 
 
 @dataclass(slots=True)
@@ -22,10 +26,11 @@ class Programme:
     residuals: Floats
     weights: Floats
     tau: float
-    rest: Floats  # the pull of rows that are not here, and are taken to stay on their side of the fit
+    rest: Floats  # the summed score of the absent rows, which are taken to stay on their side of the fit
     rest_weight: float = 0.0  # their total weight, which bounds the rounding in `rest`
 
-    def pulls(self) -> Floats:
+    def scores(self) -> Floats:
+        """Return how fast each row's loss falls as the fit rises."""
         return self.weights * signs(self.residuals, self.tau)
 
     def moved(self, step: Floats) -> Programme:
@@ -33,27 +38,32 @@ class Programme:
         return Programme(self.x, residuals, self.weights, self.tau, self.rest, self.rest_weight)
 
     def part(self, rows: Ints) -> Programme:
-        """These rows, with the others joining the rest."""
-        pulls = self.pulls()
-        pulls[rows] = 0.0
-        rest, rest_weight = self.rest + self.x.t_times(pulls), self.rest_weight + float(np.abs(pulls).sum())
+        """Return the programme of these rows, with the others joining the rest."""
+        scores = self.scores()
+        scores[rows] = 0.0
+        rest, rest_weight = self.rest + self.x.t_times(scores), self.rest_weight + float(np.abs(scores).sum())
         x = self.x.take(rows)
         return Programme(x, self.residuals[rows], self.weights[rows], self.tau, rest, rest_weight)
 
 
+def has_wide_factor(x: Matrix) -> bool:
+    return x.compiled and bool(x.coded) and x.width >= SPARSE_FROM_WIDTH
+
+
 def stored(x: Matrix) -> Matrix:
     """Rows that are used many times are written out, unless they are mostly the zeros of wide factors."""
-    if not x.compiled or (x.coded and x.width >= SPARSE_FROM_WIDTH):
+    if not x.compiled or has_wide_factor(x):
         return x
     return Matrix(x.size, x.width, x.dense, x.coded, False, x.shift, x.unit)
 
 
 def rows_of(x: Matrix, rows: Ints) -> Floats:
+    """Return these rows written out, as rows x columns."""
     return (x.take(rows).table() if x.compiled else x.table()[:, rows]).T
 
 
 def signs(residuals: Floats, tau: float) -> Floats:
-    """The slope of the loss: tau above the fit and tau - 1 below, where a zero is if it is negative."""
+    """Return the slope of the loss: tau above the fit and tau - 1 below. A negative zero counts as below."""
     return np.asarray(np.subtract(tau, np.signbit(residuals), dtype=float))
 
 
@@ -63,13 +73,15 @@ def pinball_loss(residuals: Floats, weights: Floats | None, tau: float) -> float
 
 
 def smallest(values: Floats, rank: int) -> float:
-    """The value at this rank from 0, or the largest."""
+    """Return the value at this rank from 0, or the largest if there are fewer."""
     rank = min(rank, len(values) - 1)
     return float(np.partition(values, rank)[rank])
 
 
-def approach(programme: Programme, gram: Floats, first: int, last: int) -> Floats:
-    """Newton steps on a loss whose corner is rounded over the nearest rows: `first` of them, then fewer.
+def smoothed_newton(programme: Programme, gram: Floats, first: int, last: int) -> Floats:
+    """Return the sum of Newton steps on a loss whose corner is rounded over the nearest rows.
+
+    Those are `first` rows at the start, and `last` at the end.
 
     This only saves the simplex method work. `gram` is a multiple of X'WX over all the data: it steadies the
     curvature, which few rows give poorly, and not at all in the direction of a rare level.
@@ -77,7 +89,7 @@ def approach(programme: Programme, gram: Floats, first: int, last: int) -> Float
     x, weights, tau = programme.x, programme.weights, programme.tau
     residuals, total, count = programme.residuals, np.zeros(x.width), max(first, last)
 
-    def pulls(at: Floats) -> Floats:
+    def scores(at: Floats) -> Floats:
         return weights * (np.clip(at * (0.5 / reach), -0.5, 0.5) + (tau - 0.5))
 
     for _ in range(_MAX_NEWTON_STEPS):
@@ -90,23 +102,24 @@ def approach(programme: Programme, gram: Floats, first: int, last: int) -> Float
         curvature += gram * (curvature.trace() / gram.trace() * min(1.0, 4 * x.width / count))
         if not curvature.trace() > 0:
             break
-        pull = x.t_times(pulls(residuals)) + programme.rest
-        direction = solve(curvature, pull)
-        moves, descent = x.times(direction), float(pull @ direction)
+        total_score = x.t_times(scores(residuals)) + programme.rest
+        direction = solve(curvature, total_score)
+        moves, descent = x.times(direction), float(total_score @ direction)
         if not descent > 0:
             break
         length = 2 * reach
-        for _ in range(4):  # secant steps toward the lowest point on the line
-            left = float(pulls(residuals - length * moves) @ moves + programme.rest @ direction) / descent
-            if abs(left) < 0.3:
+        for _ in range(_MAX_SECANT_STEPS):
+            left = float(scores(residuals - length * moves) @ moves + programme.rest @ direction) / descent
+            if abs(left) < _SLOPE_LEFT:
                 break
             length /= max(1 - left, 0.25)
-            if abs(left) < 0.6:
+            if abs(left) < _SLOPE_NEARLY_LEFT:
                 break
         residuals = residuals - length * moves
         total += length * direction
         travel = length * float(np.abs(moves[near]).mean()) / reach
         if count == last and travel < 1:
             break
+        # The shorter the step was, the fewer rows the corner needs to span.
         count = max(int(count * min(max(1.5 * travel, 0.2), 1.0)), last)
     return total

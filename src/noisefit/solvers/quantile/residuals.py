@@ -13,32 +13,34 @@ from noisefit.design.blocks import Block, Design
 from noisefit.numerics import Flags, Floats, passes
 from noisefit.numerics.threads import add
 from noisefit.solvers.quantile.programme import pinball_loss
-from noisefit.solvers.quantile.survey import ReducedProblem
+from noisefit.solvers.quantile.reduction import ReducedProblem
 
 _NORMAL = NormalDist()
 _SIDES = -1.0, 1.0
-_MAX_VALUES = 1 << 19  # kept to find an end of the window; beyond this it takes passes of its own
+_MAX_VALUES = 1 << 19  # With more values in a bracket, finding the window's end takes passes of its own.
 
 
 def bandwidth(tau: float, nobs: int) -> float:
-    """Hall and Sheather's (1988), for 95% intervals."""
+    """Return Hall and Sheather's (1988) bandwidth for 95% intervals, as a share of the rows."""
     z = _NORMAL.inv_cdf(tau)
     shape = 1.5 * _NORMAL.pdf(z) ** 2 / (2 * z * z + 1)
     return float((_NORMAL.inv_cdf(0.975) ** 2 * shape / nobs) ** (1 / 3))
 
 
-class Fitted(NamedTuple):
+class ExactFit(NamedTuple):
+    """The working coefficients of a vertex, and how precisely they place a row."""
+
     location: Floats
     rounding: float  # of a residual, as it is computed
     resolution: float  # residuals closer than this may have been equal before the data was rounded
 
     def residuals(self, block: Block) -> Floats:
-        """Times the weights, and exactly zero for the rows that the fit passes through."""
+        """Return the residuals times the weights, exactly zero for the rows that the fit passes through."""
         return self._weighted(block, block.y - block.x.times(self.location))
 
     def loss_and_residuals(self, block: Block, tau: float) -> tuple[float, Floats]:
         residuals, multipliers = block.y - block.x.times(self.location), block.multipliers()
-        if multipliers is not None:  # a huge weight would make much of the rounding in a row on the fit
+        if multipliers is not None:  # A huge weight would make much of the rounding in a row on the fit.
             residuals[np.abs(residuals) <= self.rounding] = 0.0
         return pinball_loss(residuals, multipliers, tau), self._weighted(block, residuals)
 
@@ -47,7 +49,9 @@ class Fitted(NamedTuple):
         return residuals if block.weights is None else residuals * block.weights
 
 
-class Residuals(NamedTuple):
+class ResidualSummary(NamedTuple):
+    """The loss of a fit, and where the rows lie around it."""
+
     loss: float
     below: float  # the number of observations below the fit
     on_fit: float  # and of those that it passes through
@@ -59,7 +63,7 @@ def _count(block: Block, chosen: Flags) -> float:
 
 
 def _window_ranks(tau: float, nobs: int, rank: int, below: float, on_fit: float) -> tuple[float, float]:
-    """How many observations the window holds below and above the fit. A vertex's own rows do not count."""
+    """Return how many observations the window holds below and above the fit, without the vertex's own."""
     skipped = min(rank, on_fit)
     others, tied = nobs - skipped, on_fit - skipped
     half, tied_below = bandwidth(tau, nobs) * others, min(max(tau * others - below, 0.0), tied)
@@ -68,21 +72,21 @@ def _window_ranks(tau: float, nobs: int, rank: int, below: float, on_fit: float)
 
 
 def _at_rank(values: Floats, counts: Floats | None, rank: float) -> float:
-    """Counting from 1."""
+    """Return the value at this rank, counting from 1."""
     if counts is None:
         return float(np.partition(values, int(rank) - 1)[int(rank) - 1])
     order = values.argsort()
     return float(values[order[counts[order].cumsum()[:-1].searchsorted(rank)]])
 
 
-def describe(block: Block, fitted: Fitted, tau: float, nobs: int) -> Residuals:
-    """Of all the rows."""
+def summarise_residuals(block: Block, fitted: ExactFit, tau: float, nobs: int) -> ResidualSummary:
+    """Return the summary of a block that holds all the rows."""
     loss, values = fitted.loss_and_residuals(block, tau)
     below, on_fit = _count(block, values < 0), _count(block, values == 0)
     lower, upper = _window_ranks(tau, nobs, block.x.width, below, on_fit)
     low = _at_rank(values, block.counts, below + 1 - lower) if lower > 0 else 0.0
     high = _at_rank(values, block.counts, below + on_fit + upper) if upper > 0 else 0.0
-    return Residuals(loss, below, on_fit, (low, high))
+    return ResidualSummary(loss, below, on_fit, (low, high))
 
 
 class _Bracketed(NamedTuple):
@@ -105,16 +109,17 @@ class _Bracketed(NamedTuple):
 _Sums: TypeAlias = tuple[tuple[float, float, float], list[_Bracketed]]
 
 
-class ResidualSummary(NamedTuple):
-    """The same description from one pass, in which only distances near the window's ends are kept."""
+class ResidualFold(NamedTuple):
+    """A fold that gives the `ResidualSummary`, and keeps only the distances near the window's ends."""
 
-    fitted: Fitted
+    fitted: ExactFit
     tau: float
     brackets: list[Floats]
 
     @classmethod
-    def planned(cls, picture: ReducedProblem, fitted: Fitted, nobs: int) -> ResidualSummary:
-        rows, stands_for, tau = picture.rows, picture.stands_for, picture.programme.tau
+    def planned(cls, reduced: ReducedProblem, fitted: ExactFit, nobs: int) -> ResidualFold:
+        """Return the fold whose brackets, going by a sample, almost surely hold the window's ends."""
+        rows, stands_for, tau = reduced.rows, reduced.stands_for, reduced.programme.tau
         values = fitted.residuals(rows)
         counts = stands_for if rows.counts is None else stands_for * rows.counts
         half, on_fit, brackets = bandwidth(tau, nobs) * nobs, counts[values == 0].sum(), []
@@ -143,7 +148,7 @@ class ResidualSummary(NamedTuple):
     def merge(left: _Sums, right: _Sums) -> _Sums:
         return add(left[0], right[0]), list(map(_Bracketed.plus, left[1], right[1]))
 
-    def result(self, design: Design, sums: _Sums) -> Residuals:
+    def result(self, design: Design, sums: _Sums) -> ResidualSummary:
         (loss, below, on_fit), sides = sums
         nobs = design.tally.nobs
         wanted = _window_ranks(self.tau, nobs, len(self.fitted.location), below, on_fit)
@@ -158,10 +163,12 @@ class ResidualSummary(NamedTuple):
         if missed.any():
             places = np.array([below - wanted[0], below + on_fit + wanted[1] - 1])
             ends[missed] = _quantiles(design, self.fitted.residuals, places[missed] / (nobs - 1))
-        return Residuals(loss, below, on_fit, (float(ends[0]), float(ends[1])))
+        return ResidualSummary(loss, below, on_fit, (float(ends[0]), float(ends[1])))
 
 
 def _quantiles(design: Design, values: Callable[[Block], Floats], probs: Floats) -> Floats:
+    """Return exact quantiles of some values of the rows, by passes."""
+
     def fold(step: passes.Pass) -> object:
         return design.fold(lambda block: step[0](values(block), block.counts), step[1])
 

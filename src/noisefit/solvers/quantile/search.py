@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,34 +14,47 @@ from noisefit.design.blocks import Block, Design, OneBlock
 from noisefit.design.fused import FusedFold
 from noisefit.errors import FitError
 from noisefit.numerics import EPSILON, Floats, Ints
-from noisefit.numerics.symmetric import gram_of, invert
+from noisefit.numerics.bordered import MANY_LEVELS, LowRank, compact_gram
+from noisefit.numerics.symmetric import Gram, Inverse, invert, scaled
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
-from noisefit.solvers.quantile.programme import approach, pinball_loss, rows_of, smallest
-from noisefit.solvers.quantile.residuals import Fitted, Residuals, ResidualSummary, describe
-from noisefit.solvers.quantile.simplex import Vertex, dither, minimise, stays_flat
-from noisefit.solvers.quantile.survey import Centre, ReducedProblem, RowSampler, survey
+from noisefit.solvers.quantile.programme import (
+    has_wide_factor,
+    pinball_loss,
+    rows_of,
+    smallest,
+    smoothed_newton,
+)
+from noisefit.solvers.quantile.reduction import ReducedProblem, RowSampler, TrialFit, reduce_rows
+from noisefit.solvers.quantile.residuals import ExactFit, ResidualFold, ResidualSummary, summarise_residuals
+from noisefit.solvers.quantile.simplex import Vertex, dither, minimise, solve_corner, stays_flat
 
 MAX_PASSES = 60
-_JITTER = 2.0**-44
-_NEWTON_FROM_ROWS = 600
-_PLAIN_PASSES = 4  # a fit that needs more is a hard one, and gets dearer passes
+_JITTER = 2.0**-44  # This share of a typical residual parts tied rows, and is well above their rounding.
+_NEWTON_FROM_ROWS = 600  # On fewer rows, Newton steps cost more than the pivots that they save.
+_PLAIN_PASSES = 4  # A fit that needs more passes is a hard one, and gets dearer ones.
 _STEPS_REMEMBERED = 4
-_BAND_PER_DOUBT = 10  # so many of the nearest rows hold nearly all those on the wrong side
+_ROWS_PER_MISPLACED = 10  # So many of the nearest rows hold nearly all those on the wrong side.
+_EVEN_WITHIN = 0.2  # A rare level's share of a sample is further than this from its share of the data.
+_HELD_SAMPLES = 3  # Data of up to this many samples' size is quicker to hold than to pass over.
+_HELD_ROWS_PER_LEVEL = 100  # So is data with this many more rows for each level of a very wide factor.
 
 
 def sample_size(rows: int, width: int) -> int:
-    """What a pass keeps. It grows with the rows only until it takes some megabytes."""
+    """Return how many rows a pass keeps. It grows with the rows only until it takes some megabytes."""
     return 2000 + 30 * width + min(int(6 * math.sqrt(rows * width)), 1_000_000 // (width + 10))
 
 
 class Optimum(NamedTuple):
-    fitted: Fitted
-    residuals: Residuals
+    """The minimum of the pinball loss at one quantile."""
+
+    fitted: ExactFit
+    residuals: ResidualSummary
     unique: bool
+    vertex: Block  # the rows that decide the fit, one for each coefficient
 
 
-@dataclass(frozen=True, slots=True)
-class Search:
+@dataclass(frozen=True)
+class QuantileSearch:
     """A design in working coordinates, with weights of order one, and what the quantiles share."""
 
     design: Design
@@ -48,21 +62,24 @@ class Search:
     weight_unit: float  # the weights were divided by it
     sample: Block
     least_squares: Floats
-    gram: Floats  # X'WX, with a trace of 1
+    gram_inverse: Inverse  # of X'WX
     jitter: float
-    blur: float = 0.0  # the rounding in the response, where it is what an earlier fit left
+    response_rounding: float = 0.0  # the rounding in the response, where it is what an earlier fit left
 
     @classmethod
-    def of(cls, design: Design, start: LeastSquares, blur: float = 0.0) -> Search:
+    def of(cls, design: Design, start: LeastSquares, response_rounding: float = 0.0) -> QuantileSearch:
         used, width = design.tally.used, len(start.location)
-        gathered = used <= 3 * sample_size(used, width) or not design.first(1).x.compiled
+        most_held = _HELD_SAMPLES * sample_size(used, width) + _HELD_ROWS_PER_LEVEL * max(
+            width - MANY_LEVELS, 0
+        )
+        gathered = used <= most_held or not design.first(1).x.compiled
         if not gathered:
             design.expect_passes()
         sample = design.sample(used if gathered else sample_size(used, width) // 2).block
         if not sample.size:
             sample = next(block for block in design.blocks() if block.size)
         basis, location = start.basis, start.location.copy()
-        if basis.origin is not None:  # one wild value takes the mean so far that the others lose their digits
+        if basis.origin is not None:  # One wild value takes the mean so far that the others lose digits.
             basis = replace(basis, y_shift=smallest(sample.y, sample.size // 2))
             location[0] += start.basis.y_shift - basis.y_shift
         unit = 1.0 if sample.weights is None else 2.0 ** round(math.log2(sample.weights.mean()))
@@ -71,32 +88,54 @@ class Search:
         sizes = np.abs(sample.y[sample.y != 0])
         spread = start.variation.residual / math.sqrt(design.tally.nobs) / math.sqrt(unit) or 1.0
         typical = min(smallest(sizes, len(sizes) // 2), spread) if len(sizes) else spread
-        return cls(design, basis, unit, sample, location, gram_of(start.inverse), _JITTER * typical, blur)
+        inverse = start.inverse if unit == 1 else scaled(start.inverse, np.full(width, math.sqrt(unit)))
+        return cls(design, basis, unit, sample, location, inverse, _JITTER * typical, response_rounding)
+
+    @cached_property
+    def gram_of_rows(self) -> Gram:
+        """The matrix X'WX."""
+        inverse = self.gram_inverse
+        return inverse.inverse() if isinstance(inverse, LowRank) else np.asarray(invert(inverse))
+
+    @cached_property
+    def gram(self) -> Floats:
+        """The matrix X'WX, written out and with a trace of 1."""
+        return np.asarray(self.gram_of_rows * (1 / self.gram_of_rows.trace()))
 
     def optimum(self, tau: float) -> Optimum:
-        sample, tally, width = self.sample, self.design.tally, len(self.gram)
-        centre, residuals = self._start(tau)
-        picture = ReducedProblem.of(sample, np.full(sample.size, tally.used / sample.size), residuals, tau)
+        sample, tally, width = self.sample, self.design.tally, len(self.gram_inverse)
+        trial, residuals = self._start(tau)
+        reduced = ReducedProblem.of(sample, np.full(sample.size, tally.used / sample.size), residuals, tau)
         if not width:
-            census = ResidualSummary.planned(picture, Fitted(centre.anchor, 0.0, 0.0), tally.nobs)
-            sums = self.design.fold(census.summarise, census.merge)
-            return Optimum(census.fitted, census.result(self.design, sums), True)
+            residual_fold = ResidualFold.planned(reduced, ExactFit(trial.anchor, 0.0, 0.0), tally.nobs)
+            sums = self.design.fold(residual_fold.summarise, residual_fold.merge)
+            return Optimum(
+                residual_fold.fitted,
+                residual_fold.result(self.design, sums),
+                True,
+                sample.take(np.zeros(0, int)),
+            )
         if sample.size < tally.used:
-            return self._by_passes(picture, centre)
-        programme = picture.programme
+            return self._by_passes(reduced, trial)
+        programme = reduced.programme
         programme.residuals += dither(sample.size) * (self.jitter / EPSILON)
-        if sample.size >= _NEWTON_FROM_ROWS:
+        if sample.size >= _NEWTON_FROM_ROWS and not has_wide_factor(sample.x):
             programme = programme.moved(
-                approach(programme, self.gram, _first_window(picture), _window(width))
+                smoothed_newton(programme, self.gram, _first_smoothed_rows(reduced), _smoothed_rows(width))
             )
         vertex = minimise(programme)
         if vertex.rows is None:
             raise _unfinished()
         fitted = self._unjittered(sample, vertex.rows)
-        return Optimum(fitted, describe(sample, fitted, tau, tally.nobs), _is_unique(sample, vertex, fitted))
+        return Optimum(
+            fitted,
+            summarise_residuals(sample, fitted, tau, tally.nobs),
+            _is_unique(sample, vertex, fitted),
+            sample.take(np.sort(vertex.rows)),
+        )
 
-    def _start(self, tau: float) -> tuple[Centre, Floats]:
-        """Least squares or a constant, whichever suits the sample better, lifted to the quantile."""
+    def _start(self, tau: float) -> tuple[TrialFit, Floats]:
+        """Return the better of least squares and a constant, lifted to the quantile, and its residuals."""
         sample, rank = self.sample, int(tau * self.sample.size)
         multipliers, starts = sample.multipliers(), []
         for location in self.least_squares.copy(), np.zeros(len(self.least_squares)):
@@ -107,85 +146,100 @@ class Search:
                 residuals -= lift
             starts.append((pinball_loss(residuals, multipliers, tau), location, residuals))
         _, location, residuals = min(starts, key=lambda start: start[0])
-        return Centre(location, np.zeros(len(location)), self.jitter), residuals
+        return TrialFit(location, np.zeros(len(location)), self.jitter), residuals
 
-    def _by_passes(self, picture: ReducedProblem, centre: Centre) -> Optimum:
-        """Minimise each picture and take the next one there, until the vertex of one is that of the next.
+    def _by_passes(self, reduced: ReducedProblem, trial: TrialFit) -> Optimum:
+        """Minimise a reduced problem and draw the next one there, until two have the same vertex.
 
-        A picture has the true slope of the loss at its centre, so that proves the vertex optimal.
+        Each has the true slope of the loss at the fit where it was drawn, so that proves the vertex optimal.
         """
-        width, tau, tally = len(self.gram), picture.programme.tau, self.design.tally
-        inverse = np.asarray(invert(self.gram))
-        seen = picture.programme.x.gram(picture.programme.weights)
+        width, tau, tally = len(self.gram_inverse), reduced.programme.tau, self.design.tally
+        inverse = np.asarray(self.gram_inverse) * self.gram_of_rows.trace()
+        seen = reduced.programme.x.gram(reduced.programme.weights)
         shares = (inverse * seen).sum(axis=1) / seen.trace()
-        even = np.abs(shares - 1).max() < 0.2  # a rare level is missing from the sample, or stands out in it
-        inverse *= picture.programme.weights.sum() / max(seen.trace() * shares.sum(), 1.0)
-        step = approach(picture.programme, self.gram, _first_window(picture), 4 * _window(width))
-        vertex, picture, doubt = Vertex(step), picture.moved(step), math.inf
+        even = np.abs(shares - 1).max() < _EVEN_WITHIN
+        inverse *= reduced.programme.weights.sum() / max(seen.trace() * shares.sum(), 1.0)
+        step = smoothed_newton(
+            reduced.programme, self.gram, _first_smoothed_rows(reduced), 4 * _smoothed_rows(width)
+        )
+        vertex, reduced, misplaced = Vertex(step), reduced.moved(step), math.inf
         steps: list[Floats] = []
         for number in range(MAX_PASSES):
             hard = number >= _PLAIN_PASSES
             size = int(sample_size(tally.used, width) * min(1 + max(number - _PLAIN_PASSES, 0) / 4, 4))
-            if not (hard or doubt):  # this pass will most likely only confirm
+            if not (hard or misplaced):  # This pass will most likely only confirm.
                 size = size // 4
             steps = [vertex.step, *(step / 4 for step in steps)][:_STEPS_REMEMBERED]
-            centre, steep = centre.moved(vertex.step), _BAND_PER_DOUBT * doubt < size and not hard
-            sieve = RowSampler.aimed(
-                picture,
+            trial, steep = trial.moved(vertex.step), _ROWS_PER_MISPLACED * misplaced < size and not hard
+            sampler = RowSampler.aimed(
+                reduced,
                 size,
                 steep,
                 None if even and not hard else inverse,
                 np.array(steps) if hard else None,
             )
             if vertex.rows is None:
-                picture = survey(self.design, centre, tau, sieve, 3 * size, np.zeros(0, int), number)
+                reduced = reduce_rows(self.design, trial, tau, sampler, 3 * size, np.zeros(0, int), number)
                 rows = None
             else:
-                needed = picture.rows.positions()[vertex.rows]
-                census = ResidualSummary.planned(
-                    picture, self._unjittered(picture.rows, vertex.rows), tally.nobs
+                needed = reduced.rows.positions()[vertex.rows]
+                residual_fold = ResidualFold.planned(
+                    reduced, self._unjittered(reduced.rows, vertex.rows), tally.nobs
                 )
-                design = FusedFold(self.design, census.summarise, census.merge)
-                picture = survey(design, centre, tau, sieve, 3 * size, needed, number)
-                rows = picture.rows.positions().searchsorted(needed)
-            vertex = self._improve(picture, rows, rough=not (steep or hard))
+                design = FusedFold(self.design, residual_fold.summarise, residual_fold.merge)
+                reduced = reduce_rows(design, trial, tau, sampler, 3 * size, needed, number)
+                rows = reduced.rows.positions().searchsorted(needed)
+            vertex = self._improve(reduced, rows, rough=not (steep or hard))
             if rows is not None and vertex.rows is not None and not vertex.pivots:
-                unique = _is_unique(picture.rows, vertex, census.fitted)
-                return Optimum(census.fitted, census.result(self.design, design.summary), unique)
-            moved = picture.moved(vertex.step)
-            picture, doubt = moved, picture.doubt(moved)
+                unique = _is_unique(reduced.rows, vertex, residual_fold.fitted)
+                return Optimum(
+                    residual_fold.fitted,
+                    residual_fold.result(self.design, design.summary),
+                    unique,
+                    reduced.rows.take(np.sort(rows)),
+                )
+            moved = reduced.moved(vertex.step)
+            reduced, misplaced = moved, reduced.misplaced(moved)
         raise _unfinished()
 
-    def _improve(self, picture: ReducedProblem, rows: Ints | None, rough: bool) -> Vertex:
-        """A `rough` step ends on a vertex only if that may well be the optimum, or if rows tie there."""
-        programme, width = picture.programme, len(self.gram)
+    def _improve(self, reduced: ReducedProblem, rows: Ints | None, rough: bool) -> Vertex:
+        """Return the next step. A `rough` one ends on a vertex only at a likely optimum, or among ties."""
+        programme, width = reduced.programme, len(self.gram_inverse)
         if rows is not None:
             return minimise(programme, rows)
-        step = approach(programme, self.gram, programme.x.size // 3, _window(width) * (4 if rough else 1))
-        moved = picture.moved(step)
-        if rough and picture.doubt(moved) and not _has_ties(picture.rows):
+        step = smoothed_newton(
+            programme, self.gram, programme.x.size // 3, _smoothed_rows(width) * (4 if rough else 1)
+        )
+        moved = reduced.moved(step)
+        if rough and reduced.misplaced(moved) and not _has_ties(reduced.rows):
             return Vertex(step)
         vertex = minimise(moved.programme)
         return vertex._replace(step=step + vertex.step)
 
-    def _unjittered(self, block: Block, rows: Ints) -> Fitted:
-        """The vertex through these rows, for the response as it is."""
+    def _unjittered(self, block: Block, rows: Ints) -> ExactFit:
+        """Return the vertex through these rows, for the response as it is."""
         basis, corner = self.basis, rows_of(block.x, rows)
-        location = np.linalg.solve(corner, block.y[rows]).astype(float)
+        location = solve_corner(corner, block.y[rows])
         residuals = block.y - block.x.times(location)
         rounding = 16 * EPSILON * float((np.abs(corner) @ np.abs(location)).max())
         tied = np.flatnonzero(np.abs(residuals) <= 1000 * rounding)
         if len(tied) > len(location) and residuals[tied].any():
             # The vertex's own rows may be nearly dependent. All the tied rows place it better.
             x = block.x.take(tied)
-            step = np.linalg.lstsq(x.gram(), x.t_times(residuals[tied]))[0].astype(float)
+            products = x.t_times(residuals[tied])
+            if has_wide_factor(x):
+                step = invert(compact_gram(x)) @ products
+            else:
+                step = np.linalg.lstsq(x.gram(), products)[0].astype(float)
             if np.abs(residuals[tied] - x.times(step)).max() <= rounding:
                 location += step
         shifts = abs(basis.y_shift) + float(np.abs(basis.to_terms(location)) @ np.abs(basis.shift))
-        return Fitted(location, rounding, 4 * rounding + 2 * EPSILON * shifts + 4 * self.jitter + self.blur)
+        return ExactFit(
+            location, rounding, 4 * rounding + 2 * EPSILON * shifts + 4 * self.jitter + self.response_rounding
+        )
 
 
-def _is_unique(block: Block, vertex: Vertex, fitted: Fitted) -> bool:
+def _is_unique(block: Block, vertex: Vertex, fitted: ExactFit) -> bool:
     if vertex.flat is None:
         return True
     is_tied = fitted.residuals(block) == 0
@@ -195,6 +249,7 @@ def _is_unique(block: Block, vertex: Vertex, fitted: Fitted) -> bool:
 
 
 def _has_ties(block: Block) -> bool:
+    """Return whether most responses, among about 500 of them, repeat another."""
     some = block.y[:: max(block.size // 500, 1)]
     return 2 * len(np.unique(some)) < len(some)
 
@@ -211,13 +266,14 @@ def _working(design: Design, basis: Basis, weight_unit: float) -> Design:
     return design.mapped(convert, design.layout)
 
 
-def _window(width: int) -> int:
+def _smoothed_rows(width: int) -> int:
+    """Return over how many rows the last Newton step rounds the corner of the loss."""
     return 4 * width + 40
 
 
-def _first_window(picture: ReducedProblem) -> int:
-    tau = picture.programme.tau
-    return int(picture.rows.size * min(tau, 1 - tau))
+def _first_smoothed_rows(reduced: ReducedProblem) -> int:
+    tau = reduced.programme.tau
+    return int(reduced.rows.size * min(tau, 1 - tau))
 
 
 def _unfinished() -> FitError:

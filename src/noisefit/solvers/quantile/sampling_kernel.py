@@ -1,4 +1,4 @@
-"""The loop over the rows of a survey. Import this lazily."""
+"""The loop that draws the rows of a reduced problem. Import this lazily."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _DRAWS = 2.0**32
 
 
 @kernel
-def sift(
+def draw_rows(
     residuals: Floats,
     start: int,
     places: Ints,
@@ -59,6 +59,6 @@ def sift(
 
 @callee
 def _noise(position: int) -> float:
-    """Between -1/2 and 1/2."""
+    """Return a random number between -1/2 and 1/2 that depends on the position alone."""
     bits = np.uint64(position + 1) * _GOLDEN
     return float(np.int64((bits ^ (bits >> _HALF)) * _STIR)) * 2.0**-64
