@@ -98,6 +98,7 @@ def assert_same_fit(got, want, rtol=1e-7):
     assert got.loglik == pytest.approx(want.loglik, abs=1e-7)
     assert dict(got.dependence) == pytest.approx(dict(want.dependence), rel=10 * rtol)
     np.testing.assert_allclose([got.coef, got.se], [want.coef, want.se], rtol=rtol)
+    np.testing.assert_allclose(got.df_by_term, want.df_by_term, rtol=1e-5)
 
 
 @pytest.fixture(autouse=True)

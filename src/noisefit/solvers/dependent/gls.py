@@ -22,6 +22,7 @@ from noisefit.solvers.dependent.gls_search import FLAT, NoMaximumError, Quadrati
 # The steps of finite differences, which balance truncation against rounding for parameters of order one.
 _VALUE_STEP = 1e-4
 _SLOPE_STEP = 1e-5
+_SAME_DEVIANCE, _DEVIANCE_ROUNDING = 1e-7, 1e-13  # absolute and relative differences that mean nothing
 _SAME_CURVATURE = 2e-3  # second differences are dear, and serve again within this distance
 
 
@@ -156,6 +157,10 @@ class Maximum:
         return Satterthwaite(inverse, changes, of_theta, of_log_variance, least, most)
 
 
+def _rounding(maximum: Maximum) -> float:
+    return _SAME_DEVIANCE + _DEVIANCE_ROUNDING * abs(maximum.deviance)
+
+
 class GeneralisedLeastSquares:
     """The likelihood of one model on one set of rows.
 
@@ -177,24 +182,29 @@ class GeneralisedLeastSquares:
 
         Each is the best that the starts lead to. NoMaximumError means that none converged.
         """
-        found = self._from_each(starts, reml)
+        best = self._best_from(starts, reml)
         if not reml:
-            return found[0], found[0]
+            return best, best
         others = starts if len(starts) > 1 else []
-        return found[0], self._from_each([found[0].theta, *others], reml=False)[0]
+        return best, self._best_from([best.theta, *others], reml=False)
 
-    def _from_each(self, starts: Sequence[Floats], reml: bool) -> list[Maximum]:
-        found, failures = [], []
+    def _best_from(self, starts: Sequence[Floats], reml: bool) -> Maximum:
+        best, failures = None, []
         for start in starts:
             try:
-                found.append(self.maximise(start, reml))
+                found = self.maximise(start, reml)
             except NoMaximumError as failure:
                 failures.append(failure)
-        found.sort(key=lambda maximum: maximum.deviance)
+                continue
+            # Of two ways to one maximum the first counts, so that rounding cannot choose between them.
+            if best is None or found.deviance < best.deviance - _rounding(best):
+                best = found
+        if best is None:
+            raise failures[0]
         for stopped in failures:
-            if not found or self.deviance(stopped.theta, reml) < found[0].deviance - FLAT:
+            if self.deviance(stopped.theta, reml) < best.deviance - _rounding(best):
                 raise stopped
-        return found
+        return best
 
     def maximise(self, start: Floats, reml: bool) -> Maximum:
         """Return the local maximum that `start` leads to, or raise NoMaximumError."""
