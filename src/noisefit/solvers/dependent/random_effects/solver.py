@@ -29,8 +29,8 @@ from noisefit.solvers.dependent.random_effects.refusals import no_residual_noise
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import Solution
 
-_PILOT_ROWS = 1024
-_LEAST_DF = 1.0
+_PILOT_ROWS = 1024  # enough to centre and scale the columns of a slope
+_LEAST_DF = 1.0  # below it, a t distribution gives intervals too wide to mean anything
 
 
 def fit(design: Design, model: Model, covariance: Covariance, start: LeastSquares) -> Solution:
@@ -49,7 +49,7 @@ def fit(design: Design, model: Model, covariance: Covariance, start: LeastSquare
     theta = parameters.rounded(estimate.theta)
 
     most_df = math.inf
-    if known:
+    if known:  # as in a meta-analysis, whose studies are the levels of the finest grouping
         studies, rank = max(columns.grouping.count for columns in groupings), len(estimate.coef)
         most_df = float((studies if studies > rank else design.tally.nobs) - rank)
     effects = RandomEffects(
@@ -73,13 +73,9 @@ def profile_interval(
     """Return the likelihood-ratio interval of a term, of "scale", or of an sd or a correlation."""
     effects, rise = solution.dependence, deviance_rise(level)
     assert isinstance(effects, RandomEffects)
-    residuals, known = (
-        Residuals(solution.location.working, effects.sigma),
-        design.layout.known_scale is not None,
-    )
-    likelihood = MixedLikelihood(
-        design.in_basis(solution.basis), effects.parameters.groupings, residuals, known
-    )
+    residuals = Residuals(solution.location.working, effects.sigma)
+    working, known = design.in_basis(solution.basis), design.layout.known_scale is not None
+    likelihood = MixedLikelihood(working, effects.parameters.groupings, residuals, known)
     with likelihood.threads():
         maxima = likelihood.maximise(reml=False)
         if name in effects.estimates and name.startswith("cor"):
