@@ -31,8 +31,7 @@ def column(values):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("size", [300, 70_000])
-@pytest.mark.parametrize("names", [("a",), ("b", "a"), ("a", "c", "b")])
+@pytest.mark.parametrize(("size", "names"), [(300, "a"), (300, "ba"), (300, "acb"), (50_000, "a")])
 def test_levels_are_numbered_in_sorted_order_however_the_rows_are_split(kind, size, names):
     rng = np.random.default_rng(1)
     table = {

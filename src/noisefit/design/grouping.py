@@ -28,9 +28,10 @@ def number_keys(numbers: Array) -> Ints:
     """Return an int64 for each number, which is the same for 7 and 7.0."""
     with np.errstate(invalid="ignore"):
         keys = numbers.astype(np.int64, copy=False)
-    if numbers.dtype.kind != "f" or (whole := keys == numbers).all():
+    if numbers.dtype.kind != "f":
         return keys
-    return np.where(whole, keys, _as_typed(numbers).view(np.int64))
+    whole = keys == numbers
+    return keys if whole.all() else np.where(whole, keys, _as_typed(numbers).view(np.int64))
 
 
 def text_keys(levels: Sequence[Level]) -> Ints:

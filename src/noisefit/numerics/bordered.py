@@ -25,7 +25,7 @@ class Bordered:
 
     @classmethod
     def within(cls, matrix: Floats) -> Bordered | None:
-        """A symmetric matrix in this form, if its longest diagonal block makes up half of it."""
+        """Return a symmetric matrix in this form, if its longest diagonal block makes up half of it."""
         size = len(matrix)
         if size <= MANY_LEVELS:
             return None
@@ -72,7 +72,7 @@ class Bordered:
         return float(self.squares.sum())
 
     def take(self, wanted: Ints) -> Floats:
-        """The rows at these rising positions."""
+        """Return the rows at these rising positions."""
         rows = np.zeros((len(wanted), len(self)))
         rows[np.arange(len(wanted)), wanted] = self.squares[wanted]
         rows[:, self.border] = self.rows[:, wanted].T
@@ -80,7 +80,7 @@ class Bordered:
         return rows
 
     def select(self, keep: Ints) -> Bordered:
-        """The rows and columns at these rising positions."""
+        """Return the rows and columns at these rising positions."""
         rows = self.rows[np.ix_(np.isin(self.border, keep), keep)]
         return Bordered(self.squares[keep], np.flatnonzero(np.isin(keep, self.border)), rows)
 
@@ -94,13 +94,13 @@ class Bordered:
         return Bordered(squares, self.border, rows)
 
     def extended(self, beside: Floats, corner: Floats) -> Bordered:
-        """With further columns on the right."""
+        """Return the matrix with further columns on the right."""
         rows = np.block([[self.rows, beside[self.border]], [beside.T, corner]])
         border = np.append(self.border, len(self) + np.arange(len(corner)))
         return Bordered(np.append(self.squares, corner.diagonal()), border, rows)
 
     def pivots(self) -> Floats:
-        """Those of elimination in order. LinAlgError unless positive definite."""
+        """Return the pivots of elimination in order. Raises LinAlgError unless positive definite."""
         pivots, step = np.empty(len(self)), max(MANY_LEVELS // 2, len(self.border))
         explained = np.zeros((len(self.border), len(self.border)))  # by the diagonal columns so far
         for first in range(0, len(self), step):
@@ -114,7 +114,7 @@ class Bordered:
         return pivots
 
     def inverse(self) -> LowRank:
-        """Through the Schur complement of the diagonal part. LinAlgError unless positive definite."""
+        """Invert through the diagonal part's Schur complement. Raises LinAlgError unless definite."""
         if not (self.squares > 0).all():
             raise np.linalg.LinAlgError("The matrix is not positive definite.")
         reciprocals = 1 / self.squares
@@ -147,7 +147,7 @@ class LowRank:
         return np.asarray(self.base + np.einsum("ij,ij->i", self.columns, self.columns))
 
     def row_squares(self) -> Floats:
-        """The sum of the squares in each row."""
+        """Return the sum of the squares in each row."""
         own = np.einsum("ij,ij->i", self.columns @ (self.columns.T @ self.columns), self.columns)
         return np.asarray(own + self.base * (2 * self.diagonal() - self.base))
 
@@ -165,7 +165,7 @@ class LowRank:
         return Bordered(squares, border, rows)
 
     def around(self, middle: Bordered | Floats) -> Floats:
-        """`self @ middle @ self`, for a symmetric middle."""
+        """Return `self @ middle @ self`, for a symmetric middle."""
         base, columns = self.base, self.columns
         pulled = middle @ columns
         half = base[:, None] * pulled + columns @ (columns.T @ pulled / 2)
@@ -180,7 +180,7 @@ class LowRank:
 
 
 def compact_gram(x: Matrix, weights: Floats | None = None) -> Bordered | Floats:
-    """X'WX, bordered where one factor has most of the columns."""
+    """Return X'WX, bordered where one factor has most of the columns."""
     if not (x.compiled and x.coded and x.width > MANY_LEVELS):
         return x.gram(weights)
     *others, widest = sorted(x.coded, key=lambda part: len(part.columns))

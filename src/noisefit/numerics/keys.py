@@ -72,7 +72,8 @@ def _narrow_range(keys: Ints) -> tuple[int, int] | None:
 
 def distinct_rows(keys: Ints) -> Ints:
     """Return one row for each distinct key, in no stated order."""
-    if (narrow := _narrow_range(keys)) is not None:
+    narrow = _narrow_range(keys)
+    if narrow is not None:
         least, cells = narrow
         places = np.subtract(keys, least, dtype=np.int64)
     else:
@@ -90,7 +91,8 @@ class KeyIndex:
     def __init__(self, keys: Ints) -> None:
         self.keys = keys
         self._table: KeyTable | None = None
-        if (narrow := _narrow_range(keys)) is None:
+        narrow = _narrow_range(keys)
+        if narrow is None:
             self._table = key_table(worth_compiling(len(keys), _HASHED_FROM_KEYS))
             self._table.number(keys)
         else:

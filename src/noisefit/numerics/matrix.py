@@ -48,12 +48,12 @@ class Matrix(MatrixParts):
 
     @classmethod
     def ones(cls, size: int, compiled: bool) -> Matrix:
-        """The column of a parameter that all rows share."""
+        """Return the column of a parameter that all rows share."""
         return cls(size, 1, [Dense(0, None)], compiled=compiled)
 
     @classmethod
     def stack(cls, blocks: Sequence[Matrix]) -> Matrix:
-        """The rows of several blocks of one design."""
+        """Return the rows of several blocks of one design."""
 
         def joined(pieces: list[Any]) -> Any:
             return None if pieces[0] is None else np.concatenate(pieces)
@@ -71,6 +71,11 @@ class Matrix(MatrixParts):
         coded = [stacked(parts) for parts in zip(*(block.coded for block in blocks), strict=True)]
         size = sum(block.size for block in blocks)
         return cls(size, first.width, dense, coded, first.compiled, first.shift, first.unit)
+
+    @property
+    def of_large_data(self) -> bool:
+        """Whether the whole data is so large that a pass over it matters more than any fixed cost."""
+        return self.compiled
 
     def like(self, rows: Array) -> Matrix:
         """Return a matrix of these rows that is multiplied by the same means as this one."""
@@ -90,7 +95,7 @@ class Matrix(MatrixParts):
         return Matrix(size, self.width, dense, coded, self.compiled, self.shift, self.unit)
 
     def select(self, keep: Ints) -> Matrix:
-        """The columns at these rising positions."""
+        """Return the columns at these rising positions."""
         if len(keep) == self.width:
             return self
         moved = np.full(self.width + 1, -1)
@@ -107,23 +112,23 @@ class Matrix(MatrixParts):
         return Matrix(self.size, len(keep), dense, coded, self.compiled, shift, unit)
 
     def with_column(self, values: Array | None) -> Matrix:
-        """One more column on the right; of ones, for None."""
+        """Return the matrix with one more column on the right, which holds ones for None."""
         shift = None if self.shift is None else np.append(self.shift, 0.0)
         unit = None if self.unit is None else np.append(self.unit, 1.0)
         dense = [*self.dense, Dense(self.width, values)]
         return Matrix(self.size, self.width + 1, dense, self.coded, self.compiled, shift, unit)
 
     def standardised(self, shift: Floats | None, unit: Floats | None) -> Matrix:
-        """The same parts with this shift and unit in place of the present ones."""
+        """Return the same parts with this shift and unit in place of the present ones."""
         return Matrix(self.size, self.width, self.dense, self.coded, self.compiled, shift, unit)
 
     def dense_part(self) -> Matrix:
-        """Without the coded columns."""
+        """Return the matrix without its coded columns."""
         bare = Matrix(self.size, self.width, self.dense, (), self.compiled, self.shift, self.unit)
         return bare.select(np.sort(self.dense_columns()))
 
     def table(self) -> Floats:
-        """Every cell, as width x size. On large data this is for a few rows only."""
+        """Return every cell, as width x size. On large data this is for a few rows only."""
         if self._table is None:
             table = (np.zeros if self.coded else np.empty)((self.width, self.size))
             for part in self.dense:
@@ -143,45 +148,45 @@ class Matrix(MatrixParts):
         return self.table() if weights is None else self.table() * weights
 
     def times(self, coef: Floats) -> Floats:
-        """X b for each row b of `coef`: (width,) gives (size,), and (k, width) gives (k, size)."""
+        """Return X b for each row b of `coef`: (width,) gives (size,), and (k, width) gives (k, size)."""
         return self._run("times", coef) if self.compiled else coef @ self.table()
 
     def t_times(self, vectors: Floats) -> Floats:
-        """X'v for each row v of `vectors`: (size,) gives (width,), and (k, size) gives (k, width)."""
+        """Return X'v for each row v: (size,) gives (width,), and (k, size) gives (k, width)."""
         return self._run("t_times", vectors) if self.compiled else vectors @ self.table().T
 
     def gram(self, weights: Floats | None = None) -> Floats:
-        """X'WX."""
+        """Return X'WX."""
         return self._run("gram", weights) if self.compiled else self._weighted(weights) @ self.table().T
 
     def cross(self, other: Matrix, weights: Floats | None = None) -> Floats:
-        """X'WZ, for a Z with the same rows."""
+        """Return X'WZ, for a Z with the same rows."""
         if self.compiled:
             return self._run("cross", other, weights)
         return self._weighted(weights) @ other.table().T
 
     def exact_gram(self, weights: Floats | None = None) -> exact.Pair:
-        """X'WX in double-double, for weights that are not negative."""
+        """Return X'WX in double-double, for weights that are not negative."""
         if self.compiled:
             high, low = self._run("exact_gram", weights)
             return high, low
         return exact.gram(self.table(), weights)
 
     def quadratic(self, middle: Floats) -> Floats:
-        """x'Mx for each row x, for a symmetric M."""
+        """Return x'Mx for each row x, for a symmetric M."""
         if self.compiled:
             return self._run("quadratic", middle)
         return np.asarray(np.einsum("ji,ji->i", middle @ self.table(), self.table()))
 
     def group_sums(self, codes: Ints, groups: int, weights: Floats | None = None) -> Floats:
-        """The weighted sum of the rows of each group, as groups x width."""
+        """Return the weighted sum of the rows of each group, as groups x width."""
         if self.compiled:
             return self._run("group_sums", codes, groups, weights)
         sums = [np.bincount(codes, column, groups) for column in self._weighted(weights)]
         return np.array(sums, dtype=float).reshape(self.width, groups).T
 
     def group_grams(self, codes: Ints, groups: int, weights: Floats | None = None) -> Floats:
-        """X'WX of each group, as groups x width x width."""
+        """Return X'WX of each group, as groups x width x width."""
         if self.compiled:
             return self._run("group_grams", codes, groups, weights)
         grams = np.empty((groups, self.width, self.width))
@@ -190,7 +195,7 @@ class Matrix(MatrixParts):
         return grams
 
     def largest(self) -> Floats:
-        """The largest absolute value in each column."""
+        """Return the largest absolute value in each column."""
         if self.compiled:
             return self._run("largest")
         return np.asarray(np.abs(self.table()).max(axis=1, initial=0.0))

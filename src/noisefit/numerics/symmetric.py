@@ -20,7 +20,7 @@ _TILE = 128
 
 
 def scaled(matrix: Either, factors: Floats) -> Either:
-    """Each row and each column times its factor."""
+    """Return the matrix with each row and each column times its factor."""
     if not isinstance(matrix, np.ndarray):
         return matrix.scaled(factors)
     product = matrix * factors
@@ -37,7 +37,7 @@ def rows_at(matrix: Gram, wanted: Ints) -> Floats:
 
 
 def split_last(matrix: Gram) -> tuple[Gram, Floats]:
-    """All but the last row and column, and the rest of that column."""
+    """Return all but the last row and column, and the rest of that column."""
     if isinstance(matrix, Bordered):
         last = len(matrix) - 1
         return matrix.select(np.arange(last)), matrix.take(np.array([last]))[0, :-1]
@@ -45,12 +45,12 @@ def split_last(matrix: Gram) -> tuple[Gram, Floats]:
 
 
 def about_means(gram: Floats, ones_at: int = 0) -> Floats:
-    """A Gram matrix that has a column of ones, as that of the centred columns."""
+    """Return a Gram matrix that has a column of ones, as that of the centred columns."""
     return np.asarray(gram - np.outer(gram[ones_at], gram[ones_at] / gram[ones_at, ones_at]))
 
 
 def whitening(gram: Floats, least: float) -> Floats:
-    """As columns, orthonormal combinations of a Gram matrix's columns: one per eigenvalue above `least`."""
+    """Return orthonormal combinations of a Gram matrix's columns, one per eigenvalue above `least`."""
     values, vectors = np.linalg.eigh(gram)
     return np.asarray(vectors[:, values > least] / np.sqrt(values[values > least]))
 
@@ -67,10 +67,11 @@ def absolute_times(matrix: Inverse, sizes: Floats) -> Floats:
 
 
 def invert(matrix: Gram) -> Inverse:
-    """Of a positive definite matrix. Another raises LinAlgError, unless it is too small to be checked."""
+    """Return the inverse of a positive definite matrix. Another raises LinAlgError, if it is wide."""
     if isinstance(matrix, Bordered):
         return matrix.inverse()
-    if len(matrix) > MANY_LEVELS and (bordered := Bordered.within(matrix)):
+    bordered = Bordered.within(matrix)
+    if bordered is not None:
         return bordered.inverse()
     if len(matrix) < VERY_WIDE:
         return np.asarray(np.linalg.inv(matrix), dtype=float)
@@ -78,7 +79,7 @@ def invert(matrix: Gram) -> Inverse:
 
 
 def gram_of(inverse: Inverse) -> Floats:
-    """The matrix with this inverse, at a trace of 1."""
+    """Return the matrix with this inverse, at a trace of 1."""
     if isinstance(inverse, LowRank):
         gram = inverse.inverse()
         return np.asarray(gram * (1 / gram.trace()))
@@ -87,7 +88,7 @@ def gram_of(inverse: Inverse) -> Floats:
 
 
 def firm_inverse(matrix: Floats, least: float) -> Inverse | None:
-    """The inverse of a wide matrix, if at a unit diagonal its eigenvalues are certain to exceed `least`.
+    """Return a wide matrix's inverse, if at a unit diagonal its eigenvalues surely exceed `least`.
 
     That spares an eigendecomposition, which a narrow matrix can afford.
     """
@@ -143,13 +144,13 @@ def _invert_by_cholesky(matrix: Floats) -> Floats:
 
 
 def solve(matrix: Floats, vector: Floats) -> Floats:
-    """For a positive definite matrix."""
+    """Return the solution of equations whose matrix is positive definite."""
     inverse = firm_inverse(matrix, 2.0**-40)
     return np.asarray(np.linalg.solve(matrix, vector), float) if inverse is None else inverse @ vector
 
 
 def with_corner(matrix: Inverse, corner: list[float]) -> Inverse:
-    """With further entries on the diagonal, and zeros beside them."""
+    """Return the matrix with further entries on the diagonal, and zeros beside them."""
     if isinstance(matrix, LowRank):
         return LowRank(np.append(matrix.base, corner), np.pad(matrix.columns, ((0, len(corner)), (0, 0))))
     size = len(matrix)
@@ -161,7 +162,7 @@ def with_corner(matrix: Inverse, corner: list[float]) -> Inverse:
 
 
 def around(outer: Inverse, middle: Gram) -> Floats:
-    """`outer @ middle @ outer`, symmetric to the last bit."""
+    """Return `outer @ middle @ outer`, symmetric to the last bit."""
     product = outer.around(middle) if isinstance(outer, LowRank) else outer @ (middle @ outer)
     for rows, columns in _lower_tiles(len(product)):
         mean = (product[rows, columns] + product[columns, rows].T) / 2
@@ -170,7 +171,7 @@ def around(outer: Inverse, middle: Gram) -> Floats:
 
 
 def symmetrised(matrix: Floats) -> Floats:
-    """Symmetric to the last bit, and in row order. A large matrix that is so already is not copied."""
+    """Return the matrix symmetric to the last bit and in row order, without a needless copy."""
     if len(matrix) > _TILE and matrix.flags.c_contiguous:
         tiles = _lower_tiles(len(matrix))
         if all((matrix[rows, columns] == matrix[columns, rows].T).all() for rows, columns in tiles):
@@ -180,7 +181,7 @@ def symmetrised(matrix: Floats) -> Floats:
 
 
 def _lower_tiles(size: int) -> Iterator[tuple[slice, slice]]:
-    """Squares that fit the cache, which a transposed walk over the whole would miss at every cell."""
+    """Yield squares that fit the cache, which a transposed walk over the whole would miss at every cell."""
     for row in range(0, size, _TILE):
         for column in range(0, row + 1, _TILE):
             yield slice(row, row + _TILE), slice(column, column + _TILE)

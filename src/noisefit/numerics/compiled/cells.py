@@ -244,7 +244,7 @@ def _times(starts: Ints, codes: Ints, weights: Floats, values: Floats, product: 
 
 @kernel
 def _times_one_factor(starts: Ints, codes: Ints, weights: Floats, values: Floats, product: Floats) -> None:
-    """The same without the loops over factors, which take more time than the arithmetic."""
+    """This is `_times` without the loops over factors, which take more time than the arithmetic."""
     width = values.shape[1]
     for lane in range(0, width, LANES):
         for level in range(len(starts) - 1):

@@ -74,7 +74,7 @@ def add_coded_pairs(left: Plan, right: Plan, weighing: Plan, high: Floats, low: 
 
 
 def _indicates(plan: Plan) -> bool:
-    """Whether every coded cell is 0 or 1."""
+    """Return whether every coded cell is 0 or 1."""
     return not plan.coded[0, UNIT] and not plan.valued
 
 

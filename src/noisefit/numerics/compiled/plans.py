@@ -102,7 +102,7 @@ def plan_of(matrix: MatrixParts) -> Plan:
 
 
 def plan_of_values(values: Array | None, size: int) -> Plan:
-    """Of a value per row, or of columns of them. None gives no columns."""
+    """Return the plan of a value per row, or of columns of them. None gives no columns."""
     if values is None:
         return _NO_VALUES
     part = Dense(0, values)
@@ -110,7 +110,7 @@ def plan_of_values(values: Array | None, size: int) -> Plan:
 
 
 def plan_of_groups(codes: Ints, groups: int, size: int) -> Plan:
-    """Of the indicators of groups."""
+    """Return the plan of the indicators of groups."""
     return Plan(MatrixParts(size, groups, [], [Coded(codes, IDENTITY)]))
 
 
@@ -118,7 +118,7 @@ _NO_VALUES = Plan(MatrixParts(0, 0, []))
 
 
 def aligned_zeros(rows: int, columns: int) -> Floats:
-    """Starting on a cache line: a vector that straddles two costs twice as much."""
+    """Return zeros that start on a cache line: a vector that straddles two costs twice as much."""
     room = np.zeros(rows * columns + 8)
     skipped = -room.ctypes.data % 64 // 8
     return room[skipped : skipped + rows * columns].reshape(rows, columns)

@@ -30,7 +30,7 @@ from noisefit.solvers.least_squares.normal_equations import (
 
 _SUSPECT = 1e-6  # a column with a smaller share of its square left is beyond float64, if it is not aliased
 _CLEAR_INFLATION = 1e10
-_CLEAR_SHARE = 0.5  # of what rounding explains; the margin covers the rounding of the residuals themselves
+_ALIASED_SHARE = 0.5  # of what rounding explains; the margin covers the rounding of the residuals themselves
 _RESIDUAL_CELLS = 1 << 20
 
 
@@ -45,7 +45,7 @@ class Columns:
     rounding: Floats | None
 
     def independent(self, among: int) -> Ints | None:
-        """Those of so many leading columns that the earlier ones leave something of; None if in doubt."""
+        """Return the independent ones among so many leading columns, or None if in doubt."""
         squares = self.gram.diagonal()[:among]
         (filled,) = np.nonzero(squares)
         if not (len(filled) and in_range(squares[filled])):
@@ -56,7 +56,7 @@ class Columns:
         return None
 
     def reach_rank(self, rank: int) -> bool:
-        """Whether so many columns are independent beyond doubt."""
+        """Return whether so many columns are independent beyond doubt."""
         keep = self.independent(2 * rank)
         if keep is None or len(keep) < rank:
             return False
@@ -72,7 +72,7 @@ class Columns:
         return inflation.max() < _CLEAR_INFLATION and clear_of_rounding(inflation, noise)
 
     def aliases(self, design: Design, pilot: Matrix, keep: Ints) -> Floats | None:
-        """`Basis.aliases`, if every other column is clearly aliased. Those kept must be well conditioned."""
+        """Return `Basis.aliases` if all but the kept, well-conditioned columns are clearly aliased."""
         squares, width = self.gram.diagonal(), len(self.shift)
         dropped = np.setdiff1d(np.arange(width), keep)
         (filled,) = np.nonzero(squares[dropped])
@@ -80,7 +80,7 @@ class Columns:
         solve = _leading_solver(self._correlations(keep), len(np.unique(reaches[filled])))
 
         def regress(targets: Ints, products: Floats) -> Floats:
-            """The slopes of these dropped columns on the kept ones before them."""
+            """Return the slopes of these dropped columns on the kept ones before them."""
             return np.asarray(solve(products[:, keep] / norms, reaches[targets]) / norms)
 
         # Row k turns the shifted columns into what is left of dropped column k.
@@ -112,7 +112,7 @@ class Columns:
             spreads = np.maximum(spreads, sizes * EPSILON**2)
             leftovers[:, 0] -= leftovers @ self.shift
         floors = leftovers**2 @ (sizes * column_rounding(len(sizes), self.rounding) ** 2)
-        if not (np.isfinite(floors).all() and (left / self.total_weight <= _CLEAR_SHARE * floors).all()):
+        if not (np.isfinite(floors).all() and (left / self.total_weight <= _ALIASED_SHARE * floors).all()):
             return None
         typical = power_of_two(np.sqrt(np.where(spreads > 0, spreads, 1.0)))
         leftovers /= allowances(np.sqrt(floors), typical[dropped])[:, None]
@@ -163,7 +163,7 @@ def _leading_solver(matrix: Gram, sizes: int) -> Callable[[Floats, Ints], Floats
 
 
 def _indicators(x: Matrix) -> Flags:
-    """The columns known to hold only 0 and 1. A block need not list the levels that it lacks."""
+    """Return the columns known to hold only 0 and 1. A block need not list the levels that it lacks."""
     flags = np.full(x.width + 1, all(part.values is None for part in x.coded))
     for part in sorted(x.coded, key=lambda part: part.values is not None):
         flags[part.columns] = part.values is None
@@ -175,7 +175,7 @@ def _indicators(x: Matrix) -> Flags:
 def _residual_sums(
     design: Design, shift: Floats, leftovers: Floats, blank: Ints
 ) -> tuple[Floats, Floats, bool]:
-    """X'Wr and r'Wr for each leftover r, and whether a column that seemed blank is not."""
+    """Return X'Wr and r'Wr for each leftover r, and whether a column that seemed blank is not."""
 
     def summarise(block: Block) -> tuple[Floats, Floats, int]:
         x, multipliers = block.x.standardised(shift, None), block.multipliers()

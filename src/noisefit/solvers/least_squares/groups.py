@@ -9,9 +9,13 @@ import numpy as np
 
 from noisefit.design.blocks import Block, Design
 from noisefit.numerics import Flags, Floats, Ints
-from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.threads import add
-from noisefit.solvers.least_squares.normal_equations import COLUMN_ROUNDING, column_rounding
+from noisefit.solvers.least_squares.normal_equations import (
+    CLEAR_SHARE,
+    COLUMN_ROUNDING,
+    column_rounding,
+    relative_noise,
+)
 
 MAX_CELLS = 1 << 23  # of all the groups' Gram matrices together
 _BLOCK_CELLS = 1 << 19
@@ -32,7 +36,7 @@ class GroupSolutions(NamedTuple):
 def solve_groups(
     design: Design, numbers: Callable[[Block], Ints], groups: int, rounding: Floats | None
 ) -> GroupSolutions:
-    """Two passes: for each group's means, and for its Gram matrix about them."""
+    """Solve in two passes: for each group's means, and for its Gram matrix about them."""
     width, has_intercept = len(design.layout.names) + 1, design.layout.has_intercept
     block_rows = max(_BLOCK_CELLS // width, 4 * groups)
 
@@ -46,7 +50,7 @@ def solve_groups(
         table = block.x.with_column(block.y).table()
         for column, mean in zip(table[1:], means[1:], strict=True) if has_intercept else ():
             column -= mean.take(codes)
-        return Matrix.of(table.T, block.x.compiled).group_grams(codes, groups, block.multipliers())
+        return block.x.like(table.T).group_grams(codes, groups, block.multipliers())
 
     nobs, totals = design.fold(sums, add, block_rows=block_rows)
     with np.errstate(all="ignore"):
@@ -70,14 +74,14 @@ def solve_groups(
 
         # What is left of a column about its mean must be more than the rounding of the values.
         given = np.append(column_rounding(width - 1, rounding), COLUMN_ROUNDING)
-        noise = np.abs(means) / norms * np.sqrt(total_weight) * given[:, None]
+        noise = relative_noise(means / norms * np.sqrt(total_weight), given[:, None])
         sure = (
             positive
             & (freedom > 0)
             & ((norms > 1e-100) & (norms < 1e100)).all(axis=0)
             & (inflation < _MAX_INFLATION).all(axis=0)
             & (1 + (slopes**2).sum(axis=0) < _MAX_RESIDUAL_LOSS * residual)
-            & ((inflation * noise[:-1] ** 2).sum(axis=0) + noise[-1] ** 2 < 1e-4 * residual)
+            & ((inflation * noise[:-1] ** 2).sum(axis=0) + noise[-1] ** 2 < CLEAR_SHARE * residual)
         )
         return GroupSolutions(sure, coef.T, se.T, nobs, norms[-1] * np.sqrt(residual / nobs))
 

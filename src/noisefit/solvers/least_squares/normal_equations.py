@@ -9,12 +9,14 @@ import numpy as np
 
 from noisefit.design.basis import Basis
 from noisefit.numerics import EPSILON, Floats, Ints, exact
+from noisefit.numerics.elimination import eliminate
 from noisefit.numerics.symmetric import Gram, Inverse, invert, row_squares, scaled, split_last
 from noisefit.solvers.solution import Variation
 
 # What is left of a column counts as nothing below this share: a few roundings, or 15 digits in a file.
 COLUMN_ROUNDING = 4e-15
-COMPILED_ELIMINATION_FROM = 80
+# Columns are clear of being aliased while rounding explains less than this share of any one's square.
+CLEAR_SHARE = 1e-4
 
 
 @dataclass(slots=True)
@@ -114,7 +116,7 @@ def solve_exact(
 
     tolerances = np.append(column_rounding(width, rounding), 0.0)
     sizes = np.sqrt(squares) * scale
-    work, floors = _eliminate(
+    work, floors = eliminate(
         (high * scale * scale[:, None], low * scale * scale[:, None]), tolerances * sizes
     )
     pivots = work.diagonal()[:-1]
@@ -166,13 +168,13 @@ def relative_noise(offsets: Floats, rounding: Floats) -> Floats:
 
 
 def clear_of_rounding(inflation: Floats, noise: Floats) -> bool:
-    """Whether columns with this much relative noise are far from aliased."""
+    """Return whether columns with this much relative noise are far from aliased."""
     # An inflation is at least 1, unless rounding has made the matrix indefinite.
-    return bool(inflation.min(initial=1.0) > 0.5 and inflation @ noise**2 < 1e-4)
+    return bool(inflation.min(initial=1.0) > 0.5 and inflation @ noise**2 < CLEAR_SHARE)
 
 
 def allowances(explained: Floats, typical: Floats | float) -> Floats:
-    """How far a new row may break a dependence, given what rounding explains and the column's spread."""
+    """Return how far a new row may break a dependence, from its rounding and the column's spread."""
     return np.asarray(1e-6 * typical + 100 * explained)
 
 
@@ -181,7 +183,7 @@ def in_range(squares: Floats) -> bool:
 
 
 def power_of_two(values: Floats) -> Floats:
-    """The power of two nearest to each positive value."""
+    """Return the power of two nearest to each positive value."""
     return np.asarray(np.exp2(np.rint(np.log2(values))))
 
 
@@ -193,33 +195,3 @@ def _basis(
         origin = -shift[:-1] * unit
         origin[0] = 1.0
     return Basis(keep, shift[:-1], unit, None, origin, float(shift[-1]), aliases)
-
-
-def _eliminate(gram: exact.Pair, uncertainties: Floats) -> tuple[Floats, Floats]:
-    """Gaussian elimination in place: D L' on and above the diagonal, the inverse of L below it.
-
-    Also returns the size of each pivot that the columns' uncertainties explain. A column whose pivot is
-    no larger is aliased, and eliminates nothing.
-    """
-    high, low = gram
-    subtract_outer = _subtract_outer
-    if len(high) >= COMPILED_ELIMINATION_FROM:
-        from noisefit.numerics import compiled
-
-        subtract_outer = compiled.subtract_outer
-    floors = np.zeros(len(high))
-    for k in range(len(high) - 1):
-        carried = high[k, :k] * uncertainties[:k]
-        floors[k] = carried @ carried + uncertainties[k] ** 2
-        later = slice(k + 1, None)
-        high[later, k] = low[later, k] = 0.0
-        if high[k, k] > floors[k]:
-            multipliers = exact.over((high[k, later], low[k, later]), (float(high[k, k]), float(low[k, k])))
-            row = high[k].copy(), low[k].copy()
-            row[0][k], row[1][k] = 1.0, 0.0
-            subtract_outer(high[later], low[later], multipliers, row)
-    return high, floors
-
-
-def _subtract_outer(high: Floats, low: Floats, left: exact.Pair, right: exact.Pair) -> None:
-    high[:], low[:] = exact.plus((high, low), exact.times((-left[0][:, None], -left[1][:, None]), right))

@@ -17,11 +17,11 @@ from noisefit.design.learn import NO_ROW_LEFT
 from noisefit.errors import DataError
 from noisefit.numerics import Floats, Ints, exact
 from noisefit.numerics.bordered import compact_gram
+from noisefit.numerics.elimination import WIDE_ELIMINATION
 from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import VERY_WIDE, selected, split_last
 from noisefit.numerics.threads import add, serial_blas, thread_count
 from noisefit.solvers.least_squares.normal_equations import (
-    COMPILED_ELIMINATION_FROM,
     LeastSquares,
     Losses,
     in_range,
@@ -43,8 +43,9 @@ _Sums = tuple[Any, float, float]  # a Gram matrix of [X y], the total weight, an
 
 
 def solve(design: Design, rounding: Floats | None = None, spare_rows: bool = False) -> LeastSquares:
-    """`rounding` is the relative error of each column as it was given, where that is more than float64's.
+    """Return the solution, with the rank and the working coordinates.
 
+    `rounding` is the relative error of each column as it was given, where that is more than float64's.
     With `spare_rows`, a design that leaves no residual degrees of freedom is refused.
     """
     with np.errstate(all="ignore"):
@@ -63,7 +64,7 @@ def solve(design: Design, rounding: Floats | None = None, spare_rows: bool = Fal
 
 
 def scale_basis(design: Design) -> Basis:
-    """Working coordinates for the columns of the scale formula."""
+    """Return working coordinates for the columns of the scale formula."""
     layout = design.layout
 
     def scale_columns(block: Block) -> Block:
@@ -89,9 +90,9 @@ def _solve_rounded(
 ) -> LeastSquares | None:
     has_intercept, width = design.layout.has_intercept, pilot.x.width
     shift = _provisional_shift(pilot) if has_intercept else np.zeros(width + 1)
-    accepted = _LARGE_DATA if pilot.x.compiled else _SMALL_DATA
+    accepted = _LARGE_DATA if pilot.x.of_large_data else _SMALL_DATA
     tolerated = accepted if width <= _NARROW else _REFINABLE
-    elimination_is_dear = width > _NARROW and (pilot.x.compiled or width >= COMPILED_ELIMINATION_FROM)
+    elimination_is_dear = width > _NARROW and (pilot.x.of_large_data or width >= WIDE_ELIMINATION)
 
     def summarise(block: Block) -> _Sums:
         return _sums(block, partial(compact_gram, block.x.with_column(block.y).standardised(shift, None)))
@@ -112,17 +113,21 @@ def _solve_rounded(
         if spare_rows and 0 < design.tally.nobs <= width and columns.reach_rank(design.tally.nobs):
             raise _saturated(design)
         keep = columns.independent(width)
-        if keep is None or len(keep) == width or (solved := attempt(sums, keep)) is None:
+        if keep is None or len(keep) == width:
             return None
-        if (aliases := columns.aliases(design, pilot.x, keep)) is None:
+        solved = attempt(sums, keep)
+        aliases = None if solved is None else columns.aliases(design, pilot.x, keep)
+        if solved is None or aliases is None:
             return None
         solved[0].basis = replace(solved[0].basis, keep=keep, aliases=aliases)
         return solved
 
     # Where the first rows already show the need for double-double, a pass is saved.
-    telling = pilot.x.compiled and not (pilot.x.coded or elimination_is_dear) and pilot.size > 10 * width
-    if telling and _varies(sums := summarise(pilot)) and attempt(sums) is None:
-        return None
+    telling = pilot.x.of_large_data and not (pilot.x.coded or elimination_is_dear) and pilot.size > 10 * width
+    if telling:
+        sums = summarise(pilot)
+        if _varies(sums) and attempt(sums) is None:
+            return None
     sums = design.fold(
         summarise, add, finite=lambda sums: math.isfinite(sums[0].trace()), block_rows=_block_rows(pilot)
     )
@@ -171,7 +176,7 @@ def _solve_exact(design: Design, pilot: Block, rounding: Floats | None) -> Least
 
 
 def _refine(design: Design, solution: LeastSquares) -> LeastSquares:
-    """One Newton step from the residuals themselves, which wins back what the Gram matrix lost."""
+    """Take one Newton step from the residuals themselves, which wins back what the Gram matrix lost."""
     basis, location = solution.basis, solution.location
 
     def summarise(block: Block) -> tuple[Floats, float]:
@@ -189,7 +194,7 @@ def _refine(design: Design, solution: LeastSquares) -> LeastSquares:
 
 
 def _dense_width(x: Matrix) -> int:
-    """What is left to solve for once the widest factor is eliminated."""
+    """Return how many columns are left to solve for once the widest factor is eliminated."""
     return x.width - max((len(part.columns) for part in x.coded), default=0)
 
 
@@ -199,7 +204,7 @@ def _block_rows(pilot: Block) -> int | None:
 
 
 def _provisional_shift(pilot: Block) -> Floats:
-    """The means of the first rows of [X y], but zero for the intercept and for coded columns."""
+    """Return the means of the first rows of [X y], but zero for the intercept and for coded columns."""
     shift = np.zeros(pilot.x.width + 1)
     if pilot.size:
         shares = np.full(pilot.size, 1 / pilot.size)
