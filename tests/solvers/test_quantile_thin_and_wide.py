@@ -120,3 +120,17 @@ def test_the_errors_of_a_wide_factor_approach_their_theoretical_values():
     of_one_row = 0.5 / stats.norm.pdf(0)
     assert errors[0] == pytest.approx(of_one_row / len(g) ** 0.5, rel=0.1)
     assert np.median(errors[1:]) == pytest.approx(of_one_row / 101**0.5, rel=0.1)
+
+
+def test_the_error_of_a_slope_that_one_row_decides_is_of_its_noise():
+    random = np.random.default_rng(0)
+    x = np.append(random.normal(size=199), 1e4)
+    # The fit passes through the far row, so the slope's error is that row's noise over 10,000.
+    assert 0.5e-4 < nf.fit_arrays(x, random.normal(size=200), noise="laplace").se["x0"] < 3e-4
+
+
+def test_errors_stay_in_proportion_with_barely_more_rows_than_coefficients():
+    random = np.random.default_rng(0)
+    for _ in range(40):
+        fit = nf.fit_arrays(random.normal(size=(6, 3)), random.normal(size=6), noise="laplace")
+        assert 0 < max(fit.se.values()) < 100

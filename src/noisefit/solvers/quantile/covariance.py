@@ -81,7 +81,7 @@ def quantile_covariance(
             tied_inverse = np.asarray(invert(grams.on_fit)) if tied_share else None
             dependent = covariance.kind == "cluster" or bool(meat.lags)
             design_effect = _design_effect(middle, gram_inverse, tau) if dependent else 1.0
-            estimator = WindowEstimator(tau, (low, high), gram_inverse, tied_inverse, design_effect)
+            estimator = WindowEstimator(tau, (low, high), gram_inverse, tied_inverse, copies, design_effect)
             in_window = grams.in_window + grams.on_fit * tied_share if tied_share else grams.in_window
             inverse = estimator.inverse_curvature(design, optimum.vertex, gram, in_window)
             inverse = times_number(inverse, (high - low) / spread)

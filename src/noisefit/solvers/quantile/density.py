@@ -16,7 +16,6 @@ from noisefit.numerics import Floats, Ints
 from noisefit.numerics.bordered import compact_gram
 from noisefit.numerics.symmetric import Gram, Inverse, invert
 from noisefit.numerics.threads import add
-from noisefit.solvers.covariance.evidence import FULL_LEVERAGE
 from noisefit.solvers.quantile.residuals import bandwidth
 from noisefit.solvers.quantile.search import Optimum, QuantileSearch
 
@@ -29,6 +28,7 @@ _WIDEN_FROM = 1.5  # The common window serves as long as no row needs one this m
 # the quantile, the density is divided by up to 1 + this / b. Simulations chose the amount and its bound.
 _TAIL_ALLOWANCE = 0.5
 _MOST_ALLOWANCE = 0.75
+_LEAST_IMPUTED = 0.02  # With this share of each row of the vertex, no direction is without curvature.
 _KEPT_SHARE = 0.2  # Each round keeps this much of the last curvature, so an empty window grows fivefold.
 _SETTLED = 0.1  # A change of the windows by less than this share hardly moves the errors.
 _MAX_ROUNDS = 30
@@ -62,6 +62,14 @@ def window_rows(block: Block, optimum: Optimum) -> Ints:
     return np.flatnonzero((block.y >= low - reach) & (block.y <= high + reach) & (block.y != 0))
 
 
+class _RowWindows(NamedTuple):
+    """Lengths are multiples of the common window's width."""
+
+    widths: Floats
+    sparsities: Floats  # the reciprocals of the densities
+    tail_factors: Floats  # what the density in a window is divided by
+
+
 class WindowEstimator(NamedTuple):
     """Powell's (1991) estimate of the curvature, in a window that widens for rows whose fit is uncertain.
 
@@ -76,6 +84,7 @@ class WindowEstimator(NamedTuple):
     window: tuple[float, float]  # the common one
     gram_inverse: Floats  # of the `row_gram` of all rows
     tied_inverse: Floats | None  # of that of the rows on the fit, if there are ties among them
+    copies: float  # how often each row of the vertex stands in its cluster
     design_effect: float  # how many dependent rows are worth one independent row
 
     def inverse_curvature(self, design: Design, vertex: Block, gram: Gram, in_window: Gram) -> Inverse:
@@ -87,59 +96,69 @@ class WindowEstimator(NamedTuple):
         half = bandwidth(self.tau, nobs)
         share = min(self.tau + half, 1.0) - max(self.tau - half, 0.0)
         shortfall = nobs / max(nobs - rank, 1)  # The rows of the vertex are in no window.
-        leverage = self._leverages(vertex)
         inverse = _regular_inverse(in_window, gram)
-        if inverse is not None and self._widths(vertex, leverage, np.asarray(inverse)).max() < _WIDEN_FROM:
-            # The inverse of a Gram matrix of few rows is too large on average.
-            bias = 1 + rank * (1 - share) / (share * nobs + rank)
-            return times_number(inverse, 1 / (bias * math.sqrt(shortfall)))
-        curvature, latest = gram * share, in_window
-        widths = np.full(rank, np.inf)
+        if inverse is not None:
+            widths = self._row_windows(vertex, self.gram_inverse, np.asarray(inverse)).widths
+            if widths.max() < _WIDEN_FROM:
+                # The inverse of a Gram matrix of few rows is too large on average.
+                bias = 1 + rank * (1 - share) / (share * nobs + rank)
+                return times_number(inverse, 1 / (bias * math.sqrt(shortfall)))
+        evidence = design.fold(self._evidence_gram, add)
+        evidence_inverse = np.asarray(invert(evidence))
+        curvature = evidence * share  # At the start, all rows have the same density.
+        dense = np.asarray(invert(curvature))
+        windows = self._row_windows(vertex, evidence_inverse, dense)
         for _ in range(_MAX_ROUNDS):
+            latest = design.fold(partial(self._kernel_gram, evidence_inverse, dense), add)
             curvature = curvature * _KEPT_SHARE + latest * (1 - _KEPT_SHARE)
             inverse = invert(curvature)
             dense = np.asarray(inverse)
-            previous, widths = widths, self._widths(vertex, leverage, dense)
-            if latest is not in_window and np.abs(widths / previous - 1).max() < _SETTLED:
+            previous, windows = windows, self._row_windows(vertex, evidence_inverse, dense)
+            if np.abs(windows.widths / previous.widths - 1).max() < _SETTLED:
                 break
-            latest = design.fold(partial(self._kernel_gram, dense), add)
-        return times_number(invert(curvature), 1 / shortfall)
+        assert inverse is not None
+        return times_number(inverse, 1 / shortfall)
 
-    def _leverages(self, block: Block) -> Floats:
-        return np.maximum(leverages(block, self.gram_inverse), np.finfo(float).tiny)
-
-    def _tail_factors(self, leverage: Floats) -> Floats:
-        """Return what the density is divided by. A row of leverage 1 / m is like one in a level of m rows."""
-        allowance = _TAIL_ALLOWANCE * self.design_effect / min(self.tau, 1 - self.tau)
-        return np.asarray(1 + abs(1 - 2 * self.tau) * np.minimum(allowance * leverage, _MOST_ALLOWANCE))
-
-    def _widths(self, block: Block, leverage: Floats, inverse: Floats) -> Floats:
-        """Return each row's window as a multiple of the common one."""
-        # The sparsity is the width that would hold all the rows like this one, were their density flat.
-        sparsity = leverages(block, inverse) / (leverage * self._tail_factors(leverage))
-        dependent = leverage * self.design_effect
-        wanted = 2 * _REACH * np.sqrt(self.tau * (1 - self.tau) * dependent)
-        others = np.where(leverage > FULL_LEVERAGE, 0.0, np.maximum(1 - dependent, 0.5))
+    def _row_windows(self, block: Block, evidence_inverse: Floats, curvature_inverse: Floats) -> _RowWindows:
+        tau = self.tau
+        leverage = np.maximum(leverages(block, evidence_inverse), np.finfo(float).tiny)
+        sparsities = leverages(block, curvature_inverse) / leverage
+        # A row of leverage 1 / m is like one in a level of m independent rows.
+        leverage *= self.design_effect
+        allowances = np.minimum(leverage * (_TAIL_ALLOWANCE / min(tau, 1 - tau)), _MOST_ALLOWANCE)
+        tail_factors = 1 + abs(1 - 2 * tau) * allowances
+        shares = np.minimum(np.sqrt(leverage * (4 * _REACH**2 * tau * (1 - tau))), _MOST_SHARE)
         # Hall and Sheather's bandwidth goes as the cube root of the number of independent rows.
-        least = self.design_effect ** (1 / 3)
-        return np.asarray(np.maximum(np.minimum(wanted, _MOST_SHARE * others) * sparsity, least))
+        widths = np.maximum(shares * sparsities / tail_factors, self.design_effect ** (1 / 3))
+        return _RowWindows(widths, sparsities, tail_factors)
 
-    def _kernel_gram(self, inverse: Floats, block: Block) -> Gram:
-        """Return a block's part of the curvature. A smooth kernel lets the rounds settle."""
+    def _on_fit_shares(self, rows: Block) -> tuple[Floats, Floats]:
+        """Return how far each row on the fit counts as a tie, and how far at the density of rows like it.
+
+        The fit was free to pass through one row in each direction, which shows no density and is left out.
+        But where such a row outweighs all others, most of the curvature would then be lost.
+        """
+        free = 1.0 if self.tied_inverse is None else np.minimum(leverages(rows, self.tied_inverse), 1.0)
+        leverage = np.clip(leverages(rows, self.gram_inverse) * self.copies, 0.5, 1.0)
+        return np.broadcast_to(1 - free, rows.size), free * np.maximum(2 - 1 / leverage, _LEAST_IMPUTED)
+
+    def _evidence_gram(self, block: Block) -> Gram:
+        """Return the `row_gram` that a window would have if it held every row."""
+        shares, on_fit = np.ones(block.size), np.flatnonzero(block.y == 0)
+        shares[on_fit] = np.add(*self._on_fit_shares(block.take(on_fit)))
+        return row_gram(block, shares=shares)
+
+    def _kernel_gram(self, evidence_inverse: Floats, curvature_inverse: Floats, block: Block) -> Gram:
+        """Return a block's part of the next curvature. A smooth kernel lets the rounds settle."""
         low, high = self.window
         upper_side = min(max(high / (high - low), _LEAST_SIDE), 1 - _LEAST_SIDE)
-        leverage = self._leverages(block)
-        widths = self._widths(block, leverage, inverse)
+        widths, sparsities, tail_factors = self._row_windows(block, evidence_inverse, curvature_inverse)
         reaches = _KERNEL_REACH * (high - low) * widths * np.where(block.y > 0, upper_side, 1 - upper_side)
-        shares = np.maximum(1 - (block.y / reaches) ** 2, 0.0)
-        # The fit was free to pass through one row in each direction, which shows no density.
-        on_fit = np.flatnonzero(block.y == 0)
-        if self.tied_inverse is None:
-            shares[on_fit] = 0.0
-        else:
-            shares[on_fit] = np.maximum(1 - leverages(block.take(on_fit), self.tied_inverse), 0.0)
-        shares[leverage > FULL_LEVERAGE] = 1.0  # Such a row decides a direction that gets no error anyway.
-        return row_gram(block, shares=shares / (widths * self._tail_factors(leverage)))
+        densities = np.maximum(1 - (block.y / reaches) ** 2, 0.0) / (widths * tail_factors)
+        on_fit = np.flatnonzero((block.y == 0) & (sparsities > 0))
+        tied, imputed = self._on_fit_shares(block.take(on_fit))
+        densities[on_fit] = tied * densities[on_fit] + imputed / sparsities[on_fit]
+        return row_gram(block, shares=densities)
 
 
 def times_number(inverse: Inverse, number: float) -> Inverse:
