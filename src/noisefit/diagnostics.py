@@ -1,7 +1,8 @@
 """The classical tests of a regression. `Fit.check` says whether what they detect matters.
 
-Each takes a fit, and `data` if that was loaded from a file. They use the residuals over each row's scale, so
-for weighted least squares the residuals times the roots of the weights. Their p-values assume least squares.
+Each takes a fit, and `data` if that was loaded from a file. They use the residuals over each row's scale: for
+weighted least squares the residuals times the roots of the weights, for counts Pearson's, and for a positive
+noise the scores. Their p-values assume least squares. A test that has no meaning raises a NoisefitError.
 """
 
 from __future__ import annotations
@@ -12,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from noisefit.checks.collinearity import centred_moments
-from noisefit.checks.residuals import precisions, standardised
 from noisefit.design.blocks import Block, Design
+from noisefit.design.support import Support
 from noisefit.errors import NoisefitError
+from noisefit.inference.standardised import centred_residuals, precisions, standardised
 from noisefit.inference.tails import TestResult, chi_squared_test, wald_test
 from noisefit.numerics import EPSILON, Floats
 from noisefit.numerics.matrix import Matrix
@@ -31,11 +33,16 @@ _ALIASED = 1e-10
 
 
 def breusch_pagan(fit: Fit, *, data: Any = None) -> TestResult:
-    """Koenker's studentized test that the variance does not change with the model's terms."""
+    """Return Koenker's studentized test that the variance does not change with the model's terms."""
     design, solution = _residual_rows(fit, data)
+    if not solution.family.support.continuous:
+        raise NoisefitError(
+            f"The Breusch-Pagan test is for a continuous response, not for {solution.family} noise. Use "
+            "fit.check(), which tests the dispersion."
+        )
 
     def columns(block: Block) -> tuple[Matrix, Floats | None]:
-        return block.x.with_column(None).with_column(standardised(solution, block)[2] ** 2), block.counts
+        return block.x.with_column(None).with_column(centred_residuals(solution, block) ** 2), block.counts
 
     gram = _gram(design, columns)
     centred = about_means(gram, -2)
@@ -50,7 +57,7 @@ def breusch_pagan(fit: Fit, *, data: Any = None) -> TestResult:
 
 
 def reset(fit: Fit, *, data: Any = None) -> TestResult:
-    """Ramsey's F test that the squares and cubes of the fitted values add nothing."""
+    """Return Ramsey's F test that the squares and cubes of the fitted values add nothing."""
     design, solution = _residual_rows(fit, data)
     reach = (
         design.fold(lambda block: np.abs(block.x.times(solution.location.working)).max(initial=0.0), max)
@@ -58,9 +65,9 @@ def reset(fit: Fit, *, data: Any = None) -> TestResult:
     )
 
     def columns(block: Block) -> tuple[Matrix, Floats | None]:
-        location = block.x.times(solution.location.working)
-        x, fitted = block.x, location / reach
-        for column in fitted**2, fitted**3, (block.y - location) / solution.location.unit:
+        x, fitted = block.x, block.x.times(solution.location.working) / reach
+        residuals = centred_residuals(solution, block) * standardised(solution, block).scale
+        for column in fitted**2, fitted**3, residuals / solution.location.unit:
             x = x.with_column(column)
         return x, precisions(solution, block)
 
@@ -79,14 +86,19 @@ def reset(fit: Fit, *, data: Any = None) -> TestResult:
 
 
 def shapiro_wilk(fit: Fit, *, data: Any = None) -> TestResult:
-    """The test that the residuals are Gaussian. Beyond 5,000 rows it takes a repeatable sample of so many."""
+    """Return the test that the residuals are Gaussian, on a repeatable sample of 5,000 if there are more."""
     from scipy.stats import shapiro
 
     design, solution = _residual_rows(fit, data)
+    if solution.family.support is not Support.REAL and not solution.family.quadratic:
+        raise NoisefitError(
+            f"The Shapiro-Wilk test is for Gaussian residuals, and {solution.family} noise gives others. Use "
+            "fit.check(), which tests their shape."
+        )
     if fit.nobs < 3:
         raise NoisefitError(f"The Shapiro-Wilk test needs at least 3 rows, and the fit has {fit.nobs}.")
     block = design.sample(_SHAPIRO_ROWS).block
-    z = standardised(solution, block)[2]
+    z = centred_residuals(solution, block)
     ends = np.cumsum(np.ones(block.size) if block.counts is None else block.counts)
     size = int(min(ends[-1], _SHAPIRO_ROWS))
     statistic, p_value = shapiro(z[np.searchsorted(ends, (np.arange(size) + 0.5) * (ends[-1] / size))])
@@ -94,11 +106,11 @@ def shapiro_wilk(fit: Fit, *, data: Any = None) -> TestResult:
 
 
 def durbin_watson(fit: Fit, *, data: Any = None) -> float:
-    """In the order of the rows: near 2 for independent noise, and near 0 where neighbours are alike."""
+    """Return the statistic in the rows' order: near 2 for independent noise, near 0 for alike neighbours."""
     design, solution = _residual_rows(fit, data)
 
     def summarise(block: Block) -> tuple[float, float, list[float]]:
-        z = standardised(solution, block)[2]
+        z = centred_residuals(solution, block)
         squares = z @ (z if block.counts is None else z * block.counts)
         return float(np.square(np.diff(z)).sum()), float(squares), [*z[:1], *z[-1:]]
 
@@ -111,7 +123,7 @@ def durbin_watson(fit: Fit, *, data: Any = None) -> float:
 
 
 def vif(fit: Fit, *, data: Any = None) -> Named:
-    """The variance inflation factor of each column but the intercept; uncentred if there is none."""
+    """Return the variance inflation factor of each column but the intercept, uncentred if there is none."""
     design, solution = _working_rows(fit, data)
     gram = _gram(design, lambda block: (block.x, precisions(solution, block)))
     centred, inverse = centred_moments(gram, np.linalg.inv(gram).astype(float), solution.basis)
@@ -123,7 +135,12 @@ def _working_rows(fit: Fit, data: Any) -> tuple[Design, Solution]:
     if not isinstance(fit, Fit):
         raise NoisefitError(f"The diagnostics take what nf.fit returns, not a {type(fit).__name__}.")
     solution = fit._fitted.solution
-    return fit._training(data).design.in_basis(solution.basis, solution.scale.columns_basis), solution
+    if solution.dependence is not None:
+        raise NoisefitError(
+            f"These tests are for independent rows, and this fit has {solution.dependence.describe()}. "
+            "Use fit.check(), which tests the decorrelated residuals."
+        )
+    return solution.working(fit._training(data).design), solution
 
 
 def _residual_rows(fit: Fit, data: Any) -> tuple[Design, Solution]:
@@ -140,7 +157,7 @@ def _gram(design: Design, columns: Callable[[Block], tuple[Matrix, Floats | None
 
 
 def _explained(gram: Floats, columns: Any) -> tuple[int, float]:
-    """The rank of these columns, and the sum of squares of the last column that they explain."""
+    """Return the rank of these columns, and the sum of squares of the last column that they explain."""
     sizes = np.sqrt(gram.diagonal()[columns])
     axes = whitening(gram[np.ix_(columns, columns)] / sizes / sizes[:, None], _ALIASED)
     along = (gram[-1, columns] / sizes) @ axes

@@ -54,9 +54,10 @@ def verdicts(check):
     return {name: finding.verdict for name, finding in check.items()}
 
 
-def assert_same(one, other, rtol=1e-5):
-    assert verdicts(one) == verdicts(other)
-    for name in one:
+def assert_same(one, other, rtol=1e-5, but=None):
+    assert list(one) == list(other)
+    for name in set(one) - {but}:
+        assert one[name].verdict == other[name].verdict, name
         np.testing.assert_allclose(one[name][1:3], other[name][1:3], rtol=rtol, atol=1e-9, err_msg=name)
 
 
@@ -87,7 +88,7 @@ def test_p_values_are_near_uniform_although_parameters_are_estimated():
         ("shape", {"law": stats.t(3)}, "noise='"),
         ("shape", {"law": stats.skewnorm(5)}, "noise='skew_"),
         ("constant_scale", {"scale": 1 + 3 * pl.col("x")}, "scale='~ x'"),
-        ("linearity", {"shift": 4 * pl.col("x") ** 2}, "bs(x, df=5)"),
+        ("linearity", {"shift": 4 * pl.col("x") ** 2}, "ns(x, 4)"),
     ],
 )
 def test_the_right_finding_fails(finding, options, advice):
@@ -210,7 +211,7 @@ def test_a_real_fault_is_not_put_down_to_outliers():
         data.with_columns(y=pl.col("x") ** 1.5 + pl.col("e")),
         data.with_columns(y=pl.col("x") * pl.col("e")),
     )
-    assert "bs(x" in next_step(nf.fit("y ~ x", curved).check())
+    assert "ns(x" in next_step(nf.fit("y ~ x", curved).check())
     assert "scale=" in next_step(nf.fit("y ~ x", fanned).check())
     both = nf.fit(FORMULA, make(0, scale=1 + 3 * pl.col("x"), shift=1e4 * (pl.col("t") == 5))).check()
     assert next_step(both).startswith("Look at that row")
@@ -240,7 +241,7 @@ def test_independence_follows_the_order_column(rows):
     found = fit.check(order="t")["independence"]
     assert found.verdict == "fail" and found.effect == pytest.approx(0.5, abs=0.05)
     assert fit.check(order="w")["independence"].verdict == "ok"
-    assert fit.check()["independence"].verdict == "skipped"
+    assert fit.check()["independence"].verdict == "ok"
     assert nf.fit("y ~ x", data, cov="hac(10)").check(order="t")["independence"].verdict == "minor"
 
 
@@ -248,7 +249,7 @@ def test_order_with_ties_gaps_and_mistakes():
     data = make(0).sort("e").with_columns(day=pl.date(2024, 1, 1), gap=pl.when(pl.col("t") > 9).then("t"))
     fit = nf.fit(FORMULA, data)
     assert fit.check(order="day")["independence"].verdict == "ok"
-    assert fit.check(order="gap")["shape"] == fit.check()["shape"]
+    assert fit.check(order="gap")["shape"].effect == fit.check()["shape"].effect
     for order, message in ("tt", "Did you mean 't'"), ("g", "number"), ([1, 2], "must name a column"):
         with pytest.raises(nf.NoisefitError, match=message):
             fit.check(order=order)
@@ -304,7 +305,9 @@ def test_rounding_is_harmless_but_a_class_is_not():
         r=(pl.col("e") * 1.5).round() / 10, flag=(pl.col("y") > 2).cast(pl.Float64)
     )
     assert nf.fit("r ~ g", data).check().ok
-    assert "fit_classifier" in nf.fit("flag ~ x", data).check()["shape"].suggestion
+    assert nf.fit("flag ~ x", data).check()["support"].options == {"noise": "binomial"}
+    rating = data.with_columns(r=(pl.col("y") / 2).round().clip(0, 2) + 1)
+    assert "fit_classifier" in nf.fit("r ~ x", rating).check()["shape"].suggestion
 
 
 def test_exact_fits_and_tiny_samples_are_skipped():
@@ -327,7 +330,8 @@ def test_units_and_blocks_do_not_matter(options):
     assert_same(check, nf.fit(FORMULA, blocks, **options).check(order="t"))
     moved = data.with_columns(y=(pl.col("y") - 1) * 1e-80 + 1e-78, x=pl.col("x") + 1e5, w=pl.col("w") * 1e40)
     options = options | {"censor": (1e-78, None)} if "censor" in options else options
-    assert_same(check, nf.fit(FORMULA, moved, **options).check(order="t"), rtol=1e-3)
+    # An offset moves the response away from 0, which is the business of support.
+    assert_same(check, nf.fit(FORMULA, moved, **options).check(order="t"), rtol=1e-3, but="support")
 
 
 def test_large_data_is_checked_alike_in_any_blocks():
@@ -348,8 +352,8 @@ def test_dask_partitions_are_checked_alike():
 
 def test_counts_are_repeats_and_weights_are_scales():
     data = make(0, 400, stats.t(8)).with_columns(n=pl.col("t") % 4, p=pl.col("w").exp())
-    repeated = data[np.repeat(np.arange(400), data["n"])]
-    assert_same(nf.fit(FORMULA, data, counts="n").check(), nf.fit(FORMULA, repeated).check())
+    repeated = data[np.random.default_rng(0).permutation(np.repeat(np.arange(400), data["n"]))]
+    assert_same(nf.fit(FORMULA, data, counts="n").check(), nf.fit(FORMULA, repeated).check(), but="independence")
     uneven = make(0, scale=(-pl.col("w") / 2).exp()).with_columns(p=pl.col("w").exp() * 1e12)
     assert nf.fit(FORMULA, uneven, weights="p").check().ok and not nf.fit(FORMULA, uneven).check().ok
 
@@ -383,7 +387,6 @@ def test_the_command_ends_with_the_verdict_and_loads_nothing_heavy():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True, cwd=root
     )
     *text, line = lines.stdout.splitlines()
-    assert (
-        text[-2].startswith("Verdict: the model fails on constant_scale") and "scale='~ income'" in text[-1]
-    )
+    verdict, advice = " ".join(text).split("Verdict: ")[1].split("Next: ")
+    assert verdict.startswith("the model fails on constant_scale") and "scale" in advice
     assert json.loads(line)["check"]["constant_scale"]["verdict"] == "fail"

@@ -19,7 +19,7 @@ _BATCH = 16
 
 
 def inverted(gram: Floats) -> Floats:
-    """A sample or new rows may leave columns empty or dependent. Those directions then hold nothing."""
+    """Return the inverse. Where a sample leaves columns empty or dependent, those directions hold nothing."""
     roots = np.sqrt(gram.diagonal())
     units = 1 / np.where(roots > 0, roots, np.inf)
     correlations = scaled(gram, units)
@@ -28,7 +28,7 @@ def inverted(gram: Floats) -> Floats:
 
 
 def standard_units(values: Floats, counts: Floats) -> Floats:
-    """Mean 0 and variance 1, or all 0. Rounded, so that values which differ only by rounding are ties."""
+    """Return them with mean 0 and variance 1, or all 0. Values that differ only by rounding become ties."""
     largest = np.abs(values).max()
     centred = values / (largest or 1.0)
     centred -= centred @ counts / counts.sum()
@@ -36,14 +36,31 @@ def standard_units(values: Floats, counts: Floats) -> Floats:
     return np.round(centred / spread, 9) if spread > 2.0**-46 else np.zeros(len(values))
 
 
+def centred_ranks(values: Floats, counts: Floats) -> Floats:
+    """Return each value's rank on a scale from -1 to 1. Ties share the middle one."""
+    places = np.unique(values, return_inverse=True)[1]
+    shares = np.bincount(places, counts) / counts.sum()
+    return np.asarray((2 * np.cumsum(shares) - shares - 1)[places])
+
+
 class Addition(NamedTuple):
     """What some more columns add to a regression."""
 
-    p_value: float
     df: int
-    explained: float  # a sum of squares
-    variance: float  # of what is left
+    df_left: float
+    statistic: float  # the explained sum of squares over the variance of what is left
+    robust: float  # the same, allowing for a changing scale
     curve: Floats  # the part of the target that they explain
+
+    @property
+    def strength(self) -> float:
+        """The statistic beyond what chance gives."""
+        return max(self.statistic - self.df, 0.0)
+
+    def p_value(self, inflation: float) -> float:
+        """Return the larger of the two tests' p-values, so that one fault is not taken for another."""
+        plain = fdtrc(self.df, self.df_left, self.statistic / self.df / inflation)
+        return float(max(plain, chdtrc(self.df, self.robust / inflation)))
 
 
 def additions(
@@ -52,24 +69,27 @@ def additions(
     candidates: Iterable[Floats],
     counts: Floats,
     pull: Floats | float = 1.0,
-    inflation: float = 1.0,
+    *,
+    robust: bool = True,
+    beside: Floats | None = None,
 ) -> Iterator[Addition]:
-    """For each pair of columns, the score test of adding it to the regression of `target` on `x * pull`.
+    """Yield for each pair of columns the score test of adding it to the regression of `target` on `x * pull`.
 
-    Taking x out of the pair allows for the estimated parameters. The p-value is the larger of the F test's
-    and that of a test that is robust to a changing scale, so that one fault is not taken for another.
+    Taking x out of the pair allows for the estimated parameters. With `beside`, the curve is that of those
+    values and not of the target.
     """
     gram = x.gram(counts * pull * pull)
     inverse = inverted(gram)
     freedom = counts.sum() - round(float(np.vdot(inverse, gram)))
     roots = np.sqrt(counts)
-    weights = roots * pull
+    weights, unweighting = roots * pull, 1 / np.where(roots, roots, 1)
 
     def left_over(columns: Floats) -> Floats:
         return np.asarray(columns - x.times(x.t_times(columns * weights) @ inverse) * weights)
 
     target = left_over(target * roots)
-    total, squares = float(target @ target), target * target / np.maximum(counts, np.finfo(float).tiny)
+    drawn = target if beside is None else beside * roots
+    total, squares = float(target @ target), np.square(target * unweighting)
     remaining = iter(candidates)
     while batch := list(islice(remaining, _BATCH)):
         columns = np.concatenate(batch) * weights
@@ -78,15 +98,14 @@ def additions(
         for pair in left_over(columns).reshape(len(batch), 2, -1):
             axes = whitening(pair @ pair.T, _ALIASED).T @ pair
             df, along = len(axes), axes @ target
-            explained = float(along @ along)
             if not df or freedom <= df or not total:
-                yield Addition(1.0, 0, 0.0, 1.0, np.zeros(x.size))
+                yield Addition(0, freedom, 0.0, 0.0, np.zeros(x.size))
                 continue
+            explained, sandwiched = float(along @ along), np.inf
             variance = max(total - explained, total * EPSILON) / (freedom - df)
-            meat = (axes * squares) @ axes.T * (counts.sum() / freedom)
-            robust = float(along @ np.linalg.pinv(meat) @ along)
-            p_value = max(
-                fdtrc(df, freedom - df, explained / df / variance / inflation),
-                chdtrc(df, robust / inflation),
+            if robust:
+                meat = (axes * squares) @ axes.T * (counts.sum() / freedom)
+                sandwiched = float(along @ np.linalg.pinv(meat) @ along)
+            yield Addition(
+                df, freedom - df, explained / variance, sandwiched, (axes @ drawn) @ axes * unweighting
             )
-            yield Addition(float(p_value), df, explained, variance, along @ axes / np.where(roots, roots, 1))

@@ -7,22 +7,38 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import fdtrc
+from scipy.special import fdtrc, ndtri
 
-from noisefit.checks.algebra import additions
+from noisefit.checks.advice import NO_ADVICE, Advice
+from noisefit.checks.algebra import additions, centred_ranks
 from noisefit.checks.context import CheckContext
-from noisefit.checks.groups import LARGEST_SIZE, GroupSums
-from noisefit.checks.verdict import CLEAR, PREFERENCE, Judgement, Skipped, among, verdict_of
+from noisefit.checks.contract import Assumption
+from noisefit.checks.groups import FactorLevels
+from noisefit.checks.inflation import Allowance
+from noisefit.checks.residuals import LARGEST_SIZE, ResidualRows
+from noisefit.checks.scale_advice import ranked_scales, scale_advice
+from noisefit.checks.verdict import (
+    CLEAR,
+    FEWEST,
+    NO_VARIABLE,
+    PREFERENCE,
+    TWO_OUTCOMES,
+    Case,
+    Judgement,
+    Skipped,
+    sidak_adjust,
+    verdict_of,
+)
+from noisefit.checks.wording import variable_name
 from noisefit.formula.syntax import Node
 from noisefit.numerics import Floats
-from noisefit.numerics.matrix import Matrix
 
 MATERIAL = 1.25  # if half the rows are so much wider, their 95% interval misses 7.6% of them
-_SMALLEST = 8
 _REACH = 0.9  # of the ranks, which run from -1 to 1: so from the 5th to the 95th percentile
+_LARGEST_RATIO = 20.0  # a parabola may dip below zero, which no scale does
 
 
-class Trend(NamedTuple):
+class ScaleTrend(NamedTuple):
     variable: Node | None  # None for the fitted value
     p_value: float
     strength: float  # the chi-squared statistic less its mean, per row
@@ -33,42 +49,93 @@ class Trend(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ConstantScale(Judgement):
+class ScaleChange(Judgement):
     """The effect is the ratio of the largest scale to the smallest."""
 
-    trend: Trend
+    trend: ScaleTrend
     answered: bool  # the standard errors allow for it
+    scales: tuple[str, ...]  # the values of `scale` that would take it up, the best first
+
+    def describe(self, case: Case) -> tuple[str, Advice]:
+        fitted, trend = case.fitted, self.trend
+        stated = fitted.solution.scale.constant is None or not fitted.solution.family.support.continuous
+        if self.verdict == "ok":
+            return f"No sign that the scale changes{' beyond the model' if stated else ''}.", NO_ADVICE
+        name = variable_name(trend.variable)
+        if trend.factor:
+            where = f"for {name} = {trend.widest} as for {trend.narrowest}"
+        else:
+            where = f"where {name} is {trend.widest} as where it is {trend.narrowest}"
+        ratio = f"{trend.ratio:.2f}" if trend.ratio < 10 else "ten or more"
+        message = f"{'Beyond the model, the' if stated else 'The'} scale is {ratio} times as large {where}."
+        advice = scale_advice(case, self.scales, trend.widest == "high")
+        if self.answered:
+            allowed = f"The {fitted.covariance} errors allow for that, but prediction intervals do not."
+            return f"{message} {allowed}", advice if self.scales else NO_ADVICE
+        return self._unless_harmless(message, advice)
 
 
-def judge(
-    context: CheckContext, groups: Sequence[GroupSums], inflation: float, in_sample: float
-) -> Judgement:
-    trends = [*_along_variables(context, in_sample)]
-    trends += [trend for sums in groups if (trend := _between_levels(context, sums, inflation))]
-    if not trends:
-        return Skipped.because("no variable")
-    p_value = among(min(trend.p_value for trend in trends), len(trends))
-    clear = [trend for trend in trends if among(trend.p_value, len(trends)) < CLEAR]
-    material = [trend for trend in clear if trend.ratio >= MATERIAL]
-    worst = max(
-        material or clear or trends, key=lambda t: t.strength / (PREFERENCE if t.variable is None else 1)
-    )
-    # Laplace has robust errors by default, so there they are not the user's answer to anything.
-    answered = context.fitted.covariance.kind != "model" and context.solution.noise.pinball is None
-    verdict = verdict_of(p_value, bool(material) and not answered)
-    return ConstantScale(verdict, p_value, worst.ratio, worst, answered)
+class ConstantScaleCheck(Assumption):
+    name = "constant_scale"
+
+    def __init__(self, context: CheckContext) -> None:
+        self.factors = FactorLevels.each(context)
+
+    @classmethod
+    def obstacle(cls, context: CheckContext) -> Skipped | None:
+        return TWO_OUTCOMES if context.two_outcomes else super().obstacle(context)
+
+    def summarise(self, rows: ResidualRows) -> tuple[Floats, ...]:
+        """Return for each factor its levels' rows, and the sums of their residuals' sizes and squares."""
+        if not self.factors:
+            return ()
+        sizes = np.minimum(rows.sizes, LARGEST_SIZE)
+        columns = rows.usable, rows.usable * sizes, rows.usable * sizes * sizes
+        coded = ((levels.codes(rows), len(levels.labels)) for levels in self.factors)
+        return tuple(
+            np.array([np.bincount(codes, each, count) for each in columns], float) for codes, count in coded
+        )
+
+    def judge(self, context: CheckContext, summary: Sequence[Floats], allowance: Allowance) -> Judgement:
+        trends = list(_along_variables(context, allowance.sampled.size))
+        for levels, sums in zip(self.factors, summary, strict=True):
+            if trend := _between_levels(context, levels, sums, allowance.whole.size):
+                trends.append(trend)
+        if not trends:
+            return NO_VARIABLE
+        p_value = sidak_adjust(min(trend.p_value for trend in trends), len(trends))
+        clear = [trend for trend in trends if sidak_adjust(trend.p_value, len(trends)) <= max(CLEAR, p_value)]
+        material = [trend for trend in clear if trend.ratio >= MATERIAL]
+        worst = max(material or clear, key=lambda t: t.strength / (PREFERENCE if t.variable is None else 1))
+        # Laplace has robust errors by default, so there they are not the user's answer to anything.
+        answered = not context.fitted.covariance.trusts_model and context.solution.family.pinball is None
+        verdict = verdict_of(p_value, bool(material) and not answered)
+        scales: tuple[str, ...] = ()
+        if verdict != "ok" and material:
+            variables = [worst, *sorted(material, key=lambda trend: -trend.strength)]
+            bends = not worst.factor and "middling" in (worst.widest, worst.narrowest)
+            scales = ranked_scales(context, [trend.variable for trend in variables], bends)
+        return ScaleChange(verdict, p_value, worst.ratio, worst, answered, scales)
 
 
-def _along_variables(context: CheckContext, inflation: float) -> Iterator[Trend]:
-    """A parabola in the ranks, which neither a variable's units nor its outliers can move."""
+def _along_variables(context: CheckContext, inflation: float) -> Iterator[ScaleTrend]:
+    """Yield a parabola in the ranks of each variable, which neither its units nor its outliers can move.
+
+    As in Fligner and Killeen's test, the evidence is from the ranks of the residuals' sizes too. So it holds
+    under any shape, and a few wide rows do not drown the many narrow ones.
+    """
     rows = context.rows
     counts, total = rows.usable, rows.usable.sum()
-    ranks = {node: _ranks(column, counts) for node, column in context.variables_and(rows.fitted()).items()}
-    sizes = np.minimum(np.abs(rows.score), LARGEST_SIZE)
+    ranks = {
+        node: centred_ranks(column, counts) for node, column in context.variables_and(rows.fitted).items()
+    }
+    sizes = np.minimum(rows.sizes, LARGEST_SIZE)
     mean = sizes @ counts / total
-    x = rows.block.scale_x or Matrix.ones(rows.block.size, rows.block.x.compiled)
+    shares = (centred_ranks(np.round(rows.sizes, 6), counts) + 1) / 2
+    scores = ndtri((1 + (shares * total + 0.5) / (total + 1)) / 2)
+    x = rows.block.scale_x or rows.block.x.ones_like()
     pairs = (np.stack([rank, rank * rank]) for rank in ranks.values())
-    found = additions(x, sizes - mean, pairs, counts, inflation=inflation)
+    found = additions(x, scores - scores @ counts / total, pairs, counts, robust=False, beside=sizes - mean)
     for (node, rank), added in zip(ranks.items(), found, strict=True):
         if not added.df:
             continue
@@ -78,8 +145,7 @@ def _along_variables(context: CheckContext, inflation: float) -> Iterator[Trend]
         curve, ends = added.curve[inner], added.curve[inner[[rank[inner].argmin(), rank[inner].argmax()]]]
         widest, narrowest = (_place(value, ends, np.ptp(curve)) for value in (curve.max(), curve.min()))
         ratio = _ratio(context, 1 + curve.max() / mean, 1 + curve.min() / mean)
-        strength = (added.explained / added.variance - added.df) / total
-        yield Trend(node, added.p_value, strength, ratio, widest, narrowest)
+        yield ScaleTrend(node, added.p_value(inflation), added.strength / total, ratio, widest, narrowest)
 
 
 def _place(value: float, ends: Floats, reach: float) -> str:
@@ -88,34 +154,30 @@ def _place(value: float, ends: Floats, reach: float) -> str:
     return ("low", "high")[gaps.argmin()] if gaps.min() <= reach / 4 else "middling"
 
 
-def _ranks(column: Floats, counts: Floats) -> Floats:
-    places = np.unique(column, return_inverse=True)[1]
-    shares = np.bincount(places, counts) / counts.sum()
-    return np.asarray((2 * np.cumsum(shares) - shares - 1)[places])
-
-
-def _between_levels(context: CheckContext, sums: GroupSums, inflation: float) -> Trend | None:
-    """Levene's test."""
-    judged = np.flatnonzero(sums.counts >= _SMALLEST)
-    if sums.grouping.factor is None or len(judged) < 2:
+def _between_levels(
+    context: CheckContext, levels: FactorLevels, sums: Floats, inflation: float
+) -> ScaleTrend | None:
+    """Return Levene's test, or None if fewer than two levels have rows enough."""
+    judged = np.flatnonzero(sums[0] >= FEWEST)
+    if len(judged) < 2:
         return None
-    counts, df = sums.counts[judged], len(judged) - 1
-    means, total = sums.sizes[judged] / counts, counts.sum()
+    (counts, sizes, squares), df = sums[:, judged], len(judged) - 1
+    means, total = sizes / counts, counts.sum()
     mean = means @ counts / total
-    variance = max((sums.squares[judged].sum() - means**2 @ counts) / (total - len(judged)), 1e-12)
+    variance = max((squares.sum() - means**2 @ counts) / (total - len(judged)), 1e-12)
     # A level's residuals share its estimated mean, so each level has one row fewer to go by.
     errors = variance * inflation / (counts - 1)
     statistic = float(((means - mean) ** 2 / errors).sum())
     # Among many levels the extremes are mostly luck, so each is drawn toward the mean by its error.
     between = max(statistic - df, 0.0) / (1 / errors).sum() * len(judged) / df
     shrunk = 1 + (means / mean - 1) * (between / (between + errors) if df > 1 else 1.0)
-    widest, narrowest = (sums.grouping.labels[judged[at]] for at in (shrunk.argmax(), shrunk.argmin()))
+    widest, narrowest = (levels.labels[judged[at]] for at in (shrunk.argmax(), shrunk.argmin()))
     p_value = float(fdtrc(df, total - len(judged), statistic / df))
     ratio = _ratio(context, shrunk.max(), shrunk.min())
     strength = (statistic * inflation - df) / context.nobs
-    return Trend(sums.grouping.factor, p_value, strength, ratio, widest, narrowest, True)
+    return ScaleTrend(levels.factor, p_value, strength, ratio, widest, narrowest, True)
 
 
 def _ratio(context: CheckContext, wide: float, narrow: float) -> float:
-    """From spreads of quantile residuals to scales. A parabola may dip below zero, which no scale does."""
-    return context.scores.width(wide) / context.scores.width(max(narrow, wide / 20))
+    """Return the ratio of two scales, from the spreads of their quantile residuals."""
+    return context.scores.width(wide) / context.scores.width(max(narrow, wide / _LARGEST_RATIO))

@@ -12,11 +12,12 @@ from scipy.special import ndtr
 
 from noisefit.checks.context import CheckContext
 from noisefit.checks.outliers import FEW, FULL, Outliers, is_material
-from noisefit.checks.residuals import Rows, standardised
-from noisefit.checks.verdict import CLEAR, FEWEST, Judgement, among, verdict_of
+from noisefit.checks.residuals import ResidualRows
+from noisefit.checks.verdict import CLEAR, FEWEST, SUGGESTIVE, Judgement, sidak_adjust, verdict_of
 from noisefit.design.blocks import Block, Design, OneBlock
 from noisefit.errors import NoisefitError
 from noisefit.inference.fitted import Fitted
+from noisefit.inference.standardised import standardised
 from noisefit.numerics import Floats
 from noisefit.solvers.choose import is_least_squares, maximise, starting_point
 from noisefit.solvers.covariance.kinds import settle_covariance
@@ -24,18 +25,19 @@ from noisefit.solvers.solution import Solution
 
 GROSS = 12.0  # standard deviations of the other rows' noise
 _APART = 4.0  # times as far as the next row; a curve or a changing scale leaves no such gap
-_NO_SIGN = 0.05  # a p-value
 _SHARE = 0.1  # of the rows: more are not a few
-_DISTORTED = ("linearity", "constant_scale", "shape", "coverage")
+_DISTORTED = ("linearity", "constant_scale", "shape", "coverage", "dispersion", "support")
 
 
 class Deletion(NamedTuple):
     rest: CheckContext  # of the fit to the other rows
-    rows: Rows  # those left out, as new rows of that fit
+    rows: ResidualRows  # those left out, as new rows of that fit
 
     @classmethod
     def of(cls, context: CheckContext, positions: Collection[int]) -> Deletion | None:
-        """None where the other rows cannot be fitted with the same terms."""
+        """Return the fit without these rows, or None if the others cannot be fitted in the same way."""
+        if context.solution.dependence is not None:
+            return None
         fitted, wanted = context.fitted, np.array(list(positions))
         pieces = context.source.fold(
             lambda block: [block.take(np.flatnonzero(np.isin(block.positions(), wanted)))], list.__iadd__
@@ -64,12 +66,14 @@ class Deletion(NamedTuple):
         return self if same else Deletion.of(context, positions)
 
     def far(self, nobs: int) -> dict[int, float]:
-        """The p-values of the rows that are too far out among so many, by position, the farthest first."""
-        ranked = sorted(zip(-np.abs(self.rows.score), self.rows.block.positions().tolist(), strict=True))
-        return {at: p_value for size, at in ranked if (p_value := among(2 * float(ndtr(size)), nobs)) < CLEAR}
+        """Return the p-values of the rows that are too far out among so many, the farthest first."""
+        sizes = self.rows.sizes if self.rows.least_size is None else self.rows.least_size
+        ranked = sorted(zip(-sizes, self.rows.block.positions().tolist(), strict=True))
+        p_values = {at: sidak_adjust(2 * float(ndtr(size)), nobs) for size, at in ranked}
+        return {at: p_value for at, p_value in p_values.items() if p_value < CLEAR}
 
     def distance(self) -> float:
-        """Of the farthest row, in standard deviations of the noise and the error of its prediction."""
+        """Return that of the farthest row, in standard deviations of the noise and of its prediction."""
         scores, rows = self.rest.scores, self.rows
         return float(np.max(np.abs(rows.z - scores.median) / np.sqrt(1 + rows.leverage)) / scores.width())
 
@@ -78,12 +82,15 @@ def reconsider(
     context: CheckContext,
     found: Mapping[str, Judgement],
     judge: Callable[[CheckContext], Mapping[str, Judgement]],
-) -> Outliers:
-    """The outliers among training rows, with what only a fit without them can show."""
+) -> Judgement:
+    """Return the outliers among training rows, with what only a fit without them can show."""
     outliers = found["outliers"]
-    assert isinstance(outliers, Outliers)
+    if not isinstance(outliers, Outliers):
+        return outliers
     outliers, deletion = _unmasked(context, outliers)
-    failed = [name for name in _DISTORTED if found[name].verdict == "fail"]
+    failed = [name for name in _DISTORTED if name in found and found[name].verdict == "fail"]
+    if found["support"].distorts_others:  # Rows at a code or a limit are that finding's concern.
+        return outliers
     suspect = outliers.verdict == "fail" or (outliers.verdict == "minor" and outliers.distance >= GROSS)
     if not (failed and suspect) or outliers.count > FEW:
         return outliers
@@ -92,13 +99,14 @@ def reconsider(
         return outliers
     without = judge(deletion.rest)
     others = without["outliers"]
-    assert isinstance(others, Outliers)
+    if not isinstance(others, Outliers):
+        return outliers
     gross = deletion.distance() >= max(GROSS, _APART * others.distance)
     if gross:
         caused = [name for name in failed if without[name].verdict != "fail"]
     else:
         # Such rows may just be the tail of another noise, or the best evidence of a real fault.
-        caused = [name for name in failed if name != "shape" and without[name].p_value >= _NO_SIGN]
+        caused = [name for name in failed if name != "shape" and without[name].p_value >= SUGGESTIVE]
     verdict = "fail" if caused else outliers.verdict
     return replace(outliers, verdict=verdict, gross=gross, caused=tuple(caused))
 
@@ -137,23 +145,19 @@ def _unmasked(context: CheckContext, outliers: Outliers) -> tuple[Outliers, Dele
 
 
 def _moves(context: CheckContext, rest: CheckContext) -> tuple[float, float]:
-    """Against the fit to the other rows: the coefficients' move in standard errors, and the widening."""
+    """Return the coefficients' move in standard errors and the widening, against the fit to the rest."""
     sample = rest.source.sample(rest.sample.size).block
     block, other = (_working(sample, rest.source, each.solution) for each in (context, rest))
     counts: Floats = np.ones(block.size) if block.counts is None else block.counts
-    (_, scale, z), (_, rest_scale, rest_z) = (
-        standardised(context.solution, block),
-        standardised(rest.solution, other),
-    )
-    widths = scale * context.scores.width(), rest_scale * rest.scores.width()
-    gaps = ((z - context.scores.median) * scale - (rest_z - rest.scores.median) * rest_scale) / widths[1]
-    shift = math.sqrt(np.square(gaps) @ counts * rest.nobs / counts.sum())
+    own, others = standardised(context.solution, block), standardised(rest.solution, other)
+    widths = own.scale * context.scores.width(), others.scale * rest.scores.width()
+    gaps = (own.location - others.location) + (context.solution.basis.y_shift - rest.solution.basis.y_shift)
+    gaps += context.scores.median * own.scale - rest.scores.median * others.scale
+    shift = math.sqrt(np.square(gaps / widths[1]) @ counts * rest.nobs / counts.sum())
+    if not context.solution.family.support.continuous:  # A count has no scale to widen.
+        return shift, 0.0
     return shift, math.expm1(np.mean(np.log(widths[0] / widths[1])))
 
 
 def _working(block: Block, design: Design, solution: Solution) -> Block:
-    return (
-        OneBlock(block, design.layout)
-        .in_basis(solution.basis, solution.scale.columns_basis)
-        .first(block.size)
-    )
+    return solution.working(OneBlock(block, design.layout)).first(block.size)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri, stdtr
 
 from noisefit.checks.context import CheckContext
-from noisefit.checks.coverage import Coverage
-from noisefit.checks.groups import LARGEST_SIZE
-from noisefit.checks.inflation import Inflation
+from noisefit.checks.inflation import Allowance, Inflation
+from noisefit.checks.residuals import LARGEST_SIZE
 from noisefit.checks.scores import MASSES
-from noisefit.checks.verdict import CLEAR, PREFERENCE, Judgement, among, verdict_of
+from noisefit.checks.verdict import CLEAR, PREFERENCE, sidak_adjust
+from noisefit.checks.wording import variable_name
 from noisefit.formula.syntax import Node
 from noisefit.numerics import Floats
 
@@ -29,33 +28,27 @@ class Departure(NamedTuple):
     kind: Literal["shift", "tilt", "width"]
     variable: Node | None  # of a tilt; None for the fitted value
     p_value: float
-    size: (
-        float  # in standard deviations of the noise, for a tilt per one of the variable; or a ratio of scales
-    )
+    size: float  # in standard deviations of the noise, for a tilt per one of the variable; or a ratio
+    material: bool
 
-    @property
-    def material(self) -> bool:
-        return self.size >= MATERIAL_WIDTH if self.kind == "width" else abs(self.size) >= MATERIAL_BIAS
+    def describe(self) -> str:
+        """Return a clause that says how the predictions are off."""
+        if self.kind == "width":
+            return f"the noise is {self.size:.2f} times as wide as was fitted"
+        amount = f"{abs(self.size):.2f}" if abs(self.size) < 10 else "ten or more"
+        fault = f"too {'low' if self.size > 0 else 'high'} by {amount} standard deviations of the noise"
+        if self.kind == "shift":
+            return fault
+        where = "where that is one standard deviation above its mean"
+        return f"they tilt along {variable_name(self.variable)}, and {where} they are {fault}"
 
 
-@dataclass(frozen=True)
-class Drift(Coverage):
-    """Coverage on new rows that clearly differ from the fitted ones."""
-
-    departure: Departure
-
-
-def judge(context: CheckContext, coverage: Judgement, inflation: Inflation) -> Judgement:
-    """`coverage` itself, unless a departure is clear and at least as grave."""
-    departures = _departures(context, inflation)
-    clear = [each for each in departures if among(each.p_value, len(departures)) < CLEAR]
-    material = [each for each in clear if each.material]
-    if not (isinstance(coverage, Coverage) and clear) or (coverage.verdict != "ok" and not material):
-        return coverage
-    worst = max(material or clear, key=_gravity)
-    p_value = min(among(worst.p_value, len(departures)), coverage.p_value)
-    verdict = verdict_of(p_value, worst.material)
-    return Drift(verdict, p_value, coverage.effect, coverage.cells, coverage.worst, worst)
+def gravest_departure(context: CheckContext, allowance: Allowance) -> Departure | None:
+    """Return the worst of the clear departures, with its p-value corrected for their number."""
+    found = _departures(context, allowance.dependence(allowance.sampled_share))
+    corrected = (each._replace(p_value=sidak_adjust(each.p_value, len(found))) for each in found)
+    clear = [each for each in corrected if each.p_value < CLEAR]
+    return max([each for each in clear if each.material] or clear, key=_gravity, default=None)
 
 
 def _gravity(departure: Departure) -> float:
@@ -77,26 +70,28 @@ def _departures(context: CheckContext, inflation: Inflation) -> list[Departure]:
     spread = math.sqrt(np.square(raw - mean) @ shares)
     of_level = _test(context, lambda score: np.clip(score, -LARGEST_SIZE, LARGEST_SIZE), inflation.level)
     of_size = _test(context, lambda score: np.minimum(np.abs(score), LARGEST_SIZE), inflation.size)
-    return [
-        Departure("shift", None, of_level(ones), shift),
-        Departure("width", None, of_size(ones), scores.width(spread) / scores.width()),
-        *(
-            Departure("tilt", node, of_level(column), float(raw * column @ shares))
-            for node, column in context.variables_and(rows.location).items()
-            if column.any()
-        ),
+    width = scores.width(spread) / scores.width()
+    least = MATERIAL_BIAS / context.sensitivity
+    found = [
+        Departure("shift", None, of_level(ones), shift, abs(shift) >= least),
+        Departure("width", None, of_size(ones), width, width >= MATERIAL_WIDTH),
     ]
+    for node, column in context.variables_and(rows.fitted).items():
+        if column.any():
+            tilt = float(raw * column @ shares)
+            found.append(Departure("tilt", node, of_level(column), tilt, abs(tilt) >= least))
+    return found
 
 
 def _test(
     context: CheckContext, measure: Callable[[Floats], Floats], inflation: float
 ) -> Callable[[Floats], float]:
-    """The p-value for the sum of a measure of the residuals times a column.
+    """Return what gives the p-value for the sum of a measure of the residuals times a column.
 
     Its variance is the rows' own, and that which the estimates pass on to them all (the delta method).
     """
     solution, rows = context.solution, context.rows
-    noise, block, expected = solution.noise, rows.block, measure(_CENTRES) @ MASSES
+    noise, block, expected = context.noise, rows.block, measure(_CENTRES) @ MASSES
     values = measure(rows.score) - expected
     own = np.square(measure(_CENTRES) - expected) @ MASSES
     shapes = [
@@ -107,23 +102,24 @@ def _test(
         s.name: slope / s.slope(noise.stated(s.name)) for s, slope in zip(shapes, slopes[2:], strict=True)
     }
     covariance = np.nan_to_num(solution.covariance)
+    by_scale = solution.scale.log_slopes(block, rows.fitted + solution.basis.y_shift)
+    # A count's shape sets its spread, and is taken to be known as well as a scale would be.
+    spread_error = 0.0
+    if solution.free_shape and not solution.family.support.continuous:
+        spread_error = slopes[1] ** 2 / context.fitted.df_resid
 
     def p_value(column: Floats) -> float:
         weights = column * rows.counts
         total = weights.sum()
-        of_scale = (
-            np.full(len(solution.scale.names), total)
-            if block.scale_x is None
-            else block.scale_x.t_times(weights)
-        )
         gradient = np.concatenate(
             [
                 slopes[0] * block.x.t_times(weights * (solution.location.unit / rows.scale)),
-                slopes[1] * of_scale,
+                slopes[1] * (by_scale * weights).sum(axis=1),
                 [by_shape.get(name, 0.0) * total for name in solution.free_shape],
             ]
         )
         variance = own * inflation * (weights @ column) + max(gradient @ covariance @ gradient, 0.0)
+        variance += spread_error * total**2
         freedom = min(context.fitted.df_resid, solution.df)
         return 2 * float(stdtr(freedom, -abs(weights @ values) / math.sqrt(variance)))
 

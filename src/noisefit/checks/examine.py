@@ -2,41 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from noisefit.checks import (
-    collinearity,
-    constant_scale,
-    coverage,
-    deletion,
-    drift,
-    independence,
-    linearity,
-    outliers,
-    shape,
-)
+from noisefit.checks import deletion
+from noisefit.checks.calibration import CalibrationCheck
+from noisefit.checks.collinearity import CollinearityCheck
+from noisefit.checks.constant_scale import ConstantScaleCheck
 from noisefit.checks.context import CheckContext
-from noisefit.checks.groups import Groups
-from noisefit.checks.inflation import dependence, inflation
-from noisefit.checks.residuals import share_below_fit
-from noisefit.checks.scores import histogram
-from noisefit.checks.verdict import FEWEST, Judgement, Reason, Skipped
+from noisefit.checks.contract import Assumption
+from noisefit.checks.coverage import Cell, Coverage, CoverageCheck
+from noisefit.checks.dispersion import DispersionCheck
+from noisefit.checks.group_effects import GroupEffectsCheck
+from noisefit.checks.independence import IndependenceCheck
+from noisefit.checks.inflation import Allowance
+from noisefit.checks.linearity import LinearityCheck
+from noisefit.checks.outliers import OutliersCheck
+from noisefit.checks.residuals import response_of
+from noisefit.checks.shape import ShapeCheck
+from noisefit.checks.support import SupportCheck
+from noisefit.checks.ties import ResponseValues
+from noisefit.checks.verdict import Case, Judgement
+from noisefit.checks.zeros import ZerosCheck
 from noisefit.design.blocks import Block
 from noisefit.design.dataset import Dataset, Prepared
 from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.inference.fitted import Fitted
+from noisefit.inference.standardised import standardised
+from noisefit.noise import Noise
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.hashing import mix_bits
 from noisefit.numerics.symmetric import VERY_WIDE
-from noisefit.numerics.threads import add, serial_blas
+from noisefit.numerics.threads import serial_blas
 from noisefit.sources.base import Role
 
-NAMES = ("shape", "constant_scale", "linearity", "outliers", "collinearity", "coverage", "independence")
+# A wrong mean distorts the scale, and a wrong scale the shape, so this is the order to repair them in.
+ASSUMPTIONS: Sequence[type[Assumption]] = (
+    LinearityCheck,
+    SupportCheck,
+    DispersionCheck,
+    ZerosCheck,
+    ConstantScaleCheck,
+    ShapeCheck,
+    OutliersCheck,
+    IndependenceCheck,
+    GroupEffectsCheck,
+    CalibrationCheck,
+    CoverageCheck,
+    CollinearityCheck,
+)
 SHOWN_ROWS = 5000
 _BLOCK_ROWS = 1 << 15
 
@@ -47,35 +65,42 @@ class Sample:
 
     position: Ints
     count: Floats
-    fitted: Floats  # the location, which under a skew noise is not the mean
+    fitted: Floats  # the location in the response's units, which need not be the mean
     response: Floats
-    scale: Floats
+    scale: Floats  # on the link's scale
     standardised: Floats
     quantile_residual: Floats  # NaN where the fit had to pass through the row, or claims no distribution
     leverage: Floats
-    censored: Ints  # -1 at the lower bound, 1 at the upper, else 0
+    censored: Ints  # as in `Block.censored`
 
 
 @dataclass(frozen=True)
 class Examination:
+    """The verdicts on a fit, in the order of `ASSUMPTIONS`, with what their words and pictures need."""
+
     fitted: Fitted
     nobs: int
     training: bool
     judgements: Mapping[str, Judgement]
+    noise: Noise  # as in `CheckContext`
+    response: ResponseValues
     sample: Sample | None = None  # None for a fit through every row
-    histogram: Floats | None = None  # of all quantile residuals, between `scores.EDGES`
     rivals: tuple[str, ...] = ()  # the noises that a comparison has tried already
 
     @property
-    def cells(self) -> tuple[coverage.Cell, ...]:
+    def cells(self) -> tuple[Cell, ...]:
         """The coverage figures, by level and group."""
         found = self.judgements["coverage"]
-        return found.cells if isinstance(found, coverage.Coverage) else ()
+        return found.cells if isinstance(found, Coverage) else ()
+
+    @property
+    def case(self) -> Case:
+        return Case(self.fitted, self.training, self.response, self.judgements, self.rivals)
 
 
 @contextmanager
 def quietly(prepared: Prepared) -> Iterator[None]:
-    """No floating-point warnings, and no BLAS threads, which spin on the cores that a pass needs."""
+    """Turn off floating-point warnings, and BLAS's threads, which spin on the cores that a pass needs."""
     narrow = len(prepared.model.layout.names) < VERY_WIDE
     with (
         np.errstate(all="ignore"),
@@ -84,108 +109,109 @@ def quietly(prepared: Prepared) -> Iterator[None]:
         yield
 
 
-def examine(fitted: Fitted, prepared: Prepared, training: bool, order: str | None = None) -> Examination:
-    """`training` says whether these are the rows that were fitted."""
+def examine(
+    fitted: Fitted, prepared: Prepared, training: bool, order: str | None = None, group: str | None = None
+) -> Examination:
+    """Judge every assumption. `training` says whether these are the rows that were fitted."""
+    spec = fitted.model.spec
+    order, group = spec.order if order is None else order, spec.group if group is None else group
     with quietly(prepared):
-        context = CheckContext.of(fitted, _with_order(prepared, order), training, order)
-        exact = fitted.solution.passes_through_every_row
-        found: dict[str, Judgement] = {"collinearity": collinearity.judge(context)}
-        reason: Reason = "exact" if exact else "few rows"
-        counted = None
-        free = fitted.df_resid if training else context.nobs
-        if not exact and min(free, context.rows.usable.sum()) >= FEWEST:
-            judged, counted = _judge_residuals(context, order)
-            found.update(judged)
-            if training and "outliers" in found:
-                found["outliers"] = deletion.reconsider(
-                    context, found, lambda rest: _judge_residuals(rest, None)[0]
-                )
-            reason = "working"
-        if order is None:
-            found["independence"] = Skipped.because("no order")
-        judgements = {name: found.get(name) or Skipped.because(reason) for name in NAMES}
-        sample = None if exact else _shown(context)
-    return Examination(fitted, context.nobs, training, judgements, sample, counted)
+        context = CheckContext.of(fitted, _with_columns(prepared, order, group), training, order, group)
+        found = _judge(context, ASSUMPTIONS)
+        if training:
+            found["outliers"] = deletion.reconsider(context, found, lambda rest: _judge(rest, ASSUMPTIONS))
+        sample = None if fitted.solution.passes_through_every_row else _shown(context)
+        return Examination(fitted, context.nobs, training, found, context.noise, context.response, sample)
 
 
-def coverage_cells(fitted: Fitted, prepared: Prepared) -> list[coverage.Cell]:
-    """The coverage figures of the training rows alone."""
-    if fitted.solution.passes_through_every_row or fitted.df_resid < FEWEST:
-        return []
+def coverage_cells(fitted: Fitted, prepared: Prepared) -> list[Cell]:
+    """Return the coverage figures of the training rows alone, or none where they cannot be judged."""
     with quietly(prepared):
         context = CheckContext.of(fitted, prepared, True, rows=SHOWN_ROWS)
-        groups, residuals = Groups.of(context), context.residuals
-        tables = context.design.fold(
-            lambda block: groups.summarise(residuals(block)), add, block_rows=_BLOCK_ROWS
-        )
-        return [cell for sums in groups.sums(tables) for cell in coverage.cells_of(sums, None, 1.0)]
+        if CoverageCheck.obstacle(context):
+            return []
+        check = CoverageCheck(context)
+        return check.cells(_summaries(context, [check])[0])
 
 
-def _judge_residuals(context: CheckContext, order: str | None) -> tuple[dict[str, Judgement], Floats | None]:
-    noise, residuals = context.solution.noise, context.residuals
-    groups, watch = Groups.of(context), outliers.OutlierScan.of(context)
-    orders: list[str | None] = [order] if order else []
-    orders += [None] * (context.fitted.covariance.kind == "hac")
-    series = [independence.Neighbours.of(context, each) for each in orders]
+def fails_support(fitted: Fitted, prepared: Prepared) -> bool:
+    """Return whether the finding `support` fails on the training rows."""
+    with quietly(prepared):
+        context = CheckContext.of(fitted, prepared, True, rows=SHOWN_ROWS)
+        return _judge(context, [SupportCheck])[SupportCheck.name].verdict == "fail"
+
+
+def _judge(context: CheckContext, assumptions: Sequence[type[Assumption]]) -> dict[str, Judgement]:
+    listed = [kind for kind in assumptions if kind.applies(context)]
+    found: dict[str, Judgement] = {
+        kind.name: skipped for kind in listed if (skipped := kind.obstacle(context))
+    }
+    checks = [kind(context) for kind in listed if kind.name not in found]
+    summaries = dict(zip(checks, _summaries(context, checks), strict=True))
+    allowance = Allowance(context, groups=context.fitted.covariance.clusters)
+    for check in checks:
+        if isinstance(check, IndependenceCheck):  # It comes first, as the others allow for what it finds.
+            found[check.name], allowance = check.judge_and_allow(context, summaries[check])
+    for check in checks:
+        if check.name not in found:
+            found[check.name] = check.judge(context, summaries[check], allowance)
+    return {kind.name: found[kind.name] for kind in listed}
+
+
+def _summaries(context: CheckContext, checks: Sequence[Assumption]) -> list[Any]:
+    """Return each check's summary of all rows, from one pass."""
+    if context.solution.passes_through_every_row:
+        return [() for _ in checks]
+    if context.sample.size == context.design.tally.used:
+        return [check.summarise(context.rows) for check in checks]
+    residuals = context.residuals
 
     def summarise(block: Block) -> list[Any]:
         rows = residuals(block)
-        parts = [histogram(rows.score, rows.usable), watch.summarise(rows)]
-        return [*parts, *(each.summarise(rows) for each in series), *groups.summarise(rows)]
+        return [check.summarise(rows) for check in checks]
 
-    counted, extremes, *rest = context.design.fold(
-        summarise, lambda a, b: [x + y for x, y in zip(a, b, strict=True)], block_rows=_BLOCK_ROWS
-    )
-    serials = {each.order: each.serial(pieces) for each, pieces in zip(series, rest, strict=False)}
-    sums = groups.sums(rest[len(series) :])
-    whole = inflation(context, serials.get(None), 1.0)
-    share = context.rows.counts.sum() / context.nobs
-    sampled = inflation(context, serials.get(None), share)
-    found = {"linearity": linearity.judge(context, sampled.level)}
-    if order:
-        found["independence"] = independence.judge(context, order, serials[order])
-    if noise.working:
-        return {**found, "coverage": coverage.judge(sums, share_below_fit(noise), whole.level)}, None
-    found["coverage"] = coverage.judge(sums, None, whole.size)
-    if not context.training:
-        found["coverage"] = drift.judge(
-            context, found["coverage"], dependence(context, serials.get(None), share)
-        )
-    found["shape"] = shape.judge(context, counted, sums[0], whole.size)
-    found["constant_scale"] = constant_scale.judge(context, sums, whole.size, sampled.size)
-    found["outliers"] = watch.judge(context, extremes)
-    return found, counted
+    def merge(left: list[Any], right: list[Any]) -> list[Any]:
+        return [check.merge(*pair) for check, *pair in zip(checks, left, right, strict=True)]
+
+    return context.design.fold(summarise, merge, block_rows=_BLOCK_ROWS)
 
 
-def _with_order(prepared: Prepared, order: str | None) -> Prepared:
-    """The same rows with one more column, in which a gap drops no row."""
-    dataset = prepared.dataset
-    if not isinstance(order, str | None):
-        raise NoisefitError(f"order must name a column, not be {quoted(order)}. Add the values to the table.")
-    if order is None or order in dataset.roles:
+def _with_columns(prepared: Prepared, order: str | None, group: str | None) -> Prepared:
+    """Return the same rows with these two columns as well, in which a gap drops no row."""
+    dataset, added = prepared.dataset, {}
+    for option, name, role in ("group", group, Role.FACTOR), ("order", order, Role.NUMBER):
+        if not isinstance(name, str | None):
+            raise NoisefitError(
+                f"{option} must name a column, not be {quoted(name)}. Add the values to the table."
+            )
+        if name is not None and name not in dataset.roles:
+            if name not in dataset.source.names:
+                raise NoisefitError(
+                    f"{option} names no column. {unknown('column', name, dataset.source.names)}"
+                )
+            added[name] = role
+    if not added:
         return prepared
-    if order not in dataset.source.names:
-        raise NoisefitError(f"order names no column. {unknown('column', order, dataset.source.names)}")
-    screen = dataset.screen._replace(optional=(*dataset.screen.optional, order))
-    roles = {**dataset.roles, order: Role.NUMBER}
-    return prepared._replace(dataset=Dataset(dataset.source, roles, screen, dataset.needs))
+    screen = dataset.screen._replace(optional=(*dataset.screen.optional, *added))
+    return prepared._replace(
+        dataset=Dataset(dataset.source, {**dataset.roles, **added}, screen, dataset.needs)
+    )
 
 
 def _shown(context: CheckContext) -> Sample:
     block, solution = context.sample, context.solution
     if block.size > SHOWN_ROWS:
         block = block.take(np.sort(np.argpartition(mix_bits(~block.positions()), SHOWN_ROWS)[:SHOWN_ROWS]))
-    rows = replace(context.residuals, copies=1)(block)
-    fitted, scale = rows.fitted() + solution.basis.y_shift, np.broadcast_to(rows.scale, block.size)
-    residuals = block.y - rows.location
+    unchanged = block is context.sample and block.counts is None
+    rows = context.rows if unchanged else replace(context.residuals, copies=1)(block)
     return Sample(
         block.positions(),
         rows.counts,
-        fitted,
-        fitted + residuals,
-        scale,
-        residuals / scale,
-        np.where((rows.usable > 0) & (not solution.noise.working), rows.score, np.nan),
+        solution.family.link.inverse(rows.fitted + solution.basis.y_shift),
+        response_of(solution, block),
+        np.broadcast_to(rows.scale, block.size),
+        standardised(solution, block).z,
+        np.where((rows.usable > 0) & (not context.one_quantile), rows.score, np.nan),
         rows.leverage,
         np.zeros(block.size, np.int8) if block.censored is None else block.censored,
     )

@@ -4,16 +4,36 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
+from noisefit.checks.advice import NO_ADVICE, Advice, Change, advise, rewritten, term_texts
 from noisefit.checks.algebra import additions
 from noisefit.checks.context import CheckContext
-from noisefit.checks.verdict import CLEAR, PREFERENCE, Judgement, Skipped, among, verdict_of
+from noisefit.checks.contract import Assumption
+from noisefit.checks.inflation import Allowance
+from noisefit.checks.residuals import FITTED
+from noisefit.checks.verdict import (
+    CLEAR,
+    NO_VARIABLE,
+    PREFERENCE,
+    Case,
+    Judgement,
+    Skipped,
+    sidak_adjust,
+    verdict_of,
+)
+from noisefit.checks.wording import variable_name
+from noisefit.design.support import Support
+from noisefit.formula.functions import width_of
 from noisefit.formula.syntax import Node
+from noisefit.numerics import Floats
 
 MATERIAL = 0.125  # standard deviations of the noise; where a parabola is worst it is off by over twice that
-_LARGEST = 6.0  # one wild row must not drown a curve
+_SPLINE_COLUMNS = 4  # a natural spline needs so many to follow a cubic
+_ROWS_PER_COLUMN = 10  # fewer would let the advised terms fit the noise
+_TIED = Skipped.because("Too many rows lie exactly on the fitted quantile to judge.")
 
 
 @dataclass(frozen=True)
@@ -21,26 +41,109 @@ class Linearity(Judgement):
     """The effect is the root mean square of the missed curve, in standard deviations of the noise."""
 
     variable: Node | None  # None for the fitted value
+    convex: bool  # the residuals are high at both ends
+    spline_columns: int  # the most that the variable's quantiles give distinct knots for
+
+    def describe(self, case: Case) -> tuple[str, Advice]:
+        if self.verdict == "ok":
+            return "No sign of a missed curve.", NO_ADVICE
+        message = (
+            f"The residuals curve along {variable_name(self.variable)}: the fit is typically off by "
+            f"{self.effect:.2f} standard deviations of the noise."
+        )
+        advice = self._along_fitted(case) if self.variable is None else self._along(self.variable, case)
+        return self._unless_harmless(message, advice)
+
+    def _along(self, variable: Node, case: Case) -> Advice:
+        """A natural spline goes on straight beyond the data, where other curves run wild."""
+        spec = case.fitted.model.spec
+        curves = [node for node in spec.mean.variables if width_of(node) and node.parts[0] == variable]
+        old = curves[0] if curves else variable
+        wanted = (width_of(old) or 0) + _SPLINE_COLUMNS
+        new = f"ns({variable.text}, {min(wanted, self.spline_columns)})"
+        if self.spline_columns <= (width_of(old) or 1):
+            new = f"poly({variable.text}, {(width_of(old) or 1) + 1})"
+        if old not in spec.mean.variables:
+            return advise("Try ", Change({"formula": rewritten(spec, added=[new])}, f"adding {new}"), ".")
+        return advise(
+            "Try ", Change({"formula": rewritten(spec, {old: new})}, f"{new} in place of {old.text}"), "."
+        )
+
+    def _along_fitted(self, case: Case) -> Advice:
+        fitted, spec = case.fitted, case.fitted.model.spec
+        additive = fitted.solution.family.support is Support.REAL
+        if additive and case.fails("support") and case.judgements["support"].describe(case)[1].options:
+            return case.judgements["support"].describe(case)[1]
+        plain = additive and spec.response.kind == "name" and spec.censor is None and not spec.mean.offsets
+        if plain and self.convex and case.response.positive:
+            logged = f"log({spec.response.text})"
+            other = Change({"formula": rewritten(spec, response=logged)}, logged)
+            return advise("Try ", other, " as the response, or an interaction.")
+        mains = [
+            text for term, text in zip(spec.mean.terms, term_texts(spec.mean), strict=True) if len(term) == 1
+        ]
+        columns = fitted.solution.rank * (fitted.solution.rank + 1) / 2
+        if len(mains) == len(spec.mean.terms) > 1 and columns * _ROWS_PER_COLUMN <= fitted.tally.nobs:
+            formula = rewritten(spec, added=map(":".join, combinations(mains, 2)))
+            return advise(
+                "Try ", Change({"formula": formula}, f"interactions, as in ({' + '.join(mains)})^2"), "."
+            )
+        return advise("Try an interaction, or a transformed response." if additive else "Try an interaction.")
 
 
-def judge(context: CheckContext, inflation: float) -> Judgement:
-    rows = context.rows
-    if context.solution.noise.working and context.tied:
-        return Skipped.because("tied")
-    columns = context.variables_and(rows.location)
-    pairs = (np.stack([square := column * column, square * column]) for column in columns.values())
-    pull = context.solution.location.unit / rows.scale
-    target = rows.raw if context.solution.noise.working else np.clip(rows.raw, -_LARGEST, _LARGEST)
-    found = additions(rows.block.x, target, pairs, rows.counts, pull, inflation)
-    tests = [
-        (node, added.p_value, max(added.explained / added.variance - added.df, 0.0))
-        for node, added in zip(columns, found, strict=True)
-        if added.df
-    ]
-    if not tests:
-        return Skipped.because("no variable")
-    p_value = among(min(test[1] for test in tests), len(tests))
-    clear = [test for test in tests if among(test[1], len(tests)) < CLEAR] or tests
-    variable, _, _ = max(clear, key=lambda test: test[2] / (PREFERENCE if test[0] is None else 1))
-    effect = math.sqrt(max(test[2] for test in clear) / rows.counts.sum())
-    return Linearity(verdict_of(p_value, effect >= MATERIAL), p_value, effect, variable)
+class LinearityCheck(Assumption):
+    name = "linearity"
+    needs_distribution = False
+
+    @classmethod
+    def obstacle(cls, context: CheckContext) -> Skipped | None:
+        return super().obstacle(context) or (_TIED if context.one_quantile and context.tied else None)
+
+    def judge(self, context: CheckContext, summary: object, allowance: Allowance) -> Judgement:
+        rows, solution = context.rows, context.solution
+        block, decorrelated = rows.block, FITTED in rows.block.columns
+        if decorrelated:
+            fitted = np.asarray(block.columns[FITTED])
+        else:  # An offset has no coefficient, so it is no part of the curve.
+            fitted = rows.location if block.offset is None else block.x.times(solution.location.working)
+        columns = context.variables_and(fitted)
+        pairs = (_powers(column, decorrelated) for column in columns.values())
+        found = additions(block.x, rows.deviation, pairs, rows.counts, solution.location.unit / rows.scale)
+        tests = {node: added for node, added in zip(columns, found, strict=True) if added.df}
+        if not tests:
+            return NO_VARIABLE
+        p_values = {
+            node: sidak_adjust(
+                added.p_value(allowance.for_curve(added.curve, rows.deviation - added.curve)), len(tests)
+            )
+            for node, added in tests.items()
+        }
+        p_value = min(p_values.values())
+        clear = [node for node in tests if p_values[node] < CLEAR or p_values[node] == p_value]
+        variable = max(clear, key=lambda node: tests[node].strength / (PREFERENCE if node is None else 1))
+        effect = math.sqrt(max(tests[node].strength for node in clear) / rows.counts.sum())
+        verdict, column = verdict_of(p_value, effect * context.sensitivity >= MATERIAL), columns[variable]
+        convex = bool((tests[variable].curve * rows.counts) @ np.square(column) > 0)
+        return Linearity(
+            verdict, p_value, effect, variable, convex, 0 if verdict == "ok" else _most_columns(column)
+        )
+
+
+def _powers(column: Floats, decorrelated: bool) -> Floats:
+    """Return the square and the cube. Decorrelated terms do not hold the line, so it is taken out."""
+    square = column * column
+    powers = np.stack([square, square * column])
+    if decorrelated and column.any():
+        powers -= powers.mean(axis=1, keepdims=True)
+        powers -= np.outer(powers @ column / (column @ column), column)
+        powers[np.abs(powers).max(axis=1) < 1e-6] = 0.0
+    return powers
+
+
+def _most_columns(column: Floats) -> int:
+    """Return the most columns that a natural spline of this variable can have, with all fewer possible too."""
+    most = min(len(np.unique(column)) - 1, len(column) // _ROWS_PER_COLUMN + 1, 5 * _SPLINE_COLUMNS)
+    for columns in range(2, most + 1):
+        if np.diff(np.quantile(column, np.linspace(0, 1, columns + 1))).min() <= 0:
+            return columns - 1
+    return most

@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
+from noisefit.checks.advice import NO_ADVICE, Advice, advise, change
 from noisefit.checks.context import CheckContext
-from noisefit.checks.residuals import Rows
+from noisefit.checks.contract import Assumption
+from noisefit.checks.inflation import Allowance
+from noisefit.checks.residuals import ResidualRows
 from noisefit.checks.scores import MASSES
-from noisefit.checks.verdict import CLEAR, Judgement, among, verdict_of
-from noisefit.design.model import numeric_variables
-from noisefit.formula.evaluate import Learnt, Values
+from noisefit.checks.verdict import CLEAR, Case, Judgement, sidak_adjust, verdict_of
+from noisefit.design.support import Support
+from noisefit.errors import row_label
+from noisefit.formula.evaluate import Values
 from noisefit.formula.syntax import Node
-from noisefit.noise import Noise
+from noisefit.inference.standardised import scale_unit
 from noisefit.numerics import Floats, Ints
 
 MATERIAL_SHIFT = 2.0  # standard errors, in the direction that moves most
 MATERIAL_WIDENING = 0.1
 FEW = 20  # rows that are named, or left out together
 _LEVER = 0.05  # the least leverage at which a row, with a few like it, can hide by pulling the fit
-_TIMES_MEAN = 10
+_TIMES_MEAN = 10  # times the mean leverage, below which a row has too many like it to hide
+FULL = 1 - 1e-7  # a leverage that may be that of a level's only row, under the ridge of `inverted`
 _KNOWN_TAILS = 100  # fitted rows, below which an estimated shape or scale formula says little of the tails
 _WILD = 50.0  # standard deviations, which no such doubt explains
-FULL = 1 - 1e-7  # a leverage that may be that of a level's only row
 _FENCE = 3  # times the span between a variable's outer deciles
+_FENCE_ROWS = 2000  # are enough to find those
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,48 @@ class Outliers(Judgement):
     gross: bool = False  # they are a few, and far beyond the other rows
     caused: tuple[str, ...] = ()  # the findings that fail only with them
 
+    @property
+    def distorts_others(self) -> bool:
+        return self.gross
+
+    def describe(self, case: Case) -> tuple[str, Advice]:
+        if self.verdict == "ok":
+            return "No row is further out than the noise allows.", NO_ADVICE
+        one, first = self.count == 1, row_label(self.positions[0])
+        if one:
+            message = f"1 row is further out than the noise allows: {first}."
+        else:
+            message = f"{self.count:,} rows are further out than the noise allows, above all {first}."
+        if case.training:
+            errors = float(f"{self.effect:.2g}")  # This shows hundreds without an exponent.
+            message += (
+                f" {'It moves' if one else 'They move'} a coefficient by up to {errors:g} standard errors"
+            )
+            if self.widening >= MATERIAL_WIDENING:
+                amount = f"{self.widening:.0%}" if self.widening < 9 else "a factor of ten or more"
+                message += f" and {'widens' if one else 'widen'} the scale by {amount}"
+            message += "."
+        advice = advise(f"Look at {'that row' if one else 'those rows'} for a mistake.")
+        other = _forgiving_noise(case) if self.verdict == "fail" else None
+        if other is not None:
+            advice = advice.followed_by(
+                " If there is none, try ", change(noise=other), ", which gives far rows less weight."
+            )
+        return message, advice
+
+
+def _forgiving_noise(case: Case) -> str | None:
+    """Return the noise with the heaviest tails for this response, unless it has been tried."""
+    family = case.fitted.solution.family
+    heaviest = {
+        Support.REAL: "student_t",
+        Support.POSITIVE: "loglogistic",
+        Support.COUNT: "negative_binomial",
+    }
+    other = heaviest.get(family.support)
+    tried = other in (family.name, *case.rivals) or "df" in case.fitted.solution.free_shape
+    return None if tried or case.fitted.model.spec.dependent else other
+
 
 def is_material(shift: float, widening: float) -> bool:
     return widening >= MATERIAL_WIDENING or shift >= MATERIAL_SHIFT
@@ -72,36 +118,34 @@ def _largest(values: Floats, positions: Ints) -> list[tuple[float, int]]:
     return list(zip((-values[ranked]).tolist(), positions[ranked].tolist(), strict=True))
 
 
-@dataclass(frozen=True)
-class OutlierScan:
-    noise: Noise
-    unit: float  # of the scale, as in the Gram matrix
-    limit: float  # beyond which a residual is an outlier
-    df: float  # of a least-squares residual that is studentized without its own row, else infinite
-    adjusted: bool  # leverage shrinks even a far residual only where the loss is quadratic
-    lever: float  # the leverage from which a row is judged by a fit without it
-    fences: Mapping[Node, tuple[float, float]]  # of each numeric variable
-    learnt: Learnt
+class OutliersCheck(Assumption):
+    name = "outliers"
 
-    @classmethod
-    def of(cls, context: CheckContext) -> OutlierScan:
+    def __init__(self, context: CheckContext) -> None:
         solution, tail = context.solution, -math.log1p(-CLEAR) / context.nobs / 2
-        exact = solution.root_sums_of_squares is not None and context.training and len(solution.scale.names)
-        df = context.fitted.df_resid - 1.0 if exact else math.inf
-        limit = -float(stdtrit(df, tail) if exact else ndtri(tail))
-        limit *= math.sqrt((df + 1) / (df + limit**2)) if exact else 1.0
-        adjusted = solution.root_sums_of_squares is not None or not context.training
+        self.noise, self.unit, self.learnt = context.noise, scale_unit(solution), context.fitted.model.learnt
+        least_squares = solution.root_sums_of_squares is not None
+        # A least-squares residual that is studentized without its own row has Student's distribution.
+        self.df = math.inf
+        self.limit = -float(ndtri(tail))  # beyond which a residual is an outlier
+        if least_squares and context.training and solution.scale.names:
+            self.df, reach = (
+                context.fitted.df_resid - 1.0,
+                -float(stdtrit(context.fitted.df_resid - 1.0, tail)),
+            )
+            self.limit = reach * math.sqrt((self.df + 1) / (self.df + reach**2))
+        # Leverage shrinks even a far residual only where the loss is quadratic.
+        self.adjusted = least_squares or not context.training
         mean = solution.rank / context.nobs
-        lever = min(max(_LEVER, _TIMES_MEAN * mean), (3 + mean) / 4) if context.training else math.inf
-        model, sample, fences = context.fitted.model, context.sample, {}
-        values = Values(sample.columns, sample.size, int, model.learnt)
-        for node in numeric_variables(model):
-            low, high = np.quantile(values.floats(node), [0.1, 0.9]).tolist()
-            fences[node] = low - _FENCE * (high - low), high + _FENCE * (high - low)
-        unit = solution.scale.constant or solution.location.unit
-        return cls(solution.noise, unit, limit, df, adjusted, lever, fences, model.learnt)
+        # From this leverage on, a row is judged by a fit without it.
+        self.lever = min(max(_LEVER, _TIMES_MEAN * mean), (3 + mean) / 4) if context.training else math.inf
+        self.fences: dict[Node, tuple[float, float]] = {}
+        if context.rows.leverage.max() >= FULL or context.sample.size < context.design.tally.used:
+            for node, values in context.variables.items():
+                low, high = np.quantile(values[:: len(values) // _FENCE_ROWS + 1], [0.1, 0.9]).tolist()
+                self.fences[node] = low - _FENCE * (high - low), high + _FENCE * (high - low)
 
-    def _levers(self, rows: Rows) -> list[tuple[float, int]]:
+    def _levers(self, rows: ResidualRows) -> list[tuple[float, int]]:
         """Full leverage counts only where a wild value, not a level of its own, gives it to a row."""
         high = np.flatnonzero(rows.leverage > self.lever)
         if not len(high):
@@ -113,8 +157,10 @@ class OutlierScan:
             kept |= (column < low) | (column > top)
         return _largest(leverage[kept], block.positions()[kept])
 
-    def summarise(self, rows: Rows) -> Extremes:
-        sizes = np.abs(rows.score) if self.adjusted else np.minimum(np.abs(rows.raw), np.abs(rows.score))
+    def summarise(self, rows: ResidualRows) -> Extremes:
+        sizes = rows.least_size
+        if sizes is None:
+            sizes = rows.sizes if self.adjusted else np.minimum(np.abs(rows.raw), rows.sizes)
         far = np.flatnonzero(sizes >= min(self.limit, sizes.max(initial=0.0)))
         block, sizes = rows.block.take(far), sizes[far]
         counts, z = rows.usable[far] * (sizes > self.limit), rows.z[far]
@@ -132,19 +178,21 @@ class OutlierScan:
             float(counts @ (slopes * z / room - 1)),
         )
 
-    def judge(self, context: CheckContext, extremes: Extremes) -> Outliers:
-        size, df = -extremes.farthest[0][0], self.df
+    def judge(self, context: CheckContext, summary: Extremes, allowance: Allowance) -> Outliers:
+        extremes, size, df = summary, -summary.farthest[0][0], self.df
         if math.isfinite(df):
             tail = stdtr(df, -size * math.sqrt(df / max(df + 1 - size * size, 1e-300)))
         else:
             tail = ndtr(-size)
-        p_value = among(2 * float(tail), context.nobs)
+        p_value = sidak_adjust(2 * float(tail), context.nobs)
         on_location, on_scale = np.square(context.scores.cell_scores()) @ MASSES
         pull = extremes.location_pull
         shift = math.sqrt(max(pull @ context.inverse @ pull, 0.0) / on_location)
         # For least squares this is the ratio of the scales with and without them.
         share = 2 * extremes.scale_pull / (on_scale * context.nobs)
         widening = 1 / math.sqrt(max(1 - share, 1e-6)) - 1
+        if not context.solution.family.support.continuous:  # A count has no scale to widen.
+            widening = 0.0
         material = is_material(shift if context.training else 0.0, widening)
         count, distance = math.ceil(extremes.count - 1e-9), extremes.distance / context.scores.width()
         flexible = context.solution.free_shape or context.solution.scale.constant is None

@@ -9,11 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv, ndtri
 
+from noisefit.checks.calibration import Calibration, CalibrationTable
 from noisefit.checks.coverage import Cell, Coverage
 from noisefit.checks.examine import Examination, Sample
+from noisefit.checks.group_effects import GroupEffectsShape
+from noisefit.checks.independence import Independence
 from noisefit.checks.ranking import Ranking
-from noisefit.checks.residuals import share_below_fit
 from noisefit.checks.scores import EDGES, NormalScores, histogram
+from noisefit.checks.shape import Shape
 from noisefit.design.dataset import Prepared
 from noisefit.inference.bands import SHOWN_ROWS, Scene, equal_bins, scene
 from noisefit.inference.fitted import Intervals
@@ -39,14 +42,10 @@ class Evidence(NamedTuple):
 
     @classmethod
     def of(cls, examination: Examination, prepared: Prepared) -> Evidence:
-        """Three more passes."""
+        """Return the evidence, from three more passes."""
         fitted, influence = examination.fitted, None
-        if (
-            examination.training
-            and fitted.solution.scale.constant != 0
-            and fitted.terms
-            and fitted.df_resid > 1
-        ):
+        measurable = fitted.solution.dependence is None and not fitted.solution.passes_through_every_row
+        if examination.training and measurable and fitted.terms and fitted.df_resid > 1:
             influence = bounded_influence(prepared.design, fitted.solution, SHOWN_ROWS, _STRONGEST)
         return cls(examination, scene(fitted, prepared), influence)
 
@@ -82,22 +81,23 @@ class Bars(NamedTuple):
 
 
 def residual_bars(examination: Examination, low: float, high: float) -> Bars:
-    """All rows' quantile residuals, carried back to the scale of z."""
+    """Return all rows' quantile residuals, carried back to the scale of z."""
     counts = _counts(examination)
     edges = np.linspace(low, high, int(np.clip(4.5 * counts.sum() ** (1 / 3), 10, 70)) + 1)
-    scores = NormalScores(examination.fitted.solution.noise)(edges)
+    scores = NormalScores(examination.noise)(edges)
     shares = np.diff(np.interp(scores, EDGES, np.cumsum(counts)[:-1])) / counts.sum()
     return Bars(edges, shares / np.diff(edges), max(1 - float(shares.sum()), 0.0))
 
 
 def has_residuals(examination: Examination) -> bool:
-    """Whether there are quantile residuals to draw."""
+    """Return whether there are quantile residuals to draw."""
     return examination.sample is not None and np.isfinite(examination.sample.quantile_residual).sum() > 2
 
 
 def _counts(examination: Examination) -> Floats:
-    if examination.histogram is not None:
-        return examination.histogram
+    shape = examination.judgements["shape"]
+    if isinstance(shape, Shape):
+        return shape.histogram
     sample = _known(examination)
     return histogram(sample.quantile_residual, sample.count)
 
@@ -132,7 +132,7 @@ def quantiles(examination: Examination) -> Quantiles:
 
 
 def envelope(ranks: Floats, size: int) -> tuple[Floats, Floats]:
-    """Bounds that hold all of `size` ordered normal draws at once, in about 95% of samples.
+    """Return bounds that hold all of `size` ordered normal draws at once, in about 95% of samples.
 
     Every rank gets the same local level. Neighbouring ranks move together, so they act as far fewer
     independent tests than there are rows. The curve for that number is checked by simulation.
@@ -157,13 +157,13 @@ class Trend(NamedTuple):
 
 
 def residual_trend(examination: Examination) -> Trend:
-    """Mean quantile residuals; for a working noise, the fitted quantile of the standardised ones."""
-    noise, sample = examination.fitted.solution.noise, examination.sample
+    """Return mean quantile residuals, or for a fitted quantile that quantile of the standardised ones."""
+    tau, sample = examination.fitted.solution.family.target_quantile, examination.sample
     assert sample is not None
-    if not noise.working:
+    if tau is None:
         sample = _known(examination)
         return _trend(sample, sample.quantile_residual, 1.0)
-    return _trend(sample, sample.standardised, math.nan, share_below_fit(noise))
+    return _trend(sample, sample.standardised, math.nan, tau)
 
 
 def spread_trend(examination: Examination) -> Trend:
@@ -172,7 +172,7 @@ def spread_trend(examination: Examination) -> Trend:
 
 
 def _trend(sample: Sample, values: Floats, deviation: float, tau: float | None = None) -> Trend:
-    flat = np.ptp(sample.fitted) <= 1e-9 * np.median(sample.scale)
+    flat = np.ptp(sample.fitted) <= 1e-9 * np.ptp(sample.response)
     x, counts = sample.position.astype(float) + 1 if flat else sample.fitted, sample.count
     bins = equal_bins(x, int(np.clip(len(x) // 25, 1, 10)))
 
@@ -189,7 +189,7 @@ def _trend(sample: Sample, values: Floats, deviation: float, tau: float | None =
 
 
 def shown_groups(examination: Examination) -> list[tuple[Cell, ...]]:
-    """The cells of each group: all rows, each bin of fitted values, and the levels that are furthest off."""
+    """Return the cells of all rows, of each bin of fitted values, and of the levels furthest off."""
     cells = examination.cells
     step = sum(cell.by == "all" for cell in cells)
     groups = [cells[at : at + step] for at in range(0, len(cells), step)]
@@ -199,19 +199,55 @@ def shown_groups(examination: Examination) -> list[tuple[Cell, ...]]:
 
 
 def telling_level(examination: Examination) -> float:
-    """The interval that the check objects to, or else the 95% one. A working noise has only its quantile."""
+    """Return the interval that the check objects to, or else the 95% one. A quantile has only its own."""
     found = examination.judgements["coverage"]
     assert isinstance(found, Coverage)
-    return found.worst.level if found.verdict != "ok" or examination.fitted.solution.noise.working else 0.95
+    one_quantile = examination.fitted.solution.family.target_quantile is not None
+    return found.worst.level if found.verdict != "ok" or one_quantile else LEVEL
 
 
 def chance_range(cell: Cell) -> tuple[float, float]:
-    """Where the share inside would lie 95% of the time, if the rows are independent and the model true."""
+    """Return where the share inside lies 95% of the time, for independent rows and a true model."""
     from scipy.stats import binom
 
     rows = max(round(cell.rows), 1)
     low, high = binom.interval(0.95, rows, cell.level)
     return low / rows, high / rows
+
+
+def calibration(examination: Examination) -> CalibrationTable | None:
+    """Return the observed and predicted shares of successes by bin, for a binomial fit."""
+    found = examination.judgements.get("calibration")
+    return found.table if isinstance(found, Calibration) else None
+
+
+class Correlogram(NamedTuple):
+    along: str  # a column, or "the rows"
+    lags: Array
+    values: Floats
+    margins: Floats  # of chance at 95%, if the rows are independent
+
+
+def autocorrelations(examination: Examination) -> Correlogram | None:
+    """Return those of the residuals, decorrelated if the fit is dependent, along the tested order."""
+    found = examination.judgements["independence"]
+    if not isinstance(found, Independence) or found.autocorrelations is None:
+        return None
+    along, values, pairs = found.autocorrelations
+    margins = ndtri((1 + LEVEL) / 2) / np.sqrt(pairs)
+    return Correlogram(along.order or "the rows", np.arange(1, len(values) + 1), values, margins)
+
+
+def effect_quantiles(examination: Examination) -> dict[str, Quantiles]:
+    """Return a Q-Q plot of the standardised effects of each random term that was judged."""
+    found = examination.judgements.get("group_effects")
+    plots = {}
+    for label, values in found.standardised.items() if isinstance(found, GroupEffectsShape) else ():
+        size = len(values)
+        ranks = np.unique(np.rint(np.linspace(1, size, min(size, SHOWN_ROWS))))
+        observed = np.sort(values)[ranks.astype(int) - 1]
+        plots[label] = Quantiles(_rank_scores(ranks, size, 0.5), observed, *envelope(ranks, size), False)
+    return plots
 
 
 class Shift(NamedTuple):
@@ -223,7 +259,7 @@ class Shift(NamedTuple):
 
 
 def shifts(ranking: Ranking, profiled: Intervals) -> list[Shift]:
-    """From the Gaussian fit to the winner, the largest first."""
+    """Return the moves from the Gaussian fit to the winner, the largest first."""
     best, baseline = ranking.entries[0].fitted, ranking.rival_baseline
     if baseline is None:
         return []

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr, ndtri_exp
 
+from noisefit.model.distribution import RowDistribution
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
 
@@ -15,28 +16,31 @@ FARTHEST = 37.0  # the normal score at which a tail probability underflows
 _NEAREST, _STEP, _STEPS = 1e-7, 1 / 48, 2400
 _NODES = _NEAREST * np.sinh(_STEP * np.arange(-_STEPS, _STEPS + 1))
 _CELL_WIDTH, _CELLS = 0.025, 320
-# Of a histogram whose outer cells are open.
+# These are the edges of a histogram whose outer cells are open.
 EDGES = np.asarray(_CELL_WIDTH * np.arange(1 - _CELLS // 2, _CELLS // 2), dtype=np.float64)
 MASSES = np.diff(ndtr(EDGES), prepend=0.0, append=1.0)
 
 
 def histogram(scores: Floats, counts: Floats) -> Floats:
+    """Return the rows in each cell between the `EDGES`."""
     cells = np.clip(scores / _CELL_WIDTH + _CELLS // 2, 0, _CELLS - 1).astype(np.intp)
     return np.bincount(cells, counts, _CELLS).astype(float)
 
 
+def normal_scores(distribution: Noise | RowDistribution, values: Floats) -> Floats:
+    """Return the standard normal values that have the same tail probabilities."""
+    with np.errstate(all="ignore"):
+        below, above = distribution.log_cdf(values), distribution.log_sf(values)
+        scores = np.where(below < above, ndtri_exp(below), -ndtri_exp(above))
+    return np.clip(np.where(np.isnan(scores), np.sign(values) * FARTHEST, scores), -FARTHEST, FARTHEST)
+
+
 class NormalScores:
-    """Good to four digits, at a small part of the cost of most distribution functions."""
+    """A table of `normal_scores`, good to four digits at a small part of their cost."""
 
     def __init__(self, noise: Noise) -> None:
         self.noise = noise
-        self._table = _NODES
-        if not noise.quadratic:
-            with np.errstate(all="ignore"):
-                below, above = noise.log_cdf(_NODES), noise.log_sf(_NODES)
-                table = np.where(below < above, ndtri_exp(below), -ndtri_exp(above))
-            table = np.where(np.isnan(table), np.sign(_NODES) * FARTHEST, table)
-            self._table = np.maximum.accumulate(np.clip(table, -FARTHEST, FARTHEST))
+        self._table = _NODES if noise.quadratic else np.maximum.accumulate(normal_scores(noise, _NODES))
         self._rises = np.diff(self._table, append=self._table[-1])
 
     def __call__(self, z: Floats) -> Floats:
@@ -50,7 +54,7 @@ class NormalScores:
         return np.asarray(np.interp(scores, self._table, _NODES))
 
     def width(self, spread: float = 1.0) -> float:
-        """How far z reaches to either side of the middle where its normal scores have this spread."""
+        """Return how far z reaches to either side of the middle where its normal scores have this spread."""
         return float(np.diff(self.z_at(np.array([-spread, spread])))[0] / 2)
 
     @cached_property
@@ -58,7 +62,7 @@ class NormalScores:
         return float(self.z_at(np.zeros(1))[0])
 
     def cell_scores(self, free: tuple[str, ...] = ()) -> Floats:
-        """The slopes of each histogram cell's log probability by location, log scale and the free shapes."""
+        """Return the slopes of each cell's log probability by location, log scale and the free shapes."""
         noise, z, step = self.noise, self.z_at(EDGES), 1e-3
         with np.errstate(all="ignore"):
             density = np.exp(noise.log_density(z))

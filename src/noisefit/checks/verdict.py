@@ -3,40 +3,87 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
-Verdict: TypeAlias = Literal["ok", "minor", "fail", "skipped"]
-Reason: TypeAlias = Literal[
-    "exact", "few rows", "working", "tied", "no variable", "one term", "no order", "other rows"
-]
+from noisefit.checks.advice import NO_ADVICE, Advice
+from noisefit.checks.ties import ResponseValues
+from noisefit.checks.wording import HARMLESS
+from noisefit.inference.fitted import Fitted
 
-# Six checks can fail, so together they raise a false alarm in at most 3% of fits.
+Verdict: TypeAlias = Literal["ok", "minor", "unclear", "fail", "skipped"]
+
+# Up to ten tests can fail, so together they raise a false alarm in at most 5% of fits.
 CLEAR = 0.005
+SUGGESTIVE = 0.05  # a p-value above this is no sign of a fault
 FEWEST = 8  # rows, beyond one per coefficient
 PREFERENCE = 1.25  # how much more the fitted value must explain to be named in place of a variable
+MATERIAL_VARIANCE = 1.21  # a variance that is so many times too small leaves errors a tenth too small
+
+
+class Case(NamedTuple):
+    """What the words of a finding may draw on, beside its own figures."""
+
+    fitted: Fitted
+    training: bool
+    response: ResponseValues
+    judgements: Mapping[str, Judgement]
+    rivals: tuple[str, ...]  # the noises that a comparison has tried already
+
+    def fails(self, name: str) -> bool:
+        return name in self.judgements and self.judgements[name].verdict == "fail"
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Judgement(ABC):
+    """The outcome of one check. It holds no rows, so it can be pickled."""
+
     verdict: Verdict
     p_value: float
     effect: float
 
+    @abstractmethod
+    def describe(self, case: Case) -> tuple[str, Advice]:
+        """Return what was found, and what to try about it."""
+
+    @property
+    def distorts_others(self) -> bool:
+        """Whether this fault shows in the other checks too, so that it is the first to repair."""
+        return False
+
+    def _unless_harmless(self, message: str, advice: Advice) -> tuple[str, Advice]:
+        return (f"{message} {HARMLESS}", NO_ADVICE) if self.verdict == "minor" else (message, advice)
+
 
 @dataclass(frozen=True)
 class Skipped(Judgement):
-    reason: Reason
+    reason: str
 
     @classmethod
-    def because(cls, reason: Reason) -> Skipped:
+    def because(cls, reason: str) -> Skipped:
         return cls("skipped", math.nan, math.nan, reason)
+
+    def describe(self, case: Case) -> tuple[str, Advice]:
+        return self.reason, NO_ADVICE
+
+
+EXACT_FIT = Skipped.because("The fit passes through every row, so there is no noise to judge.")
+FEW_ROWS = Skipped.because("Too few rows to judge.")
+ONE_QUANTILE = Skipped.because("This noise estimates one quantile and makes no claim here.")
+TWO_OUTCOMES = Skipped.because("The probability of a yes-or-no outcome settles this: see calibration.")
+NO_VARIABLE = Skipped.because("The model has no variable along which this could show.")
+OTHER_ROWS = Skipped.because("This concerns the training rows.")
 
 
 def verdict_of(p_value: float, material: bool) -> Verdict:
-    return "ok" if not p_value < CLEAR else "fail" if material else "minor"
+    """Return the verdict on the evidence for an effect, and on whether it is large enough to matter."""
+    if p_value < CLEAR:
+        return "fail" if material else "minor"
+    return "unclear" if material and p_value < SUGGESTIVE else "ok"
 
 
-def among(p_value: float, tests: float) -> float:
-    """The chance that the smallest of so many p-values is this small (Sidak)."""
+def sidak_adjust(p_value: float, tests: float) -> float:
+    """Return the chance that the smallest of so many p-values is this small."""
     return -math.expm1(tests * math.log1p(-p_value)) if p_value < 1 else 1.0

@@ -4,58 +4,109 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from noisefit.checks.drift import Drift
 from noisefit.checks.examine import Examination
-from noisefit.checks.outliers import Outliers
-from noisefit.checks.shape import Shape
-from noisefit.render.findings import Finding, joined, ties_advice
+from noisefit.checks.independence import Independence
+from noisefit.checks.verdict import TWO_OUTCOMES, Verdict
+from noisefit.checks.wording import joined
+from noisefit.render.findings import Finding
 from noisefit.render.page import Grid, Heading, Page, probability
+from noisefit.render.spelling import option_name
 
-# A wrong mean distorts the scale, and a wrong scale the shape, so that is the order to repair them in.
-_REPAIRS = ("linearity", "constant_scale", "shape", "outliers", "independence", "coverage", "collinearity")
 _LITTLE_POWER = 100  # rows
+_NO_ASSUMPTION = "collinearity"  # it cannot fail, so a verdict loses nothing without it
+
+
+class Conclusion(NamedTuple):
+    """The verdict on a whole check."""
+
+    tone: Verdict
+    headline: str  # a sentence that starts in lower case
+    lines: list[str]
 
 
 def check_page(examination: Examination, found: Mapping[str, Finding]) -> Page:
+    """Return the table of verdicts, what was found or why it was skipped, and the conclusion."""
     rows = [
         [name, each.verdict, "" if math.isnan(each.p_value) else probability(each.p_value)]
         for name, each in found.items()
     ]
-    which = "" if examination.training else "new "
-    page: list[Heading | Grid | str] = [
-        Heading(f"Check of {examination.fitted.solution.noise} noise on {examination.nobs:,} {which}rows"),
-        Grid(["", "verdict", "p"], rows, left=(0, 1)),
+    solution = examination.fitted.solution
+    which = "rows" if examination.training else "new rows"
+    heading = f"Check of {solution.family} noise on {examination.nobs:,} {which}"
+    if solution.dependence is not None:
+        heading += f", allowing for {solution.dependence.describe()}"
+    notes = [
+        f"{name}: {found[name].message}"
+        for name in _repairs(examination)
+        if found[name].verdict not in ("ok", "skipped")
     ]
-    outliers = examination.judgements["outliers"]
-    caused = outliers.caused if isinstance(outliers, Outliers) else ()
-    noted = [n for n in _repairs(examination) if found[n].verdict in ("fail", "minor") or n in caused]
-    page += [f"{name}: {found[name].message}" for name in noted]
-    return [*page, *[""] * bool(noted), *verdict_lines(examination, found)]
-
-
-def _repairs(examination: Examination) -> list[str]:
-    """Gross outliers distort all else, and so do new rows whose mean has moved."""
-    outliers, coverage = examination.judgements["outliers"], examination.judgements["coverage"]
-    first = None
-    if isinstance(outliers, Outliers) and outliers.gross:
-        first = "outliers"
-    elif isinstance(coverage, Drift) and coverage.departure.kind != "width":
-        first = "coverage"
-    return sorted(_REPAIRS, key=lambda name: name != first)
+    reasons: dict[str, list[str]] = {}
+    for name, each in found.items():
+        if each.verdict == "skipped":
+            reasons.setdefault(each.message, []).append(name)
+    notes += [f"{', '.join(names)} skipped: {reason}" for reason, names in reasons.items()]
+    if notes:
+        notes.append("")
+    return [
+        Heading(heading),
+        Grid(["", "verdict", "p"], rows, left=(0, 1)),
+        *notes,
+        *verdict_lines(examination, found),
+    ]
 
 
 def verdict_lines(examination: Examination, found: Mapping[str, Finding]) -> list[str]:
-    failed, minor = (
-        [n for n in _repairs(examination) if found[n].verdict == verdict] for verdict in ("fail", "minor")
+    """Return the conclusion as the last lines of a page."""
+    tone, headline, lines = verdict_of(examination, found)
+    return [f"Verdict: {'none. ' if tone == 'skipped' else ''}{headline}", *lines]
+
+
+def verdict_of(examination: Examination, found: Mapping[str, Finding]) -> Conclusion:
+    """Return what fails and what to try first, or else what was not tested."""
+    order = _repairs(examination)
+    failed, unclear, minor, skipped = (
+        [name for name in order if found[name].verdict == verdict]
+        for verdict in ("fail", "unclear", "minor", "skipped")
     )
-    shape = examination.judgements["shape"]
-    if "shape" in failed and isinstance(shape, Shape) and ties_advice(shape.ties, examination):
-        failed.sort(key="shape".__ne__)  # ties also show as a curve and as a changing scale
     if failed:
-        return [f"Verdict: the model fails on {joined(failed)}.", f"Next: {found[failed[0]].suggestion}"]
-    if found["coverage"].verdict == "skipped":
-        return [f"Verdict: none. {found['coverage'].message}"]
-    harmless = f" What shows in {joined(minor)} is minor." if minor else ""
-    weak = f" But {examination.nobs} rows can show only a gross fault." * (examination.nobs < _LITTLE_POWER)
-    return [f"Verdict: nothing fails.{harmless}{weak}"]
+        return Conclusion(
+            "fail", f"the model fails on {joined(failed)}.", [f"Next: {found[failed[0]].suggestion}"]
+        )
+    if set(found) <= {*skipped, _NO_ASSUMPTION}:
+        return Conclusion("skipped", found["linearity"].message, [])
+    untested = [
+        name for name in skipped if name != _NO_ASSUMPTION and found[name].message != TWO_OUTCOMES.reason
+    ]
+    headline = f"nothing fails, but {joined(untested)} could not be tested." if untested else "nothing fails."
+    if unclear:
+        headline += f" It is unclear whether {joined(unclear)} {'holds' if len(unclear) == 1 else 'hold'}."
+    if minor:
+        headline += f" What shows in {joined(minor)} is minor."
+    if examination.nobs < _LITTLE_POWER:
+        headline += f" With {examination.nobs} rows only a gross fault can show."
+    lines = []
+    independence = examination.judgements["independence"]
+    if (
+        isinstance(independence, Independence)
+        and not independence.asked
+        and not examination.fitted.model.spec.dependent
+    ):
+        lines.append(
+            f"Not tested: independence within groups, or along any other order than {independence.tested}. "
+            f"Name those with {option_name('group')} and {option_name('order')}."
+        )
+    return Conclusion("unclear" if unclear else "ok", headline, lines)
+
+
+def _repairs(examination: Examination) -> list[str]:
+    """Return the names in the order to repair them in. What distorts all else comes first."""
+
+    def urgency(name: str) -> int:
+        found = examination.judgements[name]
+        if found.distorts_others:
+            return 0
+        return 1 if name == "linearity" or (isinstance(found, Independence) and found.is_strong) else 2
+
+    return sorted(examination.judgements, key=urgency)

@@ -1,0 +1,86 @@
+"""What to try about a finding, held as arguments of `fit` so that it can be run and spelt for any reader."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from noisefit.design.spec import Spec
+from noisefit.formula.syntax import Node, name_node
+from noisefit.formula.terms import Formula
+
+
+class Change(NamedTuple):
+    """Arguments of `fit`, or `missing` for `read`, that replace the fit's own. None leaves one out."""
+
+    options: Mapping[str, Any]
+    words: str | None = None  # what a sentence says in place of the arguments
+
+
+class Advice(NamedTuple):
+    """A suggestion as the pieces of its sentences. The first `Change` among them is the one to run."""
+
+    pieces: tuple[str | Change, ...] = ()
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments of the first change, or none if it takes a person to follow the advice."""
+        return next((dict(piece.options) for piece in self.pieces if isinstance(piece, Change)), {})
+
+    def followed_by(self, *pieces: str | Change) -> Advice:
+        return Advice((*self.pieces, *pieces))
+
+
+NO_ADVICE = Advice()
+
+
+def advise(*pieces: str | Change) -> Advice:
+    return Advice(pieces)
+
+
+def change(**options: Any) -> Change:
+    return Change(options)
+
+
+FREE_SCALE = advise(Change({"scale": None}, "Leave out the known scale"), ", so that it is estimated.")
+REFIT = advise("If the training rows pass the check, these differ from them: fit again with both.")
+
+
+def clustered_by(column: str) -> Change:
+    return change(cov=f"cluster(`{column}`)" if "," in column else f"cluster({column})")
+
+
+def random_intercept(spec: Spec, column: str) -> Change:
+    term = f"(1 | {name_node(column).text})"
+    return Change({"formula": rewritten(spec, added=[term])}, f"adding {term} to the formula")
+
+
+def term_texts(formula: Formula, replaced: Mapping[Node, str] | None = None) -> list[str]:
+    """Return each term as a formula spells it, with other text in place of some variables."""
+    replaced = replaced or {}
+    return [":".join(replaced.get(node, node.text) for node in term) for term in formula.terms]
+
+
+def rewritten(
+    spec: Spec,
+    replaced: Mapping[Node, str] | None = None,
+    added: Iterable[str] = (),
+    response: str | None = None,
+) -> str:
+    """Return the model's formula with variables replaced, terms added or another response."""
+    mean = spec.mean
+    terms = [*_with_intercept(mean, term_texts(mean, replaced)), *added]
+    terms += [f"offset({node.text})" for node in mean.offsets]
+    for term in mean.random:
+        effects = " + ".join(_with_intercept(term.effects, term_texts(term.effects)))
+        terms.append(f"({effects} | {_grouping(term.grouping)})")
+    absorbed = f" | {' + '.join(map(_grouping, mean.absorbed))}" if mean.absorbed else ""
+    return f"{response or spec.response.text} ~ {' + '.join(dict.fromkeys(terms))}{absorbed}"
+
+
+def _with_intercept(formula: Formula, terms: list[str]) -> list[str]:
+    return (terms or ["1"]) if formula.intercept else ["0", *terms]
+
+
+def _grouping(columns: Iterable[str]) -> str:
+    return ":".join(name_node(name).text for name in columns)

@@ -1,0 +1,86 @@
+"""Are as many counts 0 as the model says? This is the score test of van den Broek (1995)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import gammainc, gammaincc
+
+from noisefit.checks.advice import NO_ADVICE, Advice, advise, change
+from noisefit.checks.context import CheckContext
+from noisefit.checks.contract import Assumption
+from noisefit.checks.inflation import Allowance
+from noisefit.checks.verdict import Case, Judgement, verdict_of
+from noisefit.checks.wording import percent
+from noisefit.design.support import Support
+from noisefit.inference.standardised import scale_unit
+from noisefit.model.family import LOCATION
+from noisefit.model.observation import row_derivatives
+
+MATERIAL = 0.025  # of the rows: as many as a 95% interval may miss on one side
+_LEAST_VARIANCE = 0.05  # of that without estimation; where less is left, second-order effects would show
+
+
+@dataclass(frozen=True)
+class Zeros(Judgement):
+    """The effect is the share of rows that are 0, less the share that the model expects."""
+
+    expected: float
+    answered: bool  # the standard errors allow for it
+
+    def describe(self, case: Case) -> tuple[str, Advice]:
+        fitted = case.fitted
+        message = (
+            f"{percent(self.expected + self.effect)} of counts are 0, where {fitted.solution.family} noise "
+            f"expects {percent(self.expected)}."
+        )
+        if self.verdict == "ok":
+            return message, NO_ADVICE
+        message = f"Too {'many' if self.effect > 0 else 'few'} zeros: {message}"
+        if self.answered:
+            allowed = f"The {fitted.covariance} errors allow for that, but prediction intervals do not."
+            return f"{message} {allowed}", NO_ADVICE
+        advice = advise(
+            "The coefficients still describe the mean, and ",
+            change(cov="HC1"),
+            " keeps their errors sound. To describe the zeros, fit "
+            f"I({fitted.model.response.text} > 0) with binomial noise as well.",
+        )
+        if self.effect > 0 and not fitted.solution.free_shape:
+            advice = advise("Try ", change(noise="negative_binomial"), ", which has more zeros.")
+        return self._unless_harmless(message, advice)
+
+
+class ZerosCheck(Assumption):
+    name = "zeros"
+
+    @classmethod
+    def applies(cls, context: CheckContext) -> bool:
+        return context.solution.family.support is Support.COUNT
+
+    def judge(self, context: CheckContext, summary: object, allowance: Allowance) -> Judgement:
+        solution, rows = context.solution, context.rows
+        block, counts, predictors = rows.block, rows.counts, solution.predictors(rows.block)
+        free = [name for name in solution.free_shape if name not in solution.at_boundary]
+        at_zero = row_derivatives(solution.family, replace(block, y=np.zeros(block.size)), predictors, free)
+        chances = np.exp(at_zero.value)
+        expected, variance = chances @ counts, (chances * (1 - chances)) @ counts
+        excess = float(counts[block.y == 0].sum() - expected)
+        if context.training:
+            # The estimates follow the zeros, and so take this much from the variance of their number.
+            by_location = block.x.t_times(chances * at_zero.first[LOCATION] * counts) * scale_unit(solution)
+            absorbed = by_location @ context.inverse @ by_location
+            observed = row_derivatives(solution.family, block, predictors, free).first
+            for name in free:
+                information = np.square(observed[name]) @ counts / allowance.sampled_share
+                absorbed += ((chances * at_zero.first[name]) @ counts) ** 2 / information
+            variance = max(variance - absorbed, _LEAST_VARIANCE * variance)
+        # A Poisson count of this variance stands in, since a few expected zeros are far from normal.
+        variance = max(variance * allowance.sampled.level, 1e-300)
+        at_least = gammainc(max(variance + excess, 1e-300), variance)
+        at_most = gammaincc(max(variance + excess + 1, 1e-300), variance)
+        p_value, effect = min(2 * float(min(at_least, at_most)), 1.0), excess / counts.sum()
+        answered = not context.fitted.covariance.trusts_model
+        verdict = verdict_of(p_value, abs(effect) >= MATERIAL and not answered)
+        return Zeros(verdict, p_value, float(effect), float(expected / counts.sum()), answered)

@@ -1,0 +1,54 @@
+"""`noisefit check`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from noisefit.api.load import load
+from noisefit.cli import common
+from noisefit.errors import NoisefitError, quoted
+from noisefit.render.spelling import command_spelling
+from noisefit.results.fit import Fit
+
+FAILS = 1  # the exit status where a finding fails
+
+
+@click.command("check")
+@click.argument("model")
+@click.argument("data")
+@click.option(
+    "--order", metavar="COLUMN", help="Test independence along this column. Default: the fit's own."
+)
+@click.option(
+    "--group", metavar="COLUMN", help="Test independence within these groups. Default: the fit's own."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--report", metavar="FILE.html", help="Write a self-contained HTML report.")
+@click.option("--scheduler", metavar="ADDRESS", help="Work through the files on this Dask cluster.")
+@common.read_options
+def command(model: str, data: str, **options: Any) -> None:
+    """Check a saved MODEL on DATA: the rows that it was fitted to, or new ones.
+
+    The exit status is 1 if a finding fails, and 2 for a mistake in the command or the data.
+
+    \b
+    noisefit check engel.json new_rows.csv
+    """
+    common.refuse_overwrite([model], [options["report"]])
+    fit = load(model)
+    if not isinstance(fit, Fit):
+        raise NoisefitError(
+            f"{quoted(model)} holds a classifier, and check is for a model from noisefit fit."
+        )
+    series = {"order": options["order"], "group": options["group"]}
+    with common.opened(data, options) as rows, command_spelling():
+        rows = replace(rows, read_again=True)
+        check = fit.check(rows, **series)
+        if options["report"]:
+            fit.report(options["report"], rows, **series)
+        common.deliver({"save": None, "report": None, "as_json": options["as_json"]}, None, check)
+    if not check.ok:
+        raise SystemExit(FAILS)
