@@ -353,7 +353,9 @@ def test_dask_partitions_are_checked_alike():
 def test_counts_are_repeats_and_weights_are_scales():
     data = make(0, 400, stats.t(8)).with_columns(n=pl.col("t") % 4, p=pl.col("w").exp())
     repeated = data[np.random.default_rng(0).permutation(np.repeat(np.arange(400), data["n"]))]
-    assert_same(nf.fit(FORMULA, data, counts="n").check(), nf.fit(FORMULA, repeated).check(), but="independence")
+    assert_same(
+        nf.fit(FORMULA, data, counts="n").check(), nf.fit(FORMULA, repeated).check(), but="independence"
+    )
     uneven = make(0, scale=(-pl.col("w") / 2).exp()).with_columns(p=pl.col("w").exp() * 1e12)
     assert nf.fit(FORMULA, uneven, weights="p").check().ok and not nf.fit(FORMULA, uneven).check().ok
 

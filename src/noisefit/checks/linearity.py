@@ -130,7 +130,7 @@ class LinearityCheck(Assumption):
 
 
 def _powers(column: Floats, decorrelated: bool) -> Floats:
-    """Return the square and the cube. Decorrelated terms do not hold the line, so it is taken out."""
+    """Return the square and the cube, less the line where decorrelated terms no longer hold that."""
     square = column * column
     powers = np.stack([square, square * column])
     if decorrelated and column.any():

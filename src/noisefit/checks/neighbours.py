@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import bdtr
@@ -90,7 +90,8 @@ class _KeptRows(NamedTuple):
     clusters: Ints  # rows by the ways of clustering
 
     def take(self, rows: Ints | Flags) -> _KeptRows:
-        return self._make(column[rows] for column in self)
+        columns: list[Any] = [column[rows] for column in self]
+        return _KeptRows(*columns)
 
 
 class Serial(NamedTuple):

@@ -186,7 +186,7 @@ def _limits(context: CheckContext, smallest: float, largest: float) -> list[Limi
         if unit_range:
             limits[1] = Limit(1.0, 1)
     heap = response.heap
-    if heap is not None and heap.share >= _HEAP:
+    if heap is not None and heap.share >= _HEAP and not (spec.event or spec.mean.interval):
         farthest = smallest if heap.side < 0 else largest
         if abs(farthest - heap.value) <= slack + 1e-9 * abs(heap.value):
             limits[heap.side] = Limit(heap.value, heap.side, heaped=True)

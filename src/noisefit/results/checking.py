@@ -64,7 +64,7 @@ class Checking(FitAndRows):
         return Check(self._examined(data, order, group)[0], self._pandas)
 
     def plot(self, data: Any = None) -> Figure:
-        """Return a matplotlib figure of the fit with its bands, the residuals, coverage, influence and the loss.
+        """Return a matplotlib figure of the fit and its bands, residuals, coverage, influence and loss.
 
         A loaded fit without `data` shows its coefficients, its noise and its loss.
         """
