@@ -1,14 +1,20 @@
 """Absorbed effects give what the same fit with dummies gives."""
 
+import json
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from reference import require_folder
 from scipy.stats import chi2
 
 import noisefit as nf
 from noisefit.design.dataset import prepare
 from noisefit.design.spec import make_spec
+from noisefit.numerics.levels import LevelSums
+from noisefit.numerics.matrix import Matrix
 from noisefit.solvers.choose import starting_point
 from noisefit.solvers.covariance.kinds import MODEL
 from noisefit.solvers.dependent import absorbed
@@ -88,6 +94,29 @@ def test_estimates_errors_and_predictions_are_those_of_the_dummies(shape, tmp_pa
     assert_allclose(
         values(robust.se), np.linalg.norm(expected.influence * inflated[:, None], axis=0), rtol=1e-6
     )
+
+
+@pytest.mark.parametrize(
+    "name", ["oneway_anorexia", "twoway_empluk", "weights_cluster_fatalities", "singletons_cps1985"]
+)
+def test_the_answers_of_r(name):
+    folder = require_folder()
+    (case,) = (
+        each for each in json.loads((folder / "models.json").read_text()) if each["id"] == f"absorbed_{name}"
+    )
+    data = pd.read_csv(folder / "data" / case["data"])
+    fit = nf.fit(case["formula"], data, **case["options"])
+    for expected in case["expect"]:
+        (step,), wanted = expected["get"], expected["value"]
+        if isinstance(step, dict):
+            found = getattr(fit, step["call"])(*step["args"], **step["kwargs"])
+        elif step == "residuals":
+            found = data[case["formula"].split()[0]] - fit.predict(data)
+        else:
+            found = getattr(fit, step)
+        if isinstance(wanted, dict):
+            found, wanted = [found[term] for term in wanted], list(wanted.values())
+        assert_allclose(found, wanted, rtol=expected["rtol"], atol=expected["atol"], err_msg=str(step))
 
 
 def test_variances_by_solving_agree_with_those_by_the_inverse(monkeypatch):
@@ -182,6 +211,29 @@ def test_large_thin_data_gives_residuals_that_no_level_explains():
     for name in ("a", "near", "t", "c"):
         assert residuals.groupby(frame[name]).mean().abs().max() < 1e-8
     assert abs(residuals @ frame.x) < 1e-6
+
+
+def test_dask_and_a_file_give_the_fit_in_memory(tmp_path):
+    dask_frames = pytest.importorskip("dask.dataframe")
+    frame, formula = panel(600), "y ~ x + z | a + t"
+    frame.loc[:70, "x"] = np.nan
+    frame.to_csv(tmp_path / "panel.csv", index=False)
+    expected = nf.fit(formula, frame, weights="w", cov="cluster(c)")
+    for data in (tmp_path / "panel.csv", dask_frames.from_pandas(frame, npartitions=10)):
+        assert_allclose(
+            values(nf.fit(formula, data, weights="w", cov="cluster(c)").se), values(expected.se), rtol=1e-10
+        )
+
+
+def test_level_sums_survive_the_journey_between_workers():
+    rng = np.random.default_rng(0)
+    x, codes = rng.normal(size=(40, 3)), rng.integers(100, size=(1, 40), dtype=np.int32)
+    halves = [
+        LevelSums([100], Matrix.of(x[rows]), None, codes[:, rows], False)
+        for rows in (slice(25), slice(25, 40))
+    ]
+    left, right = (pickle.loads(pickle.dumps(half)) for half in halves)
+    assert_allclose((left + right).table(), np.eye(100)[codes[0]].T @ x)
 
 
 def test_an_unconverged_fit_is_refused(monkeypatch):

@@ -29,7 +29,7 @@ def undefined(fit):
     return {term for term, error in fit.se.items() if np.isnan(error)}
 
 
-@pytest.mark.parametrize("noise", ["gaussian", "student_t(df=4)", "logistic"])
+@pytest.mark.parametrize("noise", ["gaussian", "logistic", "laplace", "student_t"])
 @pytest.mark.parametrize(
     ("terms", "expected"),
     [
@@ -134,3 +134,12 @@ def test_two_way_errors_of_a_large_panel_with_some_shared_pairs():
 
     variance = (part(firm) + part(year) - part(20 * firm + year)) / len(y) ** 2
     assert fit.se["Intercept"] == pytest.approx(np.sqrt(variance), rel=1e-10)
+
+
+@pytest.mark.parametrize("noise", ["poisson", "binomial", "gamma"])
+def test_other_families_have_no_error_for_a_dummy_of_one_cluster(noise):
+    data = clustered(size=25)
+    data["y"] = {"poisson": np.round(np.exp(data["y"])), "binomial": 1.0 * (data["w"] > 1)}.get(
+        noise, np.exp(data["y"])
+    )
+    assert undefined(nf.fit("y ~ x + one", data, noise=noise, cov="cluster(id)")) == {"one"}

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,9 +55,6 @@ class Sandwich:
     df: float  # one fewer than the smallest number of clusters; infinite without clusters
     unidentified: Unidentified  # among the coefficients of the location
     lags: int | None = None  # of "hac", which may have chosen them
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.matrix, self.df))
 
 
 def meat_of(
