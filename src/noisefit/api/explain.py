@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from noisefit.noise import parse_noise
-from noisefit.render.explain import explain_noise
+from noisefit.model.families import parse_family
+from noisefit.render.explain import explain_family
 from noisefit.render.explanation import Explanation
 
 
-def explain(noise: Any) -> Explanation:
-    """The steps from a noise's density through the likelihood to the loss that it implies.
+def explain(noise: object) -> Explanation:
+    """Derive the loss that a noise implies, from its density by way of the likelihood.
 
-    noise: as for `fit`. The result prints as text and shows as LaTeX in a notebook. `fit.explain()` adds a
-    fit's own numbers.
+    Args:
+        noise: Anything that `fit` takes as its noise, such as "laplace", "student_t(df=4)" or "poisson".
+
+    Returns:
+        An `Explanation`, which prints as text, shows as mathematics in a notebook, and has `latex()`.
+        `fit.explain()` adds a fit's weights, scale, censoring or dependence, and its own numbers.
+
+    Raises:
+        NoisefitError: The noise is unknown.
+
+    >>> import noisefit as nf
+    >>> nf.explain("binomial").title
+    'From binomial noise to the log loss'
     """
-    return explain_noise(parse_noise(noise))
+    return explain_family(parse_family(noise))

@@ -13,7 +13,8 @@ from noisefit.api.explain import explain
 def command(noise: str, latex: bool) -> None:
     """Derive the loss that NOISE implies.
 
-    NOISE is gaussian, laplace, 'quantile(0.9)', student_t, logistic, huber, skew_normal, skew_t, or a
+    NOISE is gaussian, laplace, 'quantile(0.9)', student_t, logistic, huber, skew_normal, skew_t, binomial,
+    poisson, negative_binomial, gamma, lognormal, weibull, loglogistic, or a
     distribution of SciPy such as scipy.gumbel_r.
 
     \b

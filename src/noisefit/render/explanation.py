@@ -39,7 +39,7 @@ class Step:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Explanation:
-    """Prints as text, and shows as LaTeX in a notebook."""
+    """A derivation in steps. It prints as text, and shows as typeset mathematics in a notebook."""
 
     title: str
     steps: Sequence[Step]
@@ -52,7 +52,7 @@ class Explanation:
         return "\n".join(lines)
 
     def latex(self) -> str:
-        """A fragment for a document that uses amsmath."""
+        """Return the steps as LaTeX, for a document that uses amsmath."""
         parts = [rf"\textbf{{{_latex(self.title)}}}"]
         for count, step in enumerate(self.steps, 1):
             parts += [rf"\textbf{{{count}. {_latex(step.title)}}}", *map(_latex, step.items)]
@@ -78,7 +78,7 @@ def _lines(item: Item) -> Iterator[str]:
 
 
 def equation_lines(text: str) -> Iterator[str]:
-    """A long equation breaks outside brackets: before an alternative, or else a sign, or else a factor."""
+    """Yield an equation's lines. It breaks outside brackets, before an alternative, a sign or a factor."""
     room, line = WIDTH - 2 * len(_INDENT), ""
     pieces = [plain(text)]
     for joint in " else ", " [-+] ", r" \* ":
@@ -121,8 +121,12 @@ def _markdown(item: Item) -> str:
     if isinstance(item, str):
         # A notebook would take a dollar sign for mathematics even after a backslash, but never in code.
         return re.sub(r"[\\`*_\[\]<>&|#~!]", r"\\\g<0>", plain(item)).replace("$", "<code>&#36;</code>")
+    if isinstance(item, Grid):
+        sides = [":--" if at in item.left else "--:" for at in range(len(item.header))]
+        header, *rows = ([_markdown(cell) for cell in row] for row in (item.header, *item.rows))
+        return "\n".join(f"| {' | '.join(row)} |" for row in (header, sides, *rows))
     if display := _display(item):
         return display
-    text = as_text([item]) if isinstance(item, Grid) else plain(item.text)
+    text = plain(item.text)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"

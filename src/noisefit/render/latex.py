@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-_GREEK = "alpha beta gamma delta lambda mu nu pi rho sigma tau theta phi Gamma Phi Sigma"
+_GREEK = "alpha beta gamma delta eta lambda mu nu pi rho sigma tau theta phi Gamma Phi Sigma"
 _SYMBOLS = {name: f"\\{name}" for name in _GREEK.split()} | {"inf": r"\infty", "coef": r"\beta"}
 _FENCED = {"sqrt": r"\sqrt{%s}", "abs": r"\left|%s\right|"}
 _BIG = {"sum": r"\sum_i", "prod": r"\prod_i"}
@@ -16,11 +16,15 @@ _ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}"} | {c: f"\\{c}" for c i
 
 
 def escaped(text: str) -> str:
+    """Return LaTeX that shows the text as it is."""
     return "".join(_ESCAPES.get(character, character) for character in text)
 
 
 def typeset(equation: str) -> str | None:
-    """Of Python expressions joined by " = ", with ^ for a power and a'b for a scalar product. Else None."""
+    """Return the LaTeX of an equation, or None for other text.
+
+    An equation is Python expressions joined by " = ", with ^ for a power and a'b for a transpose times b.
+    """
     try:
         sides = (side.replace("^", "**").replace("'", "@") for side in equation.split(" = "))
         return " = ".join(_piece(ast.parse(side, mode="eval").body)[0] for side in sides)
@@ -35,17 +39,27 @@ def _name(name: str) -> str:
 
 
 def _held(node: ast.expr, least: int = _SUM) -> str:
+    """Return the node's LaTeX, in brackets if it holds together less tightly than `least`."""
     text, strength = _piece(node)
     return text if strength >= least else rf"\left({text}\right)"
 
 
 def _piece(node: ast.expr) -> tuple[str, int]:
+    """Return the node's LaTeX, and how tightly it holds together."""
     match node:
         case ast.Name(name):
             return _name(name), _ATOM
         case ast.Constant(int() | float() as value):
             digits, _, power = repr(value).partition("e")
             return (rf"{digits} \cdot 10^{{{int(power)}}}", _PRODUCT) if power else (digits, _ATOM)
+        case ast.Constant(value) if value is Ellipsis:
+            return r"\dots", _ATOM
+        case ast.Tuple(indices):
+            return ", ".join(map(_held, indices)), _SUM
+        case ast.Subscript(ast.Name(name), index):
+            return f"{_name(name)}_{{{_held(index)}}}", _ATOM
+        case ast.Call(ast.Name("choose"), [above, below]):
+            return rf"\binom{{{_held(above)}}}{{{_held(below)}}}", _ATOM
         case ast.UnaryOp(ast.USub(), operand):
             return f"-{_held(operand, _PRODUCT)}", _SIGNED
         case ast.BinOp(left, ast.Add() | ast.Sub() as sign, right):
@@ -55,7 +69,7 @@ def _piece(node: ast.expr) -> tuple[str, int]:
             joint = r" \cdot " if re.match(r"\d", second) else r"\,"
             return _held(left, _SIGNED) + joint + second, min(_PRODUCT, max(_piece(left)[1], _SIGNED))
         case ast.BinOp(left, ast.MatMult(), right):
-            return rf"{{{_held(left, _ATOM)}}}^\top {_held(right, _ATOM)}", _PRODUCT
+            return rf"{{{_held(left, _ATOM)}}}^\top {_held(right, _FRACTION)}", _PRODUCT
         case ast.BinOp(ast.UnaryOp(ast.USub(), above), ast.Div(), below):
             return rf"-\frac{{{_held(above)}}}{{{_held(below)}}}", _SIGNED
         case ast.BinOp(above, ast.Div(), below):

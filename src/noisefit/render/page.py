@@ -12,6 +12,7 @@ from html import escape
 from typing import TypeAlias
 
 WIDTH = 100
+GAP = "   "  # between figures on one line
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +44,7 @@ class Printable(ABC):
 
 
 def number(value: float, digits: int = 4) -> str:
-    """So many significant digits, and all those before the point unless there are very many."""
+    """Return a number with so many significant digits, and all those before the point unless very many."""
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else str(float(value))
     if 10 ** (digits - 1) - 0.05 <= abs(value) < 1e10:
@@ -52,30 +53,32 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def probability(value: float) -> str:
-    """A p-value."""
+    """Return a p-value as text."""
     if value < 1e-4:
         return "<1e-16" if value < 1e-16 else f"{value:.0e}"
     return "NaN" if math.isnan(value) else f"{value:.4f}"
 
 
 def percent(share: float) -> str:
-    return f"{100 * share:.{2 if 0 < share < 0.00995 or 0.999 < share < 1 else 1}f}%"
+    """Return a share in per cent, with a second decimal where it is near 0 or 1."""
+    decimals = 2 if 0 < share < 0.00995 or 0.999 < share < 1 else 1
+    return f"{100 * share:.{decimals}f}%"
 
 
 def plain(text: str) -> str:
-    """Users' text with its control characters spelt out, so that it cannot steer a terminal."""
+    """Return users' text with its control characters spelt out, so that it cannot steer a terminal."""
     if text.isprintable():
         return text
     return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs") else c for c in text)
 
 
 def shortened(text: str, most: int) -> str:
-    """The middle goes, because long names tend to differ at their ends."""
+    """Return at most so many characters. The middle goes, because long names tend to differ at their ends."""
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
 
 
 def as_text(page: Page) -> str:
-    """Sentences are wrapped; a blank line stands around each grid and before each heading."""
+    """Return the page with its sentences wrapped, and a blank line around each grid and before a heading."""
     lines: list[str] = []
     for item in page:
         if lines and lines[-1] and not isinstance(item, str):
@@ -107,14 +110,16 @@ def _grid_lines(grid: Grid) -> list[str]:
 def _columns_taken(text: str) -> int:
     if text.isascii():
         return len(text)
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))
+    spacing = (character for character in text if not unicodedata.combining(character))
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in spacing)
 
 
 def _html_item(item: Heading | Grid | str) -> str:
     if isinstance(item, Heading):
         return f"<p><strong>{escape(plain(item.text))}</strong></p>"
     if isinstance(item, str):
-        return f"<p>{escape(plain(item))}</p>" if item else ""
+        # A browser would shrink the gap between two figures to one space.
+        return f"<p>{escape(plain(item)).replace(GAP, ' &emsp; ')}</p>" if item else ""
 
     def row(cells: Sequence[str], tag: str) -> str:
         sides = ["left" if at in item.left else "right" for at in range(len(cells))]

@@ -13,7 +13,8 @@ from noisefit.inference.bands import Scene, vertical_range
 from noisefit.inference.fitted import EstimateTable
 from noisefit.noise import Noise
 from noisefit.numerics import Array
-from noisefit.render.explain import loss_name
+from noisefit.model.location_scale import Additive
+from noisefit.render.derivations.rows import loss_name
 from noisefit.render.page import number
 from noisefit.render.plots.canvas import BLUE, COLOURS, GREY, INK, RED, Panel, label, legend, points
 
@@ -105,7 +106,7 @@ def loss_panel(noise: Noise) -> Panel:
         axes.set(xlabel="residual / scale", ylabel="loss", ylim=(finite.min() - 0.03 * top, 1.25 * top))
         legend(axes, keys)
 
-    caption = f"What a residual costs: {loss_name(noise)}. The slope is how hard a row pulls on the fit."
+    caption = f"What a residual costs: {loss_name(Additive(noise))}. The slope is how hard a row pulls on the fit."
     return Panel("The implied loss", caption, draw)
 
 
