@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisefit.design.blocks import Tally
+from noisefit.design.model import Model
 from noisefit.design.spec import MEAN_SCALES, Spec
 from noisefit.design.support import Support
 from noisefit.errors import listed, quoted
@@ -93,18 +94,19 @@ def _meaning(fitted: Fitted) -> str:
     family = fitted.solution.family
     text = f"The terms add up to {family.meaning}"
     if family.support is Support.BINARY:
-        text += " of a success" if fitted.model.spec.trials else f" that {success_text(fitted)}"
+        text += _success(fitted.model)
     if not family.link.multiplicative:
         return f"{text}."
     return f"{text}; table(exp=True) gives {family.ratio}s."
 
 
-def success_text(fitted: Fitted) -> str:
-    """Return what a success is, such as "approved is 'yes'", for a binary response without trials."""
-    model = fitted.model
+def _success(model: Model) -> str:
+    name = model.response.label
+    if model.spec.trials:
+        return f" that a trial counts in {name}"
     if model.response.key in model.numberings:
-        return f"{model.response.label} is {quoted(model.classes[1])}"
-    return f"{model.response.label} is 1 (true)"
+        return f" that {name} is {quoted(model.classes[1])}"
+    return f" that {name} is 1 (true)"
 
 
 def dropped_text(tally: Tally) -> str:
@@ -206,7 +208,7 @@ def remarks(fitted: Fitted, profiled: Intervals) -> Iterator[str]:
     """Yield what a reader of the table must know beside it."""
     if _dependence_estimates(fitted):
         if fitted.model.spec.reml:
-            yield "These three are of the maximum-likelihood fit, so any fits to the same rows compare."
+            yield "Log-likelihood, AIC and BIC are by maximum likelihood, so any fits to the same rows compare."
         yield f"For an interval, use profile_interval({quoted(next(iter(_dependence_estimates(fitted))))})."
     if profiled:
         yield (

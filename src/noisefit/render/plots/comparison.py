@@ -14,7 +14,7 @@ from noisefit.checks.ranking import Ranking
 from noisefit.inference.fitted import Fitted, Intervals
 from noisefit.render.comparison import noise_text, scale_text
 from noisefit.render.plots.canvas import BLUE, COLOURS, GREY, PALE, RED, Panel, figure, label, legend
-from noisefit.render.plots.fit import scene_panel
+from noisefit.render.plots.data import scene_panel
 from noisefit.render.plots.residuals import quantile_panel
 from noisefit.render.summary import formula_text
 

@@ -28,7 +28,7 @@ _RESOLUTIONS = (150, 100, 60)  # of the clouds of dots: the first that keeps the
 
 
 class Verdict(NamedTuple):
-    tone: str  # "ok", "minor", "fail" or "skipped"
+    tone: str  # "ok", "minor", "unclear", "fail" or "skipped"
     headline: str
     details: Sequence[str] = ()
 
@@ -48,6 +48,7 @@ class Table(NamedTuple):
     grid: Grid
     intervals: Sequence[tuple[float, float, float]] = ()  # for each row: lower, estimate, upper
     marked: int | None = None  # the row to stress
+    wraps: bool = False  # on a phone each row takes several lines, so that no column leaves the screen
 
 
 class Figures(NamedTuple):
@@ -73,6 +74,7 @@ class Report:
     sections: Sequence[Section]  # those without items are left out
 
     def html(self) -> str:
+        """Return the page, with its clouds of dots as sharp as its size allows."""
         sections = [section for section in self.sections if section.items]
         for dpi in _RESOLUTIONS:
             page = _template().render(report=self, sections=sections, dpi=dpi)
@@ -81,6 +83,7 @@ class Report:
         return page
 
     def write(self, path: str | os.PathLike[str]) -> None:
+        """Write the page whole, or not at all."""
         page = self.html().encode()
         with atomic_write(path) as file:
             file.write(page)
@@ -93,7 +96,7 @@ def _image(panel: Panel, dpi: int) -> str:
 
 
 def _bar(interval: tuple[float, float, float]) -> list[float] | None:
-    """An interval and its estimate in per cent of a scale of their own, which has zero in the middle."""
+    """Return an interval and its estimate in per cent of a scale of their own, with zero in the middle."""
     reach = max(map(abs, interval))
     if not (all(map(math.isfinite, interval)) and reach):
         return None

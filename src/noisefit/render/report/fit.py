@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 from noisefit.checks.examine import Examination
 from noisefit.checks.pictures import Evidence, shown_groups
 from noisefit.inference.fitted import Fitted, Intervals
-from noisefit.inference.tails import LEVEL
-from noisefit.render import summary
-from noisefit.render.check import verdict_lines
+from noisefit.render import check, summary
 from noisefit.render.explain_fit import explain_fit
 from noisefit.render.findings import findings
 from noisefit.render.page import Grid, number, percent, probability
@@ -19,7 +16,7 @@ from noisefit.render.plots.residuals import group_label
 from noisefit.render.report.document import ROWS_SHOWN, Figures, Item, Remark, Report, Section, Table, Verdict
 
 _LAST_ROWS = 5
-_GRAVITY = ("fail", "minor", "ok", "skipped")
+_GRAVITY = ("fail", "unclear", "minor", "ok", "skipped")
 _UNCHECKED = Verdict(
     "skipped",
     "The noise assumption has not been checked.",
@@ -28,25 +25,30 @@ _UNCHECKED = Verdict(
 
 
 def fit_report(fitted: Fitted, profiled: Intervals, evidence: Evidence | None) -> Report:
+    """Return the report, which without evidence has no checks and no pictures of the data."""
     setting = list(summary.setting_lines(fitted))
     if evidence and not evidence.examination.training:
         setting.append(f"checked and drawn on {evidence.examination.nobs:,} other rows")
     verdict = verdict_of(evidence.examination) if evidence else _UNCHECKED
     sections = list(fit_sections(fitted, profiled, evidence))
-    return Report(summary.formula_text(fitted), " · ".join(setting), verdict, sections)
+    return Report(summary.formula_text(fitted), " · ".join(line.removesuffix(".") for line in setting), verdict, sections)
 
 
-def verdict_of(examination: Examination) -> Verdict:
-    found = findings(examination)
-    first, *rest = verdict_lines(examination, found)
-    verdicts = {finding.verdict for finding in found.values()}
-    judged = "skipped" if found["coverage"].verdict == "skipped" else "ok"
-    headline = first.replace("Verdict: none", "No verdict").replace("nothing fails", "no check fails")
-    headline = headline.removeprefix("Verdict: ").replace("_", " ")
-    return Verdict("fail" if "fail" in verdicts else judged, headline[0].upper() + headline[1:], rest)
+def verdict_of(examination: Examination, subject: str = "") -> Verdict:
+    """Return the check's conclusion as a banner. A `subject` says whose it is."""
+    tone, headline, lines = check.verdict_of(examination, findings(examination))
+    headline = f"{subject}: {headline}" if subject else headline[0].upper() + headline[1:]
+    return Verdict(tone, f"No verdict. {headline}" if tone == "skipped" else _in_words(headline, examination), lines)
+
+
+def _in_words(text: str, examination: Examination) -> str:
+    for name in examination.judgements:
+        text = text.replace(name, name.replace("_", " "))
+    return text
 
 
 def fit_sections(fitted: Fitted, profiled: Intervals, evidence: Evidence | None) -> Iterator[Section]:
+    """Yield the checks, estimates, pictures, coverage and derivation of a fit."""
     if evidence:
         remarks = [
             Remark(found.verdict, name.replace("_", " ").capitalize(), found.message, found.suggestion)
@@ -61,42 +63,37 @@ def fit_sections(fitted: Fitted, profiled: Intervals, evidence: Evidence | None)
 
 
 def _estimates(fitted: Fitted, profiled: Intervals) -> Iterator[Item]:
-    tables = [fitted.coefficients(LEVEL, profiled)]
-    if fitted.solution.root_sums_of_squares is None:
-        tables.append(fitted.noise_parameters(LEVEL, profiled))
-    rows, intervals = [], []
-    for table in tables:
-        shown = list(zip(summary.parameter_rows(table, profiled), zip(*table, strict=True), strict=True))
+    rows, hidden = [], 0
+    for part in summary.coefficient_rows(fitted, profiled), summary.noise_rows(fitted, profiled):
         # The last rows stay, because the shapes are there.
-        del shown[ROWS_SHOWN // 2 - _LAST_ROWS : -_LAST_ROWS]
-        for cells, (term, value, *_, lower, upper) in shown:
-            is_coefficient = table is tables[0] or term.startswith("scale:")
-            rows.append(cells)
-            intervals.append((lower, value if is_coefficient else math.nan, upper))
+        left_out = slice(ROWS_SHOWN // 2 - _LAST_ROWS, -_LAST_ROWS)
+        hidden += len(part[left_out])
+        del part[left_out]
+        rows += part
     if rows:
-        yield Table(Grid(summary.header(fitted), rows), intervals)
-    if hidden := sum(len(table.term) for table in tables) - len(rows):
+        grid = Grid(summary.header(fitted), [row.cells for row in rows])
+        yield Table(grid, [row.interval for row in rows], wraps=True)
+    if hidden:
         yield f"{hidden:,} more are in table(include_noise=True)."
-    yield Figures(list(_figures(fitted)))
+    yield Figures([*_least_squares_figures(fitted), *summary.likelihood_figures(fitted)])
     yield from summary.remarks(fitted, profiled)
 
 
-def _figures(fitted: Fitted) -> Iterator[tuple[str, str]]:
-    if fitted.sigma is not None:
-        uncentred = "" if fitted.model.layout.has_intercept else "uncentred "
-        yield f"sigma, on {fitted.df_resid:,} df", number(fitted.sigma)
-        yield f"{uncentred}R²", f"{fitted.r2:.4f}"
-        yield "adjusted", f"{fitted.adj_r2:.4f}"
-        if test := fitted.f_test:
-            yield f"{test.name}, p {probability(test.p_value)}", number(test.statistic)
-    yield "log-likelihood", f"{fitted.solution.loglik:.2f}"
-    yield "AIC", f"{fitted.aic:.2f}"
-    yield "BIC", f"{fitted.bic:.2f}"
+def _least_squares_figures(fitted: Fitted) -> Iterator[tuple[str, str]]:
+    if fitted.sigma is None or fitted.r2 is None:
+        return
+    yield f"sigma, on {fitted.df_resid:,} df", number(fitted.sigma)
+    yield summary.r2_name(fitted), f"{fitted.r2:.4f}"
+    yield "adjusted", f"{fitted.adj_r2:.4f}"
+    if fitted.r2_within is not None:
+        yield "within R2", f"{fitted.r2_within:.4f}"
+    if test := fitted.f_test:
+        yield f"{test.name}, p {probability(test.p_value)}", number(test.statistic)
 
 
 def _coverage(examination: Examination) -> Iterator[Item]:
     groups = shown_groups(examination)
-    if examination.fitted.solution.noise.working:
+    if examination.fitted.solution.family.target_quantile is not None:
         yield f"The share of rows below the fit, which should be {groups[0][0].level:g} in every group."
         header = ["below the fit"]
     else:
