@@ -274,7 +274,7 @@ def test_the_command_writes_a_report_with_its_verdict_first(browser, tmp_path, c
     assert main(["fit", ENGEL, "foodexp ~ income", "--order", "income", "--report", str(path)]) == 0
     page, fit = opened(browser, path), nf.fit("foodexp ~ income", ENGEL)
     assert "fails on constant scale" in page.inner_text(".verdict.fail")
-    assert page.locator("figure img").count() == 8
+    assert page.locator("figure img").count() == 9
     text = page.inner_text("main")
     assert all(finding.message in text for finding in fit.check(order="income").values())
     assert page.locator("tbody tr").nth(1).inner_text().split()[:3] == ["income", "0.4852", "0.01437"]

@@ -14,7 +14,7 @@ from noisefit.design.dataset import Prepared
 from noisefit.design.grouping import Grouping
 from noisefit.design.model import Model, variables_of
 from noisefit.design.support import Support
-from noisefit.errors import NoisefitError
+from noisefit.errors import NoisefitError, quoted
 from noisefit.formula.evaluate import Values
 from noisefit.formula.functions import is_call
 from noisefit.formula.syntax import Node
@@ -138,6 +138,8 @@ def _against_fitted(fitted: Fitted, block: Block, sampled: bool) -> Scene:
         y_name, typical = f"{y_name} / {spec.trials}", "trials"
     elif spec.weights:
         typical = "weight"
+    elif fitted.model.response.key in fitted.model.numberings:
+        y_name = f"{y_name} is {quoted(fitted.model.classes[1])}"
     return Scene(
         kind="fitted",
         x_name=f"fitted {_centre_name(fitted)}",
@@ -299,9 +301,14 @@ def _shares(found: Scene, block: Block, band: int) -> tuple[Floats, Floats]:
     """Return the mean x and the share of successes in bins of one band's rows."""
     (members,) = np.nonzero(found.band_of == band)
     counts = np.ones(block.size) if block.counts is None else block.counts
-    most = 1 if found.kind == "groups" else int(np.clip(counts[members].sum() // _ROWS_PER_SHARE, 1, _MOST_BINS))
+    most = (
+        1 if found.kind == "groups" else int(np.clip(counts[members].sum() // _ROWS_PER_SHARE, 1, _MOST_BINS))
+    )
     bins = [members[rows] for rows in equal_bins(found.x[members], most)]
-    x, y = (np.array([np.average(each[rows], weights=counts[rows]) for rows in bins]) for each in (found.x, found.y))
+    x, y = (
+        np.array([np.average(each[rows], weights=counts[rows]) for rows in bins])
+        for each in (found.x, found.y)
+    )
     return (np.array([float(band)]) if found.kind == "groups" else x), y
 
 

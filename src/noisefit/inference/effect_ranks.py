@@ -20,7 +20,7 @@ class RankedEffects(NamedTuple):
 
     grouping: str
     term: str
-    count: int  # of all levels
+    level_count: int
     ranks: Ints  # from 1
     levels: list[Level]
     estimate: Floats

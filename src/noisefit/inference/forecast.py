@@ -51,7 +51,9 @@ def forecast(fitted: Fitted, prepared: Prepared) -> Forecast | None:
         (rows,) = np.nonzero(keys.series == series)
         return block.take(np.sort(rows[np.argsort(keys.times[rows])[-_PAST_ROWS:]]))
 
-    names = list(dict.fromkeys(name for node in (*variables_of(model.spec), *model.offsets) for name in node.columns()))
+    names = list(
+        dict.fromkeys(name for node in (*variables_of(model.spec), *model.offsets) for name in node.columns())
+    )
     design = prepared.dataset.design(model, names)
     past = design.fold(latest, lambda earlier, later: latest(Block.stack([earlier, later])))
     past = past.take(np.argsort(read_keys(past).times))

@@ -16,7 +16,7 @@ from noisefit.numerics import Floats
 
 _MOST_BARS = 30
 _SHARE_SHOWN = 0.98  # of the rows; the largest counts share the last bar
-_CURVE_POINTS = 80
+_CURVE_POINTS = 200
 
 
 class Frequencies(NamedTuple):
@@ -46,12 +46,13 @@ def frequencies(fitted: Fitted, block: Block) -> Frequencies | None:
     starts = np.arange(0.0, largest + width, width)
     rows = _distribution(fitted, block)
     observed = np.array([np.average(block.y >= start, weights=block.counts) for start in starts])
-    expected = _share_above(rows, block, starts - 1)
+    chances = (np.exp(rows.log_sf(np.full(block.size, start - 1))) for start in starts)
+    expected = np.array([np.average(each, weights=block.counts) for each in chances])
     return Frequencies(starts, width, -np.diff(observed, append=0.0), -np.diff(expected, append=0.0))
 
 
 def survival(fitted: Fitted, block: Block, y: Floats) -> Survival | None:
-    """Return the curves where the rows' positive responses `y` are exact or lower bounds, and some are each."""
+    """Return the curves where some of the positive responses `y` are exact, and the rest lower bounds."""
     kinds = block.censored
     if fitted.solution.family.support is not Support.POSITIVE or kinds is None:
         return None
@@ -62,14 +63,18 @@ def survival(fitted: Fitted, block: Block, y: Floats) -> Survival | None:
     at_risk = np.cumsum(np.bincount(places, counts)[::-1])[::-1]
     events = np.bincount(places, np.where(kinds == EXACT, counts, 0.0))
     times = np.linspace(0.0, distinct[-1], _CURVE_POINTS)
-    expected = _share_above(_distribution(fitted, block), block, times[1:])
-    return Survival(np.r_[0.0, distinct], np.r_[1.0, np.cumprod(1 - events / at_risk)], times, np.r_[1.0, expected])
+    rows = _distribution(fitted, block)
+    log_beyond = [np.zeros(block.size), *(rows.log_sf(np.full(block.size, time)) for time in times[1:])]
+    # As in the estimate, each step is of the rows still at risk, whose terms may differ from the others'.
+    lasting = [
+        np.average(np.exp(after - before)[y > time], weights=counts[y > time])
+        for time, before, after in zip(times, log_beyond, log_beyond[1:], strict=False)
+    ]
+    expected = np.cumprod(lasting)
+    return Survival(
+        np.r_[0.0, distinct], np.r_[1.0, np.cumprod(1 - events / at_risk)], times, np.r_[1.0, expected]
+    )
 
 
 def _distribution(fitted: Fitted, block: Block) -> RowDistribution:
     return Predictor(fitted.solution, fitted.tally.nobs).distribution(block)
-
-
-def _share_above(rows: RowDistribution, block: Block, values: Floats) -> Floats:
-    chances = (np.exp(rows.log_sf(np.full(block.size, value))) for value in values)
-    return np.array([np.average(each, weights=block.counts) for each in chances])

@@ -70,7 +70,9 @@ def likelihood_slice(fitted: Fitted, design: Design, term: str) -> LikelihoodSli
     estimate = float(solution.location.coef[at])
     values = estimate + error * _STEPS
     curves = [
-        ScaleCurve(factor, own - own.max(), values[own.argmax()], math.nan if solution.dependence else own.max())
+        ScaleCurve(
+            factor, own - own.max(), values[own.argmax()], math.nan if solution.dependence else own.max()
+        )
         for factor, own in zip(factors, totals, strict=True)
     ]
     loss_name, loss = _loss(fitted, totals[0, _AT_ESTIMATE] - totals[0])

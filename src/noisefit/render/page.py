@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from html import escape
 from typing import TypeAlias
 
+from noisefit.checks.wording import percent as percent
+
 WIDTH = 100
 GAP = "   "  # between figures on one line
 
@@ -57,12 +59,6 @@ def probability(value: float) -> str:
     if value < 1e-4:
         return "<1e-16" if value < 1e-16 else f"{value:.0e}"
     return "NaN" if math.isnan(value) else f"{value:.4f}"
-
-
-def percent(share: float) -> str:
-    """Return a share in per cent, with a second decimal where it is near 0 or 1."""
-    decimals = 2 if 0 < share < 0.00995 or 0.999 < share < 1 else 1
-    return f"{100 * share:.{decimals}f}%"
 
 
 def plain(text: str) -> str:

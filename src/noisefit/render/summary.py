@@ -40,7 +40,13 @@ def summary_page(fitted: Fitted, profiled: Intervals) -> Page:
     if others := [row.cells for row in noise_rows(fitted, profiled)]:
         rows += [["", *blanks], *others]
     heading = Heading(formula_text(fitted))
-    return [heading, *setting_lines(fitted), Grid(columns, rows), *_goodness(fitted), *remarks(fitted, profiled)]
+    return [
+        heading,
+        *setting_lines(fitted),
+        Grid(columns, rows),
+        *_goodness(fitted),
+        *remarks(fitted, profiled),
+    ]
 
 
 def formula_text(fitted: Fitted) -> str:
@@ -86,8 +92,12 @@ def _options(fitted: Fitted) -> Iterator[str]:
 
 def _scale_text(spec: Spec) -> str:
     if spec.scale in MEAN_SCALES:
-        return "power scale a * |mean|^k" if spec.scale == "power" else "relative scale sqrt(a^2 + (b * mean)^2)"
-    return f"log(scale) {spec.scale.strip()}" if isinstance(spec.scale, str) else f"known scale {spec.scale:g}"
+        return (
+            "power scale a * |mean|^k" if spec.scale == "power" else "relative scale sqrt(a^2 + (b * mean)^2)"
+        )
+    return (
+        f"log(scale) {spec.scale.strip()}" if isinstance(spec.scale, str) else f"known scale {spec.scale:g}"
+    )
 
 
 def _meaning(fitted: Fitted) -> str:
@@ -208,7 +218,7 @@ def remarks(fitted: Fitted, profiled: Intervals) -> Iterator[str]:
     """Yield what a reader of the table must know beside it."""
     if _dependence_estimates(fitted):
         if fitted.model.spec.reml:
-            yield "Log-likelihood, AIC and BIC are by maximum likelihood, so any fits to the same rows compare."
+            yield "The log-likelihood, AIC and BIC are by maximum likelihood, so they compare across fits."
         yield f"For an interval, use profile_interval({quoted(next(iter(_dependence_estimates(fitted))))})."
     if profiled:
         yield (
@@ -223,7 +233,9 @@ def remarks(fitted: Fitted, profiled: Intervals) -> Iterator[str]:
 def aliased_lines(fitted: Fitted) -> Iterator[str]:
     """Yield a line that names the aliased terms, if there are any."""
     if fitted.aliased:
-        cause = "the absorbed effects or earlier terms" if fitted.model.spec.mean.absorbed else "earlier terms"
+        cause = (
+            "the absorbed effects or earlier terms" if fitted.model.spec.mean.absorbed else "earlier terms"
+        )
         yield f"Aliased, and left out because {cause} determine them: {listed(fitted.aliased)}."
 
 

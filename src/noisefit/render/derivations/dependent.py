@@ -23,7 +23,7 @@ class AbsorbedDerivation(ShiftedDerivation):
     def _absorbing(self) -> Iterator[Item]:
         yield (
             "A row's effects are one coefficient for its level of each absorbed factor. For any slopes, the "
-            "best effects take out of the residuals all that those levels explain. Let M do that to a column: "
+            "best effects take out of the residuals all that those levels explain. Let M do so to a column: "
             "with one factor, it subtracts each level's mean. Then"
         )
         weight = "w_i * " if self.spec.weights else ""
@@ -31,8 +31,8 @@ class AbsorbedDerivation(ShiftedDerivation):
         yield Math(f"v = M(y{offset}) - M(X) * coef")
         yield Math(f"RSS = sum({self.m}{weight}v[i]^2)")
         yield (
-            "So least squares on the swept columns has the same slopes and residuals as with a dummy for each "
-            "level (Frisch, Waugh and Lovell). Only what varies within the levels bears on a slope."
+            "So least squares on the swept columns has the same slopes and residuals as with a dummy for "
+            "each level (Frisch, Waugh and Lovell). Only what varies within the levels bears on a slope."
         )
 
 
@@ -59,8 +59,8 @@ class CorrelatedDerivation(ShiftedDerivation):
 
     def _joint_likelihood(self) -> Iterator[Item]:
         yield (
-            "The rows are not independent, so their densities do not multiply. Together the n residuals r are "
-            "one draw from a Gaussian distribution with the covariance matrix V."
+            "The rows are not independent, so their densities do not multiply. Together the n residuals r "
+            "are one draw from a Gaussian distribution with the covariance matrix V."
         )
         yield Math("r = y - mu")
         yield Math("L = exp(-(r'V^-1 * r) / 2) / sqrt((2 * pi)^n * det(V))")
@@ -72,7 +72,7 @@ class CorrelatedDerivation(ShiftedDerivation):
         yield f"The coefficients enter only through Q, the generalised squared error. {self.effect_on_loss()}"
 
     def _variances(self) -> Iterator[Item]:
-        yield "The term log(det(V)) is the price of large variances: without it, Q could be made as small as one likes."
+        yield "The term log(det(V)) is the price of large variances, which would otherwise shrink Q to 0."
         if not self.spec.reml:
             yield "This fit minimises -log(L) over V too, which is maximum likelihood."
             return
@@ -92,8 +92,8 @@ class AutoregressiveDerivation(CorrelatedDerivation):
         if order > _LAGS_SHOWN:
             lags[1:-1] = ["..."]
         yield (
-            "Each response is a linear location plus the noise e at its time t. The noise carries over a part "
-            "of its past, and adds an independent standard normal draw z."
+            "Each response is a linear location plus the noise e at its time t. The noise carries over a "
+            "part of its past, and adds an independent standard normal draw z."
         )
         yield Math(f"y_i = mu_i + {self.over_weight('e[t_i]')}")
         yield self.linear_predictor()

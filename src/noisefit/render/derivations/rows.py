@@ -135,7 +135,7 @@ class Derivation(ABC):
         else:
             yield Math(f"p_i = {exact}")
         if self.spec.counts:
-            yield "The rows are independent, so their shares multiply, each as many times m as it was observed."
+            yield "The rows are independent, so their shares multiply, each as often (m) as it was observed."
             yield Math("L = prod(p_i^m_i)")
         else:
             yield "The rows are independent, so their shares multiply."
@@ -168,7 +168,7 @@ class Derivation(ABC):
             yield "Location and scale are found together."
         else:
             yield (
-                "If the scale could pull on the coefficients, a wrong scale would bias them. So they minimise "
-                "-log(L) with each row's scale held, and the scale's parameters with each row's location "
-                "held, until neither moves."
+                "If the scale could pull on the coefficients, a wrong scale would bias them. So they "
+                "minimise -log(L) with each row's scale held, and the scale's parameters with each row's "
+                "location held, until neither moves."
             )

@@ -61,7 +61,7 @@ class ShiftedDerivation(Derivation):
 
     def _likelihood(self) -> Iterator[Item]:
         also = ", and going back from log(y) divides it by y" if self._logged else ""
-        yield f"Stretching a density by the scale divides it by the scale{also}. That gives each row's share p."
+        yield f"Stretching a density by a scale divides it by that scale{also}. This is a row's share p."
         yield Math(f"z_i = ({self._linear('y_i')} - mu_i) / {self.s}")
         yield from self.shares(f"f(z_i) / ({self.s} * y_i)" if self._logged else f"f(z_i) / {self.s}")
 

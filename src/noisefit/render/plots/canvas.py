@@ -103,11 +103,12 @@ def along_x(axes: Axes, x: Floats, dated: bool) -> Floats:
     """Return x as it is drawn. Days since 1970 become dates, and the axis is set to read as such."""
     if not dated:
         return x
-    locator = AutoDateLocator(UTC, minticks=3, maxticks=7)
+    locator = AutoDateLocator(UTC, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
     axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, UTC))
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, UTC))  # type: ignore[no-untyped-call]
     # The caller may have moved matplotlib's epoch.
-    return x + float(date2num(np.datetime64("1970-01-01")))  # type: ignore[no-untyped-call]
+    origin: float = date2num(np.datetime64("1970-01-01"))  # type: ignore[no-untyped-call]
+    return x + origin
 
 
 def name_ticks(axes: Axes, names: Sequence[str]) -> None:
@@ -130,7 +131,9 @@ def figure(panels: Sequence[Panel], title: str = "") -> Figure:
     columns = math.ceil(len(panels) / rows)
     width, height = _PANEL_INCHES
     with _styled():
-        picture = Picture((width * columns, height * rows + (_TITLE_INCHES if title else 0.0)), layout="constrained")
+        picture = Picture(
+            (width * columns, height * rows + (_TITLE_INCHES if title else 0.0)), layout="constrained"
+        )
         for at, panel in enumerate(panels, 1):
             axes = picture.add_subplot(rows, columns, at)
             axes.set_title(label(panel.title, 48))

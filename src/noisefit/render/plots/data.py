@@ -32,7 +32,7 @@ _MARKERS = {EXACT: "o", BELOW: "v", ABOVE: "^"}
 
 
 def scene_panel(scene: Scene, title: str = "The data and the fit", alike: Sequence[Scene] = ()) -> Panel:
-    """Return the rows with the fit's bands. It gets the same vertical range as the scenes that are `alike`."""
+    """Return the rows with the fit's bands. It shares its vertical range with the scenes that are `alike`."""
     several = scene.kind == "curves" and len(scene.bands) > 1
     predicts = any((band.prediction[1] > band.prediction[0]).any() for band in scene.bands)
     confident = any((band.confidence[1] > band.confidence[0]).any() for band in scene.bands)
@@ -61,7 +61,10 @@ def scene_panel(scene: Scene, title: str = "The data and the fit", alike: Sequen
         (bool(scene.shares), "Squares are the observed shares among neighbouring rows."),
         (predicts and not several, "Red rows lie outside their own interval."),
         (bool(wild.any()), "Crosses are rows beyond the edge."),
-        (bool(np.isin(scene.censored, (BELOW, ABOVE)).any()), "Triangles are censored rows, at their bounds."),
+        (
+            bool(np.isin(scene.censored, (BELOW, ABOVE)).any()),
+            "Triangles are censored rows, at their bounds.",
+        ),
         (bool((scene.censored == INSIDE).any()), "Strokes are rows known only by an interval."),
         (scene.sampled, f"Shown are {len(scene.x):,} rows from all over the data."),
     )
@@ -84,7 +87,9 @@ def _draw_bands(axes: Axes, scene: Scene, several: bool, predicts: bool) -> dict
         (keys["single groups"],) = axes.plot(x, means, color=GREY, linewidth=0.6, alpha=0.6)
     for at, (x, shares) in enumerate(scene.shares):
         colour = COLOURS[at] if several else RED
-        (squares,) = axes.plot(along_x(axes, x, scene.dated), shares, "s", color=colour, markersize=5, zorder=4)
+        (squares,) = axes.plot(
+            along_x(axes, x, scene.dated), shares, "s", color=colour, markersize=5, zorder=4
+        )
         if not several:
             keys["observed share"] = squares
     return keys
@@ -100,7 +105,12 @@ def _draw_rows(axes: Axes, scene: Scene, x: Floats, several: bool) -> None:
             points(axes, x[shown], scene.y[shown], COLOURS[at] if several else plain, len(x), marker=marker)
         inside = rows & (scene.censored == INSIDE)
         if inside.any():
-            look = {"color": COLOURS[at] if several else INK, "alpha": 0.5, "linewidth": 1.2, "rasterized": True}
+            look: dict[str, Any] = {
+                "color": COLOURS[at] if several else INK,
+                "alpha": 0.5,
+                "linewidth": 1.2,
+                "rasterized": True,
+            }
             axes.vlines(x[inside], scene.y[inside], scene.y_end[inside], **look)
     if not several:
         points(axes, x[scene.outside], scene.y[scene.outside], RED, len(x), alpha=0.9)
@@ -111,7 +121,9 @@ def frequency_panel(counts: Frequencies, y_name: str) -> Panel:
 
     def draw(axes: Axes) -> None:
         middles = counts.starts + (counts.width - 1) / 2
-        keys: dict[str, Any] = {"observed": axes.bar(middles, counts.observed, 0.85 * counts.width, color=BARS)}
+        keys: dict[str, Any] = {
+            "observed": axes.bar(middles, counts.observed, 0.85 * counts.width, color=BARS)
+        }
         (keys["expected"],) = axes.plot(middles, counts.expected, "o-", color=BLUE, markersize=3.5)
         axes.set(xlabel=label(y_name), ylabel="share of rows")
         axes.locator_params(axis="x", integer=True)
@@ -125,7 +137,7 @@ def frequency_panel(counts: Frequencies, y_name: str) -> Panel:
 
 
 def survival_panel(curves: Survival, y_name: str) -> Panel:
-    """Return the Kaplan-Meier estimate beside the mean of the rows' fitted survival curves."""
+    """Return the Kaplan-Meier estimate beside what the fit expects of it."""
 
     def draw(axes: Axes) -> None:
         keys = {
@@ -136,7 +148,7 @@ def survival_panel(curves: Survival, y_name: str) -> Panel:
         legend(axes, keys)
 
     caption = (
-        "The curve is the mean of the rows' fitted survival curves. The steps assume no noise, and should "
-        "follow it unless the terms bear on when a row is censored."
+        "The steps are the observed survival, which assumes no distribution. They should follow the curve, "
+        "which is what the fit expects of the rows that are at risk at each time."
     )
     return Panel("Survival", caption, draw)

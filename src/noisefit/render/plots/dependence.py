@@ -32,7 +32,7 @@ def forecast_panel(forecast: Forecast, spec: Spec) -> Panel:
         legend(axes, keys)
 
     caption = sentences(
-        "The forecast starts from the last residuals and falls back to the fitted mean, as its interval widens.",
+        "The forecast starts from the last residuals and widens as it falls back to the fitted mean.",
         (bool(forecast.held), f"It holds {listed(forecast.held)} as in the last row."),
     )
     which = "" if forecast.series is None else f": {spec.group} = {level_text(forecast.series)}"
@@ -42,7 +42,7 @@ def forecast_panel(forecast: Forecast, spec: Spec) -> Panel:
 
 def effects_panel(effects: RankedEffects) -> Panel:
     """Return the effects of a grouping's levels on one term, in rising order."""
-    named = effects.count <= _LEVELS_NAMED
+    named = effects.level_count <= _LEVELS_NAMED
 
     def draw(axes: Axes) -> None:
         lower, upper = effects.estimate - effects.margin, effects.estimate + effects.margin
@@ -51,14 +51,19 @@ def effects_panel(effects: RankedEffects) -> Panel:
         if effects.estimate[0] <= 0 <= effects.estimate[-1]:
             axes.axvline(0, color=GREY, linewidth=0.8)
         if named:
-            axes.set_yticks(effects.ranks, [label(level_text(each), 16) for each in effects.levels], fontsize=7)
+            axes.set_yticks(
+                effects.ranks, [label(level_text(each), 16) for each in effects.levels], fontsize=7
+            )
         axes.set_xlabel(f"effect on {label(effects.term, 30)}")
         axes.set_ylabel(label(effects.grouping, 24) + ("" if named else ", by rank"))
 
     caption = sentences(
         "Each dot is the effect of one level.",
         (bool(np.isfinite(effects.margin).any()), "Its line is the 95% interval."),
-        (len(effects.ranks) < effects.count, f"Shown are {len(effects.ranks)} of {effects.count:,} levels."),
+        (
+            len(effects.ranks) < effects.level_count,
+            f"Shown are {len(effects.ranks)} of {effects.level_count:,} levels.",
+        ),
         "group_effects() has the table.",
     )
     return Panel(f"Effects of {effects.grouping}: {effects.term}", caption, draw)

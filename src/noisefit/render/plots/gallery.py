@@ -27,8 +27,13 @@ def fit_figure(fitted: Fitted, profiled: Intervals, evidence: Evidence | None) -
     """Return the fit's panels, with its coefficients after the picture of the data."""
     panels = list(fit_panels(fitted, evidence))
     if fitted.terms:
-        panels.insert(0 if evidence is None else 1, fit.coefficient_panel(fitted.coefficients(LEVEL, profiled)))
-    return figure(panels, f"{formula_text(fitted)}, {fitted.solution.family} noise")
+        panels.insert(
+            0 if evidence is None else 1, fit.coefficient_panel(fitted.coefficients(LEVEL, profiled))
+        )
+    title = f"{formula_text(fitted)}, {fitted.solution.family} noise"
+    if fitted.solution.dependence is not None:
+        title += f", {fitted.solution.dependence.describe()}"
+    return figure(panels, title)
 
 
 def fit_panels(fitted: Fitted, evidence: Evidence | None) -> Iterator[Panel]:

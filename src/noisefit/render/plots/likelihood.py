@@ -28,7 +28,9 @@ def likelihood_figure(found: LikelihoodSlice) -> Figure:
     def draw_likelihood(axes: Axes) -> None:
         keys = {}
         for curve, colour in zip(found.curves, COLOURS, strict=False):
-            (keys[_curve_name(found, curve)],) = axes.plot(found.values, curve.drop, color=colour, linewidth=2)
+            (keys[_curve_name(found, curve)],) = axes.plot(
+                found.values, curve.drop, color=colour, linewidth=2
+            )
             axes.plot(curve.peak, 0.0, "o", color=colour, markersize=5)
         axes.set_ylabel("log-likelihood less its peak")
         mark_estimate(axes)
@@ -45,7 +47,11 @@ def likelihood_figure(found: LikelihoodSlice) -> Figure:
 def _curve_name(found: LikelihoodSlice, curve: ScaleCurve) -> str:
     parts = []
     if len(found.curves) > 1:
-        name = f"{curve.factor:g} x scale" if found.scale is None else f"scale {number(curve.factor * found.scale)}"
+        name = (
+            f"{curve.factor:g} x scale"
+            if found.scale is None
+            else f"scale {number(curve.factor * found.scale)}"
+        )
         parts.append(f"{name} (fitted)" if curve.factor == 1 else name)
     if math.isfinite(curve.highest):
         parts.append(f"peak {curve.highest:,.1f}")

@@ -16,7 +16,19 @@ from noisefit.design.support import Support
 from noisefit.model.family import Family
 from noisefit.noise import Noise
 from noisefit.render.page import percent
-from noisefit.render.plots.canvas import BARS, BLUE, GREY, INK, PALE, RED, Panel, label, legend, points, sentences
+from noisefit.render.plots.canvas import (
+    BARS,
+    BLUE,
+    GREY,
+    INK,
+    PALE,
+    RED,
+    Panel,
+    label,
+    legend,
+    points,
+    sentences,
+)
 
 _VISIBLE_SHARE = 0.00005  # a smaller one would print as 0.00%
 
@@ -138,9 +150,7 @@ def spread_panel(examination: Examination) -> Panel:
         "its bars. A slope is a change of scale that the model misses."
     )
     trend = pictures.spread_trend(examination)
-    return _trend_panel(
-        "Spread", caption, trend, "size of quantile residual", pictures.EXPECTED_SIZE
-    )
+    return _trend_panel("Spread", caption, trend, "size of quantile residual", pictures.EXPECTED_SIZE)
 
 
 def _trend_panel(what: str, caption: str, trend: pictures.Trend, y_name: str, expected: float) -> Panel:

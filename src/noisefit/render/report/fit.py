@@ -31,14 +31,21 @@ def fit_report(fitted: Fitted, profiled: Intervals, evidence: Evidence | None) -
         setting.append(f"checked and drawn on {evidence.examination.nobs:,} other rows")
     verdict = verdict_of(evidence.examination) if evidence else _UNCHECKED
     sections = list(fit_sections(fitted, profiled, evidence))
-    return Report(summary.formula_text(fitted), " · ".join(line.removesuffix(".") for line in setting), verdict, sections)
+    return Report(
+        summary.formula_text(fitted),
+        " · ".join(line.removesuffix(".") for line in setting),
+        verdict,
+        sections,
+    )
 
 
 def verdict_of(examination: Examination, subject: str = "") -> Verdict:
     """Return the check's conclusion as a banner. A `subject` says whose it is."""
     tone, headline, lines = check.verdict_of(examination, findings(examination))
     headline = f"{subject}: {headline}" if subject else headline[0].upper() + headline[1:]
-    return Verdict(tone, f"No verdict. {headline}" if tone == "skipped" else _in_words(headline, examination), lines)
+    return Verdict(
+        tone, f"No verdict. {headline}" if tone == "skipped" else _in_words(headline, examination), lines
+    )
 
 
 def _in_words(text: str, examination: Examination) -> str:
