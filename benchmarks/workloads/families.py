@@ -30,7 +30,9 @@ def peers(noise, X, y):
 
     table = pl.DataFrame({"y": y, **{f"x{at}": column for at, column in enumerate(X.T)}})
     terms, with_ones = {name: {"type": "linear"} for name in table.columns[1:]}, sm.add_constant(X)
-    options = {"family": "negbinomial", "theta": "estimate"} if noise == "negative_binomial" else {"family": noise}
+    options = (
+        {"family": "negbinomial", "theta": "estimate"} if noise == "negative_binomial" else {"family": noise}
+    )
 
     def rusty():
         fit = rustystats.glm_dict("y", terms, table, **options).fit()
@@ -46,7 +48,9 @@ def peers(noise, X, y):
         "binomial": {"scikit-learn": partial(learn, linear_model.LogisticRegression, C=np.inf)},
         "poisson": {"scikit-learn": partial(learn, linear_model.PoissonRegressor, alpha=0)},
         "gamma": {"scikit-learn": partial(learn, linear_model.GammaRegressor, alpha=0)},
-        "negative_binomial": {"statsmodels": lambda: sm.NegativeBinomial(y, with_ones).fit(disp=0, maxiter=200).params[:-1]},
+        "negative_binomial": {
+            "statsmodels": lambda: sm.NegativeBinomial(y, with_ones).fit(disp=0, maxiter=200).params[:-1]
+        },
     }
     return {"rustystats": rusty, **others[noise]}
 
@@ -58,7 +62,9 @@ def family(noise, rows):
         fit = nf.fit_arrays(X, y, noise=noise)
         return np.asarray(fit.coef), np.asarray(fit.se)
 
-    return Race(ours, peers(noise, X, y), lambda ours, theirs: (np.abs(ours[0] - theirs) < 0.05 * ours[1]).all())
+    return Race(
+        ours, peers(noise, X, y), lambda ours, theirs: (np.abs(ours[0] - theirs) < 0.05 * ours[1]).all()
+    )
 
 
 WORKLOADS = [

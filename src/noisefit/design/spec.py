@@ -172,7 +172,8 @@ class Spec(NamedTuple):
         for formula in filter(None, formulas):
             uses += [use for variable in formula.variables for use in column_uses(variable)]
             uses += [use for offset in formula.offsets for use in column_uses(offset, Role.NUMBER)]
-        uses += [use for text in filter(None, options) for use in column_uses(self.node(text), Role.NUMBER)]
+        nodes = [self.node(text) for text in options if text is not None]
+        uses += [use for node in nodes for use in column_uses(node, Role.NUMBER)]
         if needs.bounds:
             uses += [(name, Role.NUMBER) for name in self.bound_columns]
         carried = self.carried_columns(needs)

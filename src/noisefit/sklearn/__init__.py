@@ -8,6 +8,7 @@ except ImportError as error:
     ) from error
 
 from noisefit.sklearn.classifiers import LDA, QDA, GaussianNB, MultinomialNB
+from noisefit.sklearn.logistic import LogisticRegression
 from noisefit.sklearn.regressor import NoiseRegressor
 
-__all__ = ["LDA", "QDA", "GaussianNB", "MultinomialNB", "NoiseRegressor"]
+__all__ = ["LDA", "QDA", "GaussianNB", "LogisticRegression", "MultinomialNB", "NoiseRegressor"]

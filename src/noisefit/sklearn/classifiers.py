@@ -6,17 +6,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
 
 from noisefit.classify.arrays import ArrayDesign
 from noisefit.classify.densities import Gaussians
 from noisefit.classify.options import DEFAULT_SMOOTHING, Priors, read_options
 from noisefit.classify.solution import ClassifierSolution, solve_classifier
-from noisefit.errors import DataError, row_label
-from noisefit.formula.levels import as_factor, present_levels
-from noisefit.numerics import Array, Floats, Ints
-from noisefit.sklearn.inputs import as_counts, read_matrix, read_target, read_weights
-from noisefit.sources.codes import encode_objects
+from noisefit.numerics import Array, Floats
+from noisefit.sklearn.inputs import as_counts, read_classes, read_matrix, read_target, read_weights
 
 
 class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -38,7 +34,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             X, y, weights = X[kept], y[kept], weights[kept]
         if self._model != "multinomial":  # Its weighted counts stand beside the smoothing as they are.
             weights, _ = as_counts(weights)
-        classes, labels = _classes(y)
+        classes, labels = read_classes(y)
         design = self._design(X, labels=labels, classes=classes.tolist(), counts=weights)
         self._solution = solve_classifier(design, design.features, options)
         self.classes_ = classes
@@ -196,24 +192,3 @@ class MultinomialNB(_Classifier):
 def _against_first(values: Floats) -> Floats:
     """For two classes, scikit-learn gives one row: that of the log odds."""
     return values[1:] - values[:1] if len(values) == 2 else values
-
-
-def _classes(y: Array) -> tuple[Array, Ints]:
-    """Return the sorted labels, and each row's place among them."""
-    factor = as_factor(y) if y.dtype.kind in "biuf" else encode_objects(y)
-    present = present_levels(factor).tolist()
-    found = [factor.levels[code] for code in present]
-    kinds = set(map(type, found))
-    if kinds not in ({int}, {bool}, {str}) or factor.codes.min() < 0:
-        missing = (y != y) | np.equal(y, np.array(None))
-        if missing.any():
-            row = row_label(int(missing.argmax()))
-            raise DataError(f"y holds NaN or None in {row}. Remove the rows that have no label.")
-        with np.errstate(invalid="ignore"):
-            check_classification_targets(y)
-    classes, order = np.unique(np.array(found, y.dtype), return_inverse=True)
-    if order.tolist() == present:
-        return classes, factor.codes.astype(np.int64, copy=False)
-    places = np.zeros(len(factor.levels), np.int64)
-    places[present] = order
-    return classes, places.take(factor.codes)

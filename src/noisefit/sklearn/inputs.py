@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d, validate_data
 
 from noisefit.design.screen import MAX_COUNT
 from noisefit.errors import DataError, row_label
-from noisefit.numerics import Array, Floats
+from noisefit.formula.levels import as_factor, present_levels
+from noisefit.numerics import Array, Floats, Ints
+from noisefit.sources.codes import encode_objects
 
 _KEPT_TYPES = [np.dtype(code) for code in ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1")]
 
@@ -69,3 +72,24 @@ def as_counts(weights: Floats | None) -> tuple[Floats | None, bool]:
         return weights, False
     weights = weights / weights.max()
     return weights * (np.count_nonzero(weights) / weights.sum()), True
+
+
+def read_classes(y: Array) -> tuple[Array, Ints]:
+    """Return the sorted labels, and each row's place among them."""
+    factor = as_factor(y) if y.dtype.kind in "biuf" else encode_objects(y)
+    present = present_levels(factor).tolist()
+    found = [factor.levels[code] for code in present]
+    kinds = set(map(type, found))
+    if kinds not in ({int}, {bool}, {str}) or factor.codes.min() < 0:
+        missing = (y != y) | np.equal(y, np.array(None))
+        if missing.any():
+            row = row_label(int(missing.argmax()))
+            raise DataError(f"y holds NaN or None in {row}. Remove the rows that have no label.")
+        with np.errstate(invalid="ignore"):
+            check_classification_targets(y)
+    classes, order = np.unique(np.array(found, y.dtype), return_inverse=True)
+    if order.tolist() == present:
+        return classes, factor.codes.astype(np.int64, copy=False)
+    places = np.zeros(len(factor.levels), np.int64)
+    places[present] = order
+    return classes, places.take(factor.codes)

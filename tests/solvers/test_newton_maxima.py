@@ -1,0 +1,140 @@
+"""Likelihoods with several maxima, scales that follow the mean, and adjusted errors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import noisefit as nf
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_rare_level_sits_on_its_outlier(seed):
+    random = np.random.default_rng(seed)
+    shares = 1 / np.arange(1, 301)
+    g, x = random.choice(300, 50_000, p=shares / shares.sum()), random.normal(size=50_000)
+    data = {"g": g, "x": x, "y": random.normal(size=50_000) + 100 * (random.random(50_000) < 0.05)}
+    fits = [
+        nf.fit("y ~ 0 + C(g) + x", {k: v[::way] for k, v in data.items()}, noise="student_t")
+        for way in (1, -1)
+    ]
+    assert np.abs(fits[0].coef).max() < 2
+    np.testing.assert_allclose(fits[0].coef, fits[1].coef, atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [200, 20_000])
+def test_a_rare_indicator_in_an_array_follows_most_of_its_rows(rows):
+    random = np.random.default_rng(1)
+    X, y = np.column_stack([random.normal(size=rows), np.arange(rows) < 7]), random.standard_t(3, rows)
+    y[:7] = [0.1, -0.2, 0.3, 50, 100, 150, 200]
+    assert abs(nf.fit_arrays(X, y, noise="student_t").coef["x1"]) < 1
+
+
+def test_a_level_of_two_far_rows_takes_the_ordinary_one_and_says_so():
+    y = np.append(np.random.default_rng(0).standard_t(3, 60), [100.0, 0.5])
+    for way in 1, -1:
+        fit = nf.fit("y ~ 0 + g", {"y": y[::way], "g": (["a"] * 60 + ["b"] * 2)[::way]}, noise="student_t")
+        assert fit.coef["g[b]"] == pytest.approx(0.5, abs=0.1) and "equally well" in fit.notes[0]
+
+
+def test_a_fifth_of_the_rows_coded_as_missing_does_not_hide_the_line():
+    for seed in range(60):
+        random = np.random.default_rng(seed)
+        X = random.normal(size=(30, 4))
+        y = X.sum(axis=1) + random.normal(size=30)
+        y[:6] = -999
+        assert np.abs(np.asarray(nf.fit_arrays(X, y, noise="student_t").coef)[1:] - 1).max() < 2, seed
+
+
+class LogisticDensity:
+    def log_density(self, z):
+        return stats.logistic.logpdf(z)
+
+
+@pytest.mark.parametrize(
+    ("parent", "arguments"), [(nf.Gaussian, ()), (nf.StudentT, (4,)), (nf.Laplace, ()), (nf.Huber, ())]
+)
+@pytest.mark.parametrize("mixed_in", [False, True])
+def test_a_subclass_is_fitted_by_its_own_density(parent, arguments, mixed_in):
+    bases, members = (
+        ((LogisticDensity, parent), {})
+        if mixed_in
+        else ((parent,), {"log_density": LogisticDensity.log_density})
+    )
+    noise = dataclass(frozen=True)(type(parent)("Own", bases, {**members, "__module__": __name__}))(
+        *arguments
+    )
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(80, 2)), random.logistic(size=80)
+    fit, want = (nf.fit_arrays(X, y, noise=each, censor=(None, 2.0)) for each in (noise, "logistic"))
+    np.testing.assert_allclose(fit.predict_interval(X), want.predict_interval(X), atol=1e-4)
+
+
+def calibration(seed=0):
+    x = np.repeat([0, 1, 2, 5, 10, 20, 50, 100], 5)
+    return {
+        "x": x,
+        "y": 0.02 + 0.1 * x + np.hypot(0.01, 0.004 * x) * np.random.default_rng(seed).normal(size=40),
+    }
+
+
+@pytest.mark.parametrize(("noise", "law"), [("gaussian", stats.norm), ("logistic", stats.logistic)])
+@pytest.mark.parametrize("scale", ["power", "relative"])
+def test_each_part_of_a_mean_scale_is_a_maximum_with_the_other_held(noise, law, scale, tmp_path):
+    data = calibration()
+    fit = nf.fit("y ~ x", data, noise=noise, scale=scale)
+    coef, own, mean = np.asarray(fit.coef), np.asarray(fit.scale_coef), fit.predict(data)
+
+    def loss(coef, own):
+        scales = own[0] * mean ** own[1] if scale == "power" else np.hypot(own[0], own[1] * mean)
+        return -law(coef[0] + coef[1] * data["x"], scales).logpdf(data["y"]).sum()
+
+    assert -loss(coef, own) == pytest.approx(fit.loglik)
+    assert optimize.minimize(loss, coef, (own,), "Nelder-Mead").fun > -fit.loglik - 1e-9
+    assert optimize.minimize(lambda own: loss(coef, own), own, method="Nelder-Mead").fun > -fit.loglik - 1e-9
+    larger = nf.fit("I(-1e6 * y) ~ x", data, noise=noise, scale=scale)
+    np.testing.assert_allclose(larger.se, 1e6 * np.asarray(fit.se), rtol=1e-5)
+    fit.save(tmp_path / "fit.json")
+    assert nf.load(tmp_path / "fit.json").predict_interval(data).equals(fit.predict_interval(data))
+    lower, upper = fit.profile_interval(f"scale:{list(fit.scale_coef)[1]}")
+    assert lower < own[1] < upper
+
+
+def test_a_power_needs_a_mean_of_one_sign():
+    x = np.linspace(-5, 5, 100)
+    with pytest.raises(nf.FitError, match="scale='power'.*zero"):
+        nf.fit("y ~ x", {"x": x, "y": x + np.random.default_rng(0).normal(size=100)}, scale="power")
+
+
+@pytest.mark.parametrize("rows", [24, 3000])
+def test_adjusted_errors_meet_least_squares(rows):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(rows, 4)), random.uniform(size=rows)
+    want = nf.fit_arrays(X, y)
+    light, logged = nf.fit_arrays(X, y, noise="student_t"), nf.fit_arrays(X, np.exp(y), noise="lognormal")
+    assert (light.cov, light.shape["df"]) == ("adjusted", np.inf)
+    for fit, undo in (light, np.asarray), (logged, np.log):
+        np.testing.assert_allclose(fit.table()[:, 1:], want.table()[:, 1:], rtol=1e-5)
+        np.testing.assert_allclose(
+            undo(fit.predict_interval(X)[:, 2:]), want.predict_interval(X)[:, 2:], 1e-5, 1e-7
+        )
+
+
+def test_a_scale_for_each_group_gives_welchs_test():
+    random = np.random.default_rng(0)
+    a, b = random.normal(size=6), 4 * random.normal(size=11)
+    fit = nf.fit("y ~ g", {"y": np.append(a, b), "g": ["a"] * 6 + ["b"] * 11}, scale="~ g")
+    want = stats.ttest_ind(b, a, equal_var=False)
+    assert (fit.p_value["g[T.b]"], fit.df_by_term["g[T.b]"]) == pytest.approx(
+        (want.pvalue, want.df), rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("noise", ["logistic", "student_t", "gamma", "weibull", "negative_binomial"])
+def test_the_adjustment_fades_and_leaves_the_estimates(noise):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(5000, 3)), 1 + random.poisson(random.gamma(2, 3, 5000))
+    adjusted, plain = (nf.fit_arrays(X, y, noise=noise, cov=cov) for cov in (None, "model"))
+    assert (adjusted.loglik, adjusted.coef) == (plain.loglik, plain.coef)
+    np.testing.assert_allclose(adjusted.se, plain.se, rtol=1e-3)
