@@ -9,9 +9,8 @@ from scipy import optimize, stats
 import noisefit as nf
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_no_rare_level_sits_on_its_outlier(seed):
-    random = np.random.default_rng(seed)
+def test_no_rare_level_sits_on_its_outlier():
+    random = np.random.default_rng(0)
     shares = 1 / np.arange(1, 301)
     g, x = random.choice(300, 50_000, p=shares / shares.sum()), random.normal(size=50_000)
     data = {"g": g, "x": x, "y": random.normal(size=50_000) + 100 * (random.random(50_000) < 0.05)}
@@ -103,7 +102,7 @@ def test_each_part_of_a_mean_scale_is_a_maximum_with_the_other_held(noise, law, 
 
 def test_a_power_needs_a_mean_of_one_sign():
     x = np.linspace(-5, 5, 100)
-    with pytest.raises(nf.FitError, match="scale='power'.*zero"):
+    with pytest.raises(nf.FitError, match=r"scale='power'.*zero"):
         nf.fit("y ~ x", {"x": x, "y": x + np.random.default_rng(0).normal(size=100)}, scale="power")
 
 

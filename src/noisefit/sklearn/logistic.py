@@ -41,8 +41,8 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if len(classes) != 2:
             found = "one class" if len(classes) == 1 else f"{len(classes):,} classes"
             raise DataError(
-                f"Only binary classification is supported. The target has {found}: {listed(classes.tolist())}. "
-                "For more than two, use LDA or QDA."
+                f"Only binary classification is supported. The target has {found}: "
+                f"{listed(classes.tolist())}. For more than two, use LDA or QDA."
             )
         regressor = NoiseRegressor("binomial", fit_intercept=self.fit_intercept, cov=self.cov)
         regressor.fit(X, places, read_weights(matrix, sample_weight))

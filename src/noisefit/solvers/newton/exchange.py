@@ -31,7 +31,7 @@ _REWEIGHTINGS = 12
 _APART = 0.05  # in scales, the distance from which two places are not one maximum
 _FAR_APART = 4.0  # and from which a standard error does not cover both
 _EVEN = 0.8  # with this share of the usual information in every direction, no rows are being disowned
-_HELD_BY_FEW = 0.04  # the leverage that a row would have at full weight
+_HELD_BY_FEW, _HELD_BY_VERY_FEW = 0.04, 0.4  # the leverage that a row would have at full weight
 _MOST_ROWS = 24
 _WITHIN_REACH = 3.0  # what the other parameters may add to the log-likelihood once they have moved too
 
@@ -217,15 +217,25 @@ def row_moves(problem: LikelihoodProblem, best: Point) -> list[Proposal]:
     steps = table[:, 2:] @ middle
     steps *= (table[:, 1] / np.vecdot(steps, table[:, 2:]))[:, None]
 
-    def values(block: Block) -> Floats:
-        predictors = likelihood.predictors(block, theta)
-        moved = (predictors._replace(location=predictors.location + each) for each in block.x.times(steps))
-        return np.array([row_log_likelihoods(family, block, each) @ _counts(block) for each in moved])
+    def after_steps(block: Block) -> tuple[Floats, Floats]:
+        predictors, values, pulls = likelihood.predictors(block, theta), [], []
+        for shift in block.x.times(steps):
+            value, first, _ = row_derivatives(
+                family, block, predictors._replace(location=predictors.location + shift)
+            )
+            values.append(value @ _counts(block))
+            pulls.append(first[LOCATION] * _counts(block) * (likelihood.spread / predictors.scale))
+        return np.array(values), block.x.t_times(np.array(pulls))
 
-    reached = design.fold(values, add, block_rows=1 << 14)
-    hopeful = [at for at in np.argsort(-reached) if reached[at] > best.value - _WITHIN_REACH]
+    # A step through one row also displaces the others a little, which the next steps would undo.
+    values, gradients = design.fold(after_steps, add, block_rows=1 << 14)
+    hopes = values + np.vecdot(gradients @ middle, gradients)
+    hopeful = hopes > best.value - _WITHIN_REACH
+    if not problem.sample.block.x.coded:  # a factor's levels have had a search of their own
+        hopeful |= table[:, 0] > _HELD_BY_VERY_FEW
+    chosen = [at for at in np.argsort(-hopes) if hopeful[at]]
     return [
-        Proposal(np.append(theta[:width] + steps[at] / likelihood.spread, theta[width:])) for at in hopeful
+        Proposal(np.append(theta[:width] + steps[at] / likelihood.spread, theta[width:])) for at in chosen
     ]
 
 

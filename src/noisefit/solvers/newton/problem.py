@@ -36,6 +36,7 @@ _PART_SHARE = 12
 _PART_STEPS = 4
 _PART_CELLS = 1 << 20
 _USUAL_SCALE = 0.5  # for a start, where the noise itself depends on the scale
+_LONG_STEP = 1e-4
 RIVAL = 3.0  # a maximum this close to the best on the sample may be the best on all rows
 SMALL_MARGIN = 5.0  # on few rows a quadratic says little of where a climb ends
 RESOLUTION = 2.0**-46  # a few dozen roundings of the response
@@ -172,7 +173,7 @@ class LikelihoodProblem:
 
     def search(self, location: Floats) -> list[Point]:
         """The ends of all climbs, given the least-squares coefficients."""
-        starts = self._starts(location)
+        starts = self.starts(location)
         if self.design is not self.sample:
             rivals, signs = self._from_sample(starts)
             ends = self.refine(self._nearer(rivals), signs)
@@ -188,6 +189,14 @@ class LikelihoodProblem:
         margin = SMALL_MARGIN if small else 0.0
         if self.slant_at is None:
             ends = multistart(objective, starts, margin)
+            # Where few rows carry the information, as with rare events, a gain that is small for each row
+            # can still be a long step.
+            if (
+                any(np.abs(best.step).max(initial=0.0) > _LONG_STEP for best in maxima(ends)[:1])
+                and not small
+            ):
+                tight = self.objective(self.design, TIGHT)
+                ends = multistart(tight, [end.theta for end in maxima(ends)], margin)
         else:
             search = SlantSearch(objective, self.slant_at, self.design.tally.nobs, self.centring)
             ends = search.everywhere(starts, margin, signs)
@@ -228,7 +237,7 @@ class LikelihoodProblem:
                 return [moved] if ((objective.lower < moved) & (moved < objective.upper)).all() else rivals
         return rivals
 
-    def _starts(self, location: Floats) -> list[Floats]:
+    def starts(self, location: Floats) -> list[Floats]:
         """For each starting shape, the location and scale that match the quartiles of the residuals."""
         likelihood, block = self.likelihood, self.sample.block
         if isinstance(family := likelihood.family, CountFamily):

@@ -1,0 +1,56 @@
+"""A search whose tails grow so heavy that the scale collapses onto a few rows.
+
+With df below p / (n - p) the likelihood is unbounded, and gross outliers on few rows draw df toward there.
+Newton's method can then step over a shallow maximum, or there is none on the way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from noisefit.model.family import Family
+from noisefit.noise.shape import DegreesOfFreedom
+from noisefit.numerics import Floats
+from noisefit.solvers.newton.ascent import Point, Status, best_value, maxima, multistart
+from noisefit.solvers.newton.problem import SAMPLED, LikelihoodProblem
+
+HELD_NOTE = (
+    "Outliers draw df toward 0, where the likelihood has no maximum because the scale collapses onto a few "
+    "rows. So df is held at 1, which withstands up to half of the rows being wild."
+)
+_STAGE = 1.12  # the factor by which df falls from one point of its profile to the next
+_GROSS = 1.0  # per row; a lead over Gaussian noise that overfitting cannot give
+
+
+class Rescue(NamedTuple):
+    ends: list[Point]  # regular maxima that were stepped over
+    held: Family | None = None  # the family to fit instead, where there are none
+
+
+def rescue(problem: LikelihoodProblem, ends: Sequence[Point], location: Floats, gaussian: float) -> Rescue:
+    """Walk down the profile of df. `location` and `gaussian` are least squares' fit and log-likelihood."""
+    likelihood = problem.likelihood
+    places = [
+        at
+        for at, shape in enumerate(likelihood.shapes, likelihood.shape_at)
+        if isinstance(shape, DegreesOfFreedom)
+    ]
+    if not places or problem.slant_at is not None or all(end.status is not Status.COLLAPSED for end in ends):
+        return Rescue([])
+    at, nobs = places[0], problem.design.tally.nobs
+    objective = problem.objective(problem.design, SAMPLED / nobs)
+    stage = cauchy = maxima(multistart(objective.bounded(at, 1.0, 1.0), problem.starts(location)))
+    if not cauchy or cauchy[0].value < gaussian + _GROSS * nobs:
+        return Rescue([])
+    while stage and stage[0].theta[at] * _STAGE < objective.upper[at]:
+        last = stage[0].theta
+        if stage[0].profile_slope(at) < 0:
+            bracket = objective.bounded(at, 0.0, last[at])
+            found = problem.refine([end.theta for end in maxima(multistart(bracket, [last]))])
+            if maxima(found):
+                return Rescue(found)
+        stage = maxima(multistart(objective.bounded(at, last[at] * _STAGE, last[at] * _STAGE), [last]))
+    if best_value(ends) > cauchy[0].value:
+        return Rescue([])
+    return Rescue([], likelihood.family.with_shape({likelihood.free[at - likelihood.shape_at]: 1.0}))
