@@ -27,6 +27,7 @@ class MeanScale(ScaleModel):
 
     label: ClassVar[str]
     needs_one_sign: ClassVar[bool] = False
+    may_vanish: ClassVar[bool] = False  # a coordinate of 0 is the end of its range
 
     @property
     def coordinates(self) -> Floats:
@@ -35,6 +36,15 @@ class MeanScale(ScaleModel):
     @property
     def estimates(self) -> Floats:
         return np.array([self.value(at, each) for at, each in enumerate(self.weights() @ self.point)])
+
+    @property
+    def limit_notes(self) -> Mapping[str, str]:
+        ended = (
+            name for name, each in zip(self.names, self.point, strict=True) if self.may_vanish and not each
+        )
+        return {
+            name: f"{name} is at its limit, 0: the other part explains all of the scale." for name in ended
+        }
 
     def errors(self, covariance: Floats) -> Floats:
         return root((self.jacobian() @ covariance @ self.jacobian().T).diagonal())
@@ -102,6 +112,7 @@ class RelativeScale(MeanScale):
     """The scale sqrt(a^2 + (b * mean)^2). Coordinates have either sign, so 0 is an ordinary point."""
 
     label = "relative"
+    may_vanish = True
 
     @property
     def names(self) -> Sequence[str]:

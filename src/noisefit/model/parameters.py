@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
@@ -44,6 +44,11 @@ class ParameterBlock(ABC):
     @abstractmethod
     def coordinates(self) -> Floats:
         """The same point as a solver sees it."""
+
+    @property
+    def limit_notes(self) -> Mapping[str, str]:
+        """For each parameter that is at the end of its range, a sentence on what that means."""
+        return {}
 
     @abstractmethod
     def jacobian(self) -> Floats:

@@ -18,6 +18,7 @@ from noisefit.solvers.newton.slant import MODERATE
 from noisefit.solvers.newton.starts import typical_size
 
 _SETTLED = 1e-16  # per row, on few rows; this iteration gains a digit or so in each pass
+_VANISHED = 1e-6  # a part of the scale whose loss costs the likelihood less than this is 0
 _MOST_ROUNDS = 100
 _FLOORS = (0.3, 0.05)  # of the typical mean; a start's line often crosses zero where the final one does not
 _SHORTEST_SHARE = 0.05  # of a step, where whole steps swing back and forth
@@ -46,7 +47,10 @@ def follow_the_mean(constant: LikelihoodProblem, start: Point) -> tuple[Likeliho
             f"The fit of {family} noise with scale={name!r} did not settle at a regular maximum. The mean "
             "may vary too little, or come too close to zero. Use a scale formula such as '~ x', or one scale."
         )
-    return problem, end
+    theta, scale = end.theta.copy(), slice(likelihood.width, likelihood.shape_at)
+    if likelihood.scale.may_vanish:
+        theta[scale] *= theta[scale] ** 2 * np.abs(end.local.hessian.diagonal()[scale]) > _VANISHED
+    return problem, end._replace(theta=theta)
 
 
 def _likelihood(problem: LikelihoodProblem) -> HeldMeanLikelihood:
