@@ -20,8 +20,12 @@ class Indicators(NamedTuple):
             from noisefit.classify import kernels
 
             return kernels.indicator_times(self.places, coef)
-        padded = np.column_stack([coef, np.zeros(len(coef))])
-        return np.array([own.take(self.places).sum(axis=0) for own in padded])
+        padded = np.zeros((len(coef), self.width + 1))
+        padded[:, :-1] = coef
+        sums = padded.take(self.places[0], axis=1)
+        for places in self.places[1:]:
+            sums += padded.take(places, axis=1)
+        return sums
 
     def group_sums(self, codes: Ints, groups: int, weights: Floats | None) -> Floats:
         """Return groups x indicators: the weighted number of rows with each level."""

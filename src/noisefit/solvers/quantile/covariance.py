@@ -127,7 +127,9 @@ def _sums(
         return [(block.x, slopes if block.weights is None else slopes * block.weights), *of_scale]
 
     def grams(block: Block) -> tuple[Gram, ...]:
-        some = row_gram(block, window_rows(block, optimum)), row_gram(block, np.flatnonzero(block.y == 0))
+        near = block.take(window_rows(block, optimum))
+        on_fit = near.y == 0
+        some = row_gram(near, np.where(on_fit, 0.0, 1.0)), row_gram(near.take(np.flatnonzero(on_fit)))
         return some if block.weights is None else (*some, row_gram(block))
 
     if covariance.kind == "hac":  # Its meat may take several passes.

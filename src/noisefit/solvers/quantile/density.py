@@ -23,7 +23,7 @@ from noisefit.solvers.quantile.search import Optimum, QuantileSearch
 # is the interval between order statistics of McKean and Schrader (1984).
 _REACH = 2.0
 _MOST_SHARE = 0.8  # A window must leave out some of a level's other rows, or it would grow without end.
-_WIDEN_FROM = 1.5  # The common window serves as long as no row needs one this many times as wide.
+_WIDEN_FROM = 2.0  # The common window serves as long as no row needs one this many times as wide.
 # A window in a tail lies mostly toward the middle, where the density is higher. With b rows of a level beyond
 # the quantile, the density is divided by up to 1 + this / b. Simulations chose the amount and its bound.
 _TAIL_ALLOWANCE = 0.5
@@ -38,10 +38,8 @@ _EMPTY = 1e-10  # A direction with less than this share of the curvature has no 
 _LEAST_GAP = 2.0**-26  # Where two neighbouring fits are closer, they meet, and give no density.
 
 
-def row_gram(block: Block, rows: Ints | None = None, shares: Floats | None = None) -> Gram:
-    """Return X'W²X of some rows, each as often as its count says and times its share."""
-    if rows is not None:
-        block = block.take(rows)
+def row_gram(block: Block, shares: Floats | None = None) -> Gram:
+    """Return X'W²X of the rows, each as often as its count says and times its share."""
     factors = None if block.weights is None else block.weights**2
     for more in block.counts, shares:
         if more is not None:
@@ -56,10 +54,10 @@ def leverages(block: Block, inverse: Floats) -> Floats:
 
 
 def window_rows(block: Block, optimum: Optimum) -> Ints:
-    """Return the rows in the common window that the fit does not pass through."""
+    """Return the rows in the common window, with those on the fit."""
     (low, high), slack = optimum.residuals.window, optimum.fitted.resolution
     reach = slack if block.weights is None else slack * block.weights
-    return np.flatnonzero((block.y >= low - reach) & (block.y <= high + reach) & (block.y != 0))
+    return np.flatnonzero((block.y >= low - reach) & (block.y <= high + reach))
 
 
 class _RowWindows(NamedTuple):
