@@ -22,7 +22,7 @@ class Indicators(NamedTuple):
             return kernels.indicator_times(self.places, coef)
         padded = np.zeros((len(coef), self.width + 1))
         padded[:, :-1] = coef
-        sums = padded.take(self.places[0], axis=1)
+        sums: Floats = padded.take(self.places[0], axis=1)
         for places in self.places[1:]:
             sums += padded.take(places, axis=1)
         return sums
