@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from noisefit.api.groups import fit_groups as fit_groups
     from noisefit.api.load import load as load
     from noisefit.api.quantiles import fit_quantiles as fit_quantiles
+    from noisefit.api.side_by_side import side_by_side as side_by_side
     from noisefit.errors import DataError as DataError
     from noisefit.errors import FitError as FitError
     from noisefit.errors import FormulaError as FormulaError
@@ -38,7 +39,9 @@ if TYPE_CHECKING:
     from noisefit.results.comparison import Comparison as Comparison
     from noisefit.results.fit import Fit as Fit
     from noisefit.results.groups import GroupFits as GroupFits
+    from noisefit.results.means import Means as Means
     from noisefit.results.quantiles import QuantileFits as QuantileFits
+    from noisefit.results.side_by_side import SideBySide as SideBySide
     from noisefit.sources import read as read
 
 __version__ = "0.1.0"
@@ -52,6 +55,7 @@ _EXPORTS = {
     "api.groups": "fit_groups",
     "api.load": "load",
     "api.quantiles": "fit_quantiles",
+    "api.side_by_side": "side_by_side",
     "errors": "NoisefitError FormulaError DataError FitError",
     "inference.tails": "TestResult",
     "noise": "Noise Shape PositiveShape Gaussian Laplace Quantile StudentT Logistic Huber SkewNormal SkewT",
@@ -61,7 +65,9 @@ _EXPORTS = {
     "results.comparison": "Comparison",
     "results.fit": "Fit",
     "results.groups": "GroupFits",
+    "results.means": "Means",
     "results.quantiles": "QuantileFits",
+    "results.side_by_side": "SideBySide",
     "sources": "read",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

@@ -66,7 +66,8 @@ def test_no_row_is_saved(data, tmp_path):
     text = (tmp_path / "fit.json").read_text()
     json.loads(text, parse_constant=pytest.fail)
     assert "person" not in text and b"person" not in pickle.dumps(fit)
-    assert not any(repr(value)[:12] in text for value in [*data.x, *data.y])
+    shown = [value for value in [*data.x, *data.y] if repr(value)[:12] in text]
+    assert sorted(shown) == [data.x.min(), data.x.max()]
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ result_options = _together(
 
 
 def model_arguments(options: Options) -> dict[str, Any]:
-    """The values of `model_options`, as the library takes them."""
+    """Return the values of `model_options`, as the library takes them."""
     bounds = number_or_text(options["censor_below"]), number_or_text(options["censor_above"])
     censor = None if bounds == (None, None) else bounds
     return {
@@ -64,16 +64,20 @@ def model_arguments(options: Options) -> dict[str, Any]:
 
 def deliver(options: Options, model: Any, shown: Any, extras: Mapping[str, Any] | None = None) -> None:
     """Print `shown` and the extras, as text or as one JSON object; save `model`; report on `shown`."""
+    from noisefit.render.spelling import command_spelling
+
     extras = extras or {}
-    if options["save"]:
-        model.save(options["save"])
-    if options["report"]:
-        shown.report(options["report"], **({"order": options["order"]} if options.get("order") else {}))
-    if options["as_json"]:
-        content = {**shown.to_dict(), **{name: extra.to_dict() for name, extra in extras.items()}}
-        print(json.dumps(strict(content), allow_nan=False))
-    else:
-        print(shown, *extras.values(), sep="\n\n")
+    with command_spelling():
+        if options["save"]:
+            model.save(options["save"])
+        if options["report"]:
+            series = {name: options[name] for name in ("order", "group") if options.get(name)}
+            shown.report(options["report"], **series)
+        if options["as_json"]:
+            content = {**shown.to_dict(), **{name: extra.to_dict() for name, extra in extras.items()}}
+            print(json.dumps(strict(content), allow_nan=False))
+        else:
+            print(shown, *extras.values(), sep="\n\n")
 
 
 def remark(message: str) -> None:

@@ -132,6 +132,15 @@ class Tally(NamedTuple):
     used: int  # rows in the blocks
     nobs: int  # used rows, each as often as its count says
     dropped: int  # rows left out for a missing value; those of zero weight or count are not among them
+    missing: tuple[tuple[str, int], ...] = ()  # how many of the dropped rows lack each column
+
+    def joined(self, other: Tally) -> Tally:
+        """Return the tally of the rows of both."""
+        missing = dict(self.missing)
+        for name, rows in other.missing:
+            missing[name] = missing.get(name, 0) + rows
+        seen, used, nobs, dropped = map(int.__add__, self[:4], other[:4])
+        return Tally(seen, used, nobs, dropped, tuple(sorted(missing.items())))
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,8 @@ import numpy as np
 
 from noisefit.design.arrays import ArraySource, new_arrays
 from noisefit.design.blocks import Design, OneBlock
-from noisefit.design.encode import Encoded, Encoder
+from noisefit.design.encode import Encoded, Encoder, rows_per_block
+from noisefit.design.extents import Extents, extents_of, joined_extents, numeric_predictors
 from noisefit.design.learn import learn
 from noisefit.design.model import Model, transforms_of, variables_of
 from noisefit.design.rounding import rounding_of
@@ -28,7 +29,7 @@ from noisefit.formula.syntax import Node
 from noisefit.numerics import Floats
 from noisefit.numerics.matrix import COMPILED_FROM_CELLS
 from noisefit.sources import MemoryRows, open_source
-from noisefit.sources.base import Column, Factor, Role, Source, text_role
+from noisefit.sources.base import Chunk, Column, Factor, Role, Source, text_role
 from noisefit.sources.totals import refuse_totals
 
 # A command that has just parsed a file has not loaded the compiled kernels, and may not gain by it.
@@ -58,9 +59,9 @@ class Dataset:
 
     @classmethod
     def open(cls, data: Any, specs: Sequence[Spec]) -> tuple[Dataset, list[Spec]]:
-        """For fitting specs that share their weights, counts and bounds.
+        """Open data for fitting specs that share their weights, counts and bounds.
 
-        They come back with `.` filled in.
+        The specs come back with `.` filled in.
         """
         source = open_source(data, [name for spec in specs for name in spec.mentioned()])
         names = tuple(source.names)
@@ -76,25 +77,24 @@ class Dataset:
     def for_model(
         cls, model: Model, data: Any, needs: Needs = EVERYTHING, optional: Mapping[str, Role] | None = None
     ) -> Dataset:
-        """Other data for a model that has learnt. `optional` columns are read too, and may have gaps."""
+        """Open other data for a model that has learnt. `optional` columns are read too, and may have gaps."""
         optional = optional or {}
         roles = {**optional, **model_roles(model, needs)}
-        arrays = model.spec.packed and new_arrays(data, model)
-        source = arrays or open_source(data, list(roles), empty_rows=not needs.response)
-        if not needs.known_groups or (model.spec.correlation and not needs.response):
-            # A row that does not say where it belongs is predicted as one of the population.
-            unplaced = {*model.spec.series_columns, *model.spec.mean.grouping_columns}.difference(
-                source.names
-            )
-            unplaced -= {name for variable in variables_of(model.spec) for name in variable.columns()}
-            roles = {name: role for name, role in roles.items() if name not in unplaced}
+        source = source_for(model, data, list(roles), empty_rows=not needs.response)
+        roles = placed_roles(model, needs, roles, source.names)
         require_columns(model, roles, source)
         return cls(source, roles, _screen(model.spec, needs, optional), needs)
 
     def screened(self, screen: Screen, known: Learnt | None = None) -> Dataset:
-        """The same columns under another rule for which rows are used, so with all to learn but `known`."""
+        """Return the same columns under another rule for rows, with everything to learn but `known`."""
         other = copy(self)
         other.screen, other._learnt = screen, known or Learnt()
+        return other
+
+    def reading(self, needs: Needs) -> Dataset:
+        """Return the same used rows, of which only these parts are to be encoded."""
+        other = copy(self)
+        other.needs = needs
         return other
 
     def factors(self, spec: Spec) -> list[Node]:
@@ -111,6 +111,9 @@ class Dataset:
             refuse_numbers_for_dates(nodes, self.rows.dates)
         model = self.learn(spec)
         design = self.design(model)
+        if isinstance(design, Encoded) and self.rows.from_text and not self.rows.in_memory:
+            # Beside parsing this costs nothing, and it spares `save` a pass of its own.
+            design = Encoded(design.rows, design.encoder, numeric_predictors(model))
         if (of_scale := rounding_of(model.log_scale, model.learnt, self.rows)) is not None:
             design.layout = replace(design.layout, scale_rounding=tuple(of_scale.tolist()))
         return Prepared(self, model, design, rounding_of(model.mean, model.learnt, self.rows))
@@ -134,7 +137,7 @@ class Dataset:
         return Model(spec, _later_roles(spec, columns, self.rows.dates), learnt, headers)
 
     def design(self, model: Model, columns: Sequence[str] = (), factors: bool = False) -> Design:
-        """`columns` names columns for `Block.columns`; with `factors`, the model's factors go there too."""
+        """Return the model's rows. `columns`, and with `factors` its factors, reach `Block.columns`."""
         rows, compiled = self.rows, self.compiles(model)
         encoder = Encoder(model, self.screen, self.needs, compiled, tuple(columns), factors)
         if compiled or not isinstance(rows, MemoryRows):
@@ -142,8 +145,18 @@ class Dataset:
         block, tally = encoder.encode(rows.chunk)
         return OneBlock(block, model.layout, tally)
 
+    def extents(self, model: Model) -> Extents:
+        """Return those of the model's numeric predictors, from one pass."""
+        screen, learnt, names = self.screen, model.learnt, numeric_predictors(model)
+
+        def summarise(chunk: Chunk) -> Extents:
+            with np.errstate(all="ignore"):
+                return extents_of(screen.apply(chunk, learnt), names)
+
+        return self.rows.fold(summarise, joined_extents, rows_per_block(model)) if names else {}
+
     def copied(self) -> Dataset | None:
-        """The same rows in arrays of their own, which the caller cannot change; None if they are many."""
+        """Return the same rows in arrays that the caller cannot change, or None if they are many."""
         rows = self.rows
         if not isinstance(rows, MemoryRows) or rows.chunk.size * len(self.roles) > _COPIED_CELLS:
             return None
@@ -162,6 +175,12 @@ def prepare(spec: Spec, data: Any) -> Prepared:
     return dataset.prepare(spec)
 
 
+def source_for(model: Model, data: Any, needed: Sequence[str], empty_rows: bool = True) -> Source:
+    """Open later data for a model, which may be a matrix if the model was fitted to one."""
+    arrays = new_arrays(data, model) if model.spec.packed else None
+    return arrays or open_source(data, needed, empty_rows=empty_rows)
+
+
 def model_roles(model: Model, needs: Needs) -> dict[str, Role]:
     """Return how to read later data. A model that has learnt NA as a label goes on reading it as one."""
     roles = {name: model.roles[name] for name in _roles(model.spec, needs)}
@@ -172,9 +191,24 @@ def model_roles(model: Model, needs: Needs) -> dict[str, Role]:
     return roles
 
 
+def placed_roles(
+    model: Model, needs: Needs, roles: Mapping[str, Role], names: Collection[str]
+) -> dict[str, Role]:
+    """Return the roles without the columns of groups and times that new rows may lack, and do lack."""
+    spec = model.spec
+    if needs.known_groups and not (spec.correlation and not needs.response):
+        return dict(roles)
+    # A row that does not say where it belongs is predicted as one of the population.
+    unplaced = {*spec.series_columns, *spec.mean.grouping_columns}.difference(names)
+    unplaced -= {name for variable in variables_of(spec) for name in variable.columns()}
+    return {name: role for name, role in roles.items() if name not in unplaced}
+
+
 def require_columns(model: Model, needed: Collection[str], source: Source) -> None:
     present = set(source.names)
-    for name in (name for name in needed if name not in present):
+    absent = [name for name in needed if name not in present]
+    if absent:
+        name = absent[0]
         if isinstance(source, ArraySource):
             raise DataError(f"This needs {name} as well as X. Pass a tuple: (X, {{{name!r}: values}}).")
         use = ", whose weights set each row's scale" if name == model.spec.weights else ""
@@ -190,7 +224,7 @@ _roles = lru_cache(maxsize=64)(Spec.roles)
 
 @lru_cache(maxsize=64)
 def _numeric_model(spec: Spec, headers: tuple[str, ...], dates: frozenset[str] | None) -> Model | None:
-    """The model on columns of numbers, unless it has something to learn from them."""
+    """Return the model on columns of numbers, unless it has something to learn from them."""
     if (
         _has_label_response(spec, {})
         or transforms_of(spec)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from noisefit.design.blocks import Block, Design, Tally
+from noisefit.design.extents import Extents, extents_of, joined_extents
 from noisefit.design.model import Model
 from noisefit.design.observed import read_bounds, read_response
-from noisefit.design.screen import MATRIX, Screen
+from noisefit.design.screen import MATRIX, Screen, Used
 from noisefit.design.spec import Needs
 from noisefit.design.support import Support
 from noisefit.errors import DataError
@@ -27,6 +29,13 @@ _BLOCK_ROWS = 1 << 16
 _BLOCK_CELLS = 1 << 21  # a block with missing rows is copied
 
 
+def rows_per_block(model: Model, asked: int | None = None) -> int:
+    """Return how many rows to encode at a time."""
+    # Each block's summary may be as large as a Gram matrix, so wide designs need long blocks.
+    usual = max(_BLOCK_ROWS, 128 * len(model.mean.names))
+    return max(min(asked or usual, _BLOCK_CELLS // (model.mean.dense_width + 1)), 256)
+
+
 class Encoder(NamedTuple):
     """For a response that is a label, `Block.y` holds the places of the classes, as whole numbers."""
 
@@ -40,33 +49,49 @@ class Encoder(NamedTuple):
     def encode(
         self, chunk: Chunk, trusted: Collection[str] = (), verified: bool = False
     ) -> tuple[Block, Tally]:
-        """`trusted` columns are taken to have no gaps. `verified` rows were accepted in an earlier pass."""
+        """Return the block of a chunk, and the count of its rows.
+
+        `trusted` columns are taken to have no gaps. `verified` rows were accepted in an earlier pass.
+        """
+        return self.measure(chunk, trusted, verified, ())[:2]
+
+    def measure(
+        self, chunk: Chunk, trusted: Collection[str], verified: bool, names: Sequence[str]
+    ) -> tuple[Block, Tally, Extents]:
+        """Return the same as `encode`, and the extents of the named columns."""
         with np.errstate(all="ignore"):
-            model, needs, spec = self.model, self.needs, self.model.spec
-            values, kept, weights, counts, dropped = self.screen.apply(chunk, model.learnt, trusted)
-            if weights is not None and spec.weight_exponent != 1:
-                weights = weights**spec.weight_exponent
-            x = self._matrix(model.mean, values)
-            block = Block(x, _NO_RESPONSE, chunk.start, chunk.size, kept, None, weights, counts)
-            if needs.scale and model.log_scale is not None:
-                block.scale_x = self._matrix(model.log_scale, values)
-            if needs.dependence and model.random:
-                block.random_x = tuple(coding.matrix(values, self.compiled) for coding in model.random)
-            if needs.weights and spec.trials is not None:
-                block.trials = values.floats(spec.node(spec.trials))
-            if needs.response:
-                read_response(block, model, values, verified)
-            else:
-                block.y = np.broadcast_to(0.0, values.size)
-                if needs.bounds and spec.censor:
-                    block.lower_bound, block.upper_bound = self._bounds(values)
-            if model.offsets:
-                block.offset = reduce(np.add, map(values.floats, model.offsets))
-                if spec.support.continuous:
-                    block.y = block.y - block.offset
-            block.columns = self._columns(values)
-            nobs = values.size if counts is None or spec.relative_counts else int(counts.sum())
-            return block, Tally(chunk.size, values.size, nobs, dropped)
+            used = self.screen.apply(chunk, self.model.learnt, trusted)
+            size, counts = used.values.size, used.counts
+            nobs = size if counts is None or self.model.spec.relative_counts else int(counts.sum())
+            tally = Tally(chunk.size, size, nobs, used.dropped, used.missing)
+            return self.block(chunk, used, verified), tally, extents_of(used, names) if names else {}
+
+    def block(self, chunk: Chunk, used: Used, verified: bool = False) -> Block:
+        """Return the block of a chunk's used rows. Floating-point warnings must be off."""
+        model, needs, spec = self.model, self.needs, self.model.spec
+        values, weights = used.values, used.weights
+        if weights is not None and spec.weight_exponent != 1:
+            weights = weights**spec.weight_exponent
+        x = self._matrix(model.mean, values)
+        block = Block(x, _NO_RESPONSE, chunk.start, chunk.size, used.kept, None, weights, used.counts)
+        if needs.scale and model.log_scale is not None:
+            block.scale_x = self._matrix(model.log_scale, values)
+        if needs.dependence and model.random:
+            block.random_x = tuple(coding.matrix(values, self.compiled) for coding in model.random)
+        if needs.weights and spec.trials is not None:
+            block.trials = values.floats(spec.node(spec.trials))
+        if needs.response:
+            read_response(block, model, values, verified)
+        else:
+            block.y = np.broadcast_to(0.0, values.size)
+            if needs.bounds and spec.censor:
+                block.lower_bound, block.upper_bound = self._bounds(values)
+        if model.offsets:
+            block.offset = reduce(np.add, map(values.floats, model.offsets))
+            if spec.support.continuous:
+                block.y = block.y - block.offset
+        block.columns = self._columns(values)
+        return block
 
     def _matrix(self, coding: Coding, values: Values) -> Matrix:
         if MATRIX not in values.columns or coding.bare_columns != self.model.spec.dot:
@@ -93,7 +118,10 @@ class Encoder(NamedTuple):
 class Encoded(Design):
     """Rows that are encoded anew in each pass, so that no design matrix is ever stored."""
 
-    def __init__(self, rows: Rows, encoder: Encoder) -> None:
+    def __init__(self, rows: Rows, encoder: Encoder, measured: Sequence[str] = ()) -> None:
+        """The first pass also finds the `extents` of the `measured` columns."""
+        self.extents: Extents | None = None
+        self._measured = measured
         self.rows = rows
         self.encoder = encoder
         self.layout = encoder.model.layout
@@ -116,32 +144,33 @@ class Encoded(Design):
         complete = tally is not None and tally.used == tally.seen
         hope = finite if tally is None and not self._has_gaps else None
 
-        def summarise_chunk(chunk: Chunk) -> tuple[Summary, Tally]:
-            if hope is not None:
-                try:
-                    block, counted = encoder.encode(chunk, encoder.model.plain_columns)
-                    if hope(summary := summarise(block)):
-                        return summary, counted
-                except DataError:
-                    pass  # the row at fault may be one that a missing value drops
-            block, counted = encoder.encode(chunk, chunk.columns if complete else (), tally is not None)
-            return summarise(block), counted
+        measured = self._measured if tally is None else ()
 
-        summary, self._tally = self.rows.fold(
+        def summarise_chunk(chunk: Chunk) -> tuple[Summary, Tally, Extents]:
+            if hope is not None:
+                # The row at fault may be one that a missing value drops.
+                with suppress(DataError):
+                    block, counted, extents = encoder.measure(
+                        chunk, encoder.model.plain_columns, False, measured
+                    )
+                    summary = summarise(block)
+                    if hope(summary):
+                        return summary, counted, extents
+            trusted = chunk.columns if complete else ()
+            block, counted, extents = encoder.measure(chunk, trusted, tally is not None, measured)
+            return summarise(block), counted, extents
+
+        summary, self._tally, extents = self.rows.fold(
             summarise_chunk,
-            lambda a, b: (merge(a[0], b[0]), Tally(*map(int.__add__, a[1], b[1]))),
-            self._block_rows(block_rows),
+            lambda a, b: (merge(a[0], b[0]), a[1].joined(b[1]), joined_extents(a[2], b[2])),
+            rows_per_block(encoder.model, block_rows),
         )
+        if measured:
+            self.extents = extents
         return summary
 
-    def _block_rows(self, asked: int | None) -> int:
-        coding = self.encoder.model.mean
-        # Each block's summary may be as large as a Gram matrix, so wide designs need long blocks.
-        usual = max(_BLOCK_ROWS, 128 * len(coding.names))
-        return max(min(asked or usual, _BLOCK_CELLS // (coding.dense_width + 1)), 256)
-
     def blocks(self) -> Iterator[Block]:
-        step = self._block_rows(None)
+        step = rows_per_block(self.encoder.model)
         for chunk in self.rows.chunks():
             for begin in range(0, max(chunk.size, 1), step):
                 yield self.encoder.encode(chunk.slice(begin, min(begin + step, chunk.size)))[0]

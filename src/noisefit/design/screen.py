@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ class Used(NamedTuple):
     weights: Floats | None
     counts: Floats | None
     dropped: int  # for a missing value
+    missing: tuple[tuple[str, int], ...] = ()  # how many of those lack each column
 
 
 class Screen(NamedTuple):
@@ -43,9 +45,10 @@ class Screen(NamedTuple):
     trials: Node | None = None
     interval: tuple[Node, Node] | None = None  # a row needs one of these ends
     floor: float = -np.inf  # a lower end that says nothing
+    rejects: Callable[[Values], Flags] | None = None  # finds further rows to leave out
 
     def apply(self, chunk: Chunk, learnt: Learnt, trusted: Collection[str] = ()) -> Used:
-        """`trusted` columns are looked at only if some row is left out anyway."""
+        """Return the used rows. `trusted` columns are looked at only if some row is left out anyway."""
         columns, start = chunk.columns, chunk.start
         values = Values(
             _Columns(columns) if MATRIX in columns else columns, chunk.size, start.__add__, learnt
@@ -55,17 +58,19 @@ class Screen(NamedTuple):
         )
         doubtful = [name for name in columns if name not in trusted and not _is_clean(columns[name])]
         removed = self._removed(weights, counts, trials, start)
+        if self.rejects is not None:
+            rejected = self.rejects(values)
+            if rejected.any():
+                removed = rejected if removed is None else removed | rejected
         if not doubtful and removed is None and self.interval is None:
             return Used(values, None, weights, counts, 0)
 
         doubtful += [name for name in columns if name in trusted and not _is_clean(columns[name])]
-        missing = np.zeros(chunk.size, bool)
+        gaps = {name: is_missing(columns[name]) for name in doubtful if name not in self.optional}
         if self.interval is not None:
             low, high = map(values.floats, self.interval)
-            missing |= ~(low > self.floor) & ~(high < np.inf)
-        for name in doubtful:
-            if name not in self.optional:
-                missing |= _is_missing(columns[name])
+            gaps[" and ".join(end.text for end in self.interval)] = ~(low > self.floor) & ~(high < np.inf)
+        missing = reduce(np.logical_or, gaps.values(), np.zeros(chunk.size, bool))
         kept = np.flatnonzero(~(missing if removed is None else missing | removed))
         whole = len(kept) == chunk.size
         if not whole:
@@ -73,8 +78,9 @@ class Screen(NamedTuple):
             values = Values(_Columns(columns), len(kept), lambda row: start + int(kept[row]), learnt)
             weights, counts = (None if vector is None else vector[kept] for vector in (weights, counts))
         self._refuse_infinities({name: columns[name] for name in doubtful}, values)
-        dropped = int(np.count_nonzero(missing if removed is None else missing & ~removed))
-        return Used(values, None if whole else kept, weights, counts, dropped)
+        dropped = np.flatnonzero(missing if removed is None else missing & ~removed)
+        by_column = tuple(sorted(_count_gaps(gaps, dropped, chunk.columns)))
+        return Used(values, None if whole else kept, weights, counts, len(dropped), by_column)
 
     def _removed(
         self, weights: Floats | None, counts: Floats | None, trials: Floats | None, start: int
@@ -108,7 +114,9 @@ class Screen(NamedTuple):
         for name, column in columns.items():
             if isinstance(column, Factor) or name in self.bounds or all_finite(column):
                 continue
-            for row, *at in np.argwhere(np.isinf(column))[:1].tolist():
+            places = np.argwhere(np.isinf(column))
+            if len(places):
+                row, *at = places[0].tolist()
                 raise DataError(
                     f"Column {quoted(f'x{at[0]}' if at else name)} holds an infinity ({column[row, *at]}) in "
                     f"{row_label(values.position(row))}. Correct the value, or make it missing to drop the "
@@ -120,7 +128,19 @@ def _is_clean(column: Column) -> bool:
     return bool(column.codes.min(initial=0) >= 0) if isinstance(column, Factor) else all_finite(column)
 
 
-def _is_missing(column: Column) -> Flags:
+def _count_gaps(
+    gaps: Mapping[str, Flags], dropped: Ints, columns: Mapping[str, Column]
+) -> Iterator[tuple[str, int]]:
+    for name, rows in gaps.items():
+        if name == MATRIX:
+            counts = np.isnan(np.asarray(columns[name])[dropped]).sum(axis=0)
+            yield from ((f"x{at}", int(counts[at])) for at in np.flatnonzero(counts))
+        elif count := int(np.count_nonzero(rows[dropped])):
+            yield name, count
+
+
+def is_missing(column: Column) -> Flags:
+    """Return which rows lack a value."""
     if isinstance(column, Factor):
         return column.codes < 0
     if column.ndim == 1:

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from noisefit.design.blocks import Tally
+from noisefit.design.blocks import Block, Tally
 from noisefit.design.model import Model
 from noisefit.errors import listed
 from noisefit.inference.criteria import criterion_value
 from noisefit.inference.standard_errors import coef_errors, negative_variances, standard_errors
 from noisefit.inference.tails import TestResult, critical_values, two_sided_p
 from noisefit.inference.wald import test_all_slopes
-from noisefit.numerics import Floats
+from noisefit.numerics import EPSILON, Floats
 from noisefit.solvers.covariance.kinds import Covariance
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import Solution
@@ -67,6 +67,7 @@ class Fitted:
     covariance: Covariance
     tally: Tally
     fingerprint: Fingerprint
+    mean_effects: Mapping[str, Sequence[Any]] | None = None  # the columns of `effects`, if `scale_moves_mean`
 
     @property
     def terms(self) -> Sequence[str]:
@@ -83,6 +84,36 @@ class Fitted:
         names = layout.names[1:] if self.model.spec.mean.absorbed and layout.has_intercept else layout.names
         of_scale = (f"scale:{name}" for name in layout.scale_names or () if name not in scale_kept)
         return (*(name for name in names if name not in kept), *of_scale)
+
+    @cached_property
+    def alias_relations(self) -> Floats | None:
+        """A row a for each aliased column. A row x of the terms can be predicted only if |x @ a| <= 1."""
+        basis, width = self.solution.basis, len(self.model.layout.names)
+        if not self.model.spec.mean.absorbed:
+            return basis.aliases
+        # The effects stand in for such a column only while it keeps its value within each group.
+        lost = np.setdiff1d(np.arange(self.model.layout.has_intercept, width), basis.keep)
+        return np.equal.outer(lost, np.arange(width)) / EPSILON**2 if len(lost) else None
+
+    def aliasing(self, block: Block, scaled: bool) -> Floats:
+        """Return each relation's value in each row of a block, with `scaled` also the scale's."""
+        gaps = [np.empty((0, block.size))]
+        if self.alias_relations is not None:
+            gaps.append(block.x.times(self.alias_relations))
+        basis = self.solution.scale.columns_basis
+        if scaled and block.scale_x is not None and basis is not None and basis.aliases is not None:
+            gaps.append(block.scale_x.times(basis.aliases))
+        return np.concatenate(gaps)
+
+    @property
+    def scale_moves_mean(self) -> bool:
+        """Whether the mean changes with a scale that differs between rows, as under skewed noise."""
+        family = self.solution.family
+        return (
+            self.solution.scale.constant is None
+            and not family.location_is_mean
+            and not family.target_quantile
+        )
 
     @cached_property
     def se(self) -> Floats:

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from noisefit.errors import FormulaError
+from noisefit.inference.delta import degrees_of_freedom
 from noisefit.inference.standard_errors import beyond_rounding, is_unidentified
 from noisefit.inference.tails import TestResult, wald_test
 from noisefit.numerics import Floats
@@ -18,26 +19,53 @@ _DEPENDENT = 1e-12
 
 
 def test_equations(solution: Solution, equations: Floats) -> TestResult:
-    """`equations` has a row (c, d) for each c'coef + d = 0. Those that follow from others count once."""
+    """Return the test of a row (c, d) for each c'coef + d = 0. Those that follow from others count once."""
     basis = solution.basis
     scaled = equations[:, :-1] * basis.unit
     sizes = np.abs(scaled).max(axis=1)
     scaled /= sizes[:, None]
     gaps = (equations[:, :-1] @ solution.location.coef + equations[:, -1]) / sizes
-    # Dependence is judged on the equations as typed: collinear data must not make two of them look alike.
-    independent = _independent_rows(equations[:, :-1])
-    if len(_independent_rows(equations)) > len(independent):
-        raise FormulaError("The hypotheses contradict each other: no coefficients satisfy them all.")
+    independent = _consistent_rows(equations)
     rows = scaled[independent] @ basis.mix(np.eye(len(basis.unit)))
     directions, triangle = np.linalg.qr(rows.T)
     return test_directions(solution, directions.T, np.linalg.solve(triangle.T, gaps[independent]))
 
 
+def test_parameters(solution: Solution, equations: Floats) -> TestResult:
+    """Return the same test for equations in all the parameters, in the order of their blocks."""
+    independent = _consistent_rows(equations)
+    estimates = np.concatenate([block.estimates for block in solution.parameters])
+    multipliers, constants = equations[independent, :-1], equations[independent, -1]
+    involved = multipliers.any(axis=0)
+    rows = multipliers @ solution.parameters.jacobian()
+    sizes = np.abs(rows).max(axis=1)
+    with np.errstate(all="ignore"):
+        rows, gaps = (
+            rows / sizes[:, None],
+            (multipliers[:, involved] @ estimates[involved] + constants) / sizes,
+        )
+        covariance = rows @ np.nan_to_num(solution.covariance) @ rows.T
+    undefined = is_unidentified(solution, Matrix.of(rows[:, : solution.rank])).any()
+    return wald_test(math.nan if undefined else _distance(covariance, gaps, 1.0), len(gaps), solution.df)
+
+
+def _consistent_rows(equations: Floats) -> list[int]:
+    # Dependence is judged on the equations as typed: collinear data must not make two of them look alike.
+    independent = _independent_rows(equations[:, :-1])
+    if len(_independent_rows(equations)) > len(independent):
+        raise FormulaError("The hypotheses contradict each other: no coefficients satisfy them all.")
+    return independent
+
+
 def test_directions(solution: Solution, directions: Floats, gaps: Floats) -> TestResult:
-    """The test that orthonormal combinations of the working coefficients are `gaps` away by chance."""
+    """Return the test that orthonormal combinations of the working coefficients are `gaps` away by chance."""
     rank = solution.rank
     covariance = directions @ solution.covariance[:rank, :rank] @ directions.T
-    df = solution.df if solution.dependence is None else _denominator_df(solution, directions, covariance)
+    df = solution.df
+    if solution.dependence is not None:
+        df = _denominator_df(solution, directions, covariance)
+    elif solution.term_df is not None:
+        df = float(degrees_of_freedom(solution, directions).min())
     undefined = is_unidentified(solution, Matrix.of(directions)).any()
     return wald_test(
         math.nan if undefined else _distance(covariance, gaps, solution.location.unit), len(gaps), df
@@ -56,7 +84,7 @@ def _denominator_df(solution: Solution, directions: Floats, covariance: Floats) 
 
 
 def _distance(covariance: Floats, gaps: Floats, spread: float) -> float:
-    """Squared, in standard errors. NaN for a singular covariance, as of fewer clusters than restrictions."""
+    """Return the squared distance in standard errors, or NaN where the covariance is singular."""
     if not (np.isfinite(covariance).all() and (covariance.diagonal() > 0).all()):
         return math.nan
     errors = np.sqrt(covariance.diagonal())
@@ -78,7 +106,7 @@ def _distance(covariance: Floats, gaps: Floats, spread: float) -> float:
 
 
 def test_all_slopes(solution: Solution, has_intercept: bool, classical: bool) -> TestResult | None:
-    """The overall test of a least-squares fit; None where there is no slope."""
+    """Return the overall test of a least-squares fit, or None where there is no slope."""
     rank = solution.rank
     if solution.root_sums_of_squares is None or rank == has_intercept:
         return None
@@ -99,7 +127,7 @@ def test_all_slopes(solution: Solution, has_intercept: bool, classical: bool) ->
 
 
 def _independent_rows(rows: Floats) -> list[int]:
-    """The rows that do not follow from earlier ones."""
+    """Return the places of the rows that do not follow from earlier ones."""
     sizes = np.abs(rows).max(axis=0)
     rest = rows / np.where(sizes > 0, sizes, 1.0)
     rest /= np.abs(rest).max(axis=1, keepdims=True)

@@ -6,31 +6,34 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from noisefit.design.dataset import Prepared
-from noisefit.errors import FormulaError, NoisefitError, quoted, unknown
+from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.inference.fitted import Fitted
-from noisefit.inference.tails import LEVEL, TestResult, checked_level
+from noisefit.inference.tails import LEVEL, checked_level
 from noisefit.model.parameters import ConstantScale, ScaleFormula
 from noisefit.numerics import Floats
-from noisefit.render.page import Page, Printable
+from noisefit.render.page import Page, Printable, as_html, as_text
 from noisefit.render.summary import summary_page
+from noisefit.results.answers import Answers
 from noisefit.results.checking import Checking
 from noisefit.results.estimates import Estimates
-from noisefit.results.fit_file import fitted_from_json, fitted_to_json
-from noisefit.results.predicting import Predicting
+from noisefit.results.fit_file import extents_from_json, extents_to_json, fitted_from_json, fitted_to_json
 from noisefit.results.storage import Path, read_floats, write_model
 from noisefit.solvers.choose import dependent_solver
+from noisefit.sources.base import Role
 from noisefit.sources.tables import make_table
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from noisefit.render.explanation import Explanation
 
 
-class Fit(Estimates, Predicting, Checking, Printable):
+class Fit(Estimates, Answers, Checking, Printable):
     """A maximum-likelihood fit. It never changes.
 
     A method with a `data` argument that may be left out uses the training rows. A loaded or unpickled fit
@@ -39,6 +42,11 @@ class Fit(Estimates, Predicting, Checking, Printable):
 
     def __init__(self, fitted: Fitted, prepared: Prepared | None, pandas: bool = False) -> None:
         pandas = pandas if prepared is None else prepared.dataset.source.index is not None
+        dependence = fitted.solution.dependence
+        if dependence is not None and Role.TEXT in fitted.model.roles.values():
+            from noisefit.inference.known_groups import reading_every_group
+
+            fitted = replace(fitted, model=reading_every_group(fitted.model, dependence))
         vars(self).update(_fitted=fitted, _prepared=prepared, _pandas=pandas)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -47,6 +55,7 @@ class Fit(Estimates, Predicting, Checking, Printable):
             "_prepared": None,
             "_pandas": self._pandas,
             "_profiled": self._profiled,
+            "_extents": self._extents,
         }
 
     def table(
@@ -78,18 +87,6 @@ class Fit(Estimates, Predicting, Checking, Printable):
         if grouping not in dependence.groupings:
             raise NoisefitError(unknown("grouping", grouping, dependence.groupings))
         return make_table(dependence.group_effects(grouping)._asdict(), self._pandas)
-
-    def test(self, *hypotheses: str) -> TestResult:
-        """The joint Wald test of equations in the coefficients, such as "a = b" or "a + 2*b = 1"."""
-        from noisefit.inference.hypotheses import parse_hypotheses
-        from noisefit.inference.wald import test_equations
-
-        texts = [text for each in hypotheses for text in (each if isinstance(each, list | tuple) else [each])]
-        names, keep = self._fitted.model.layout.names, self._fitted.solution.basis.keep
-        equations = parse_hypotheses(texts, names)
-        for at in set(np.flatnonzero(equations[:, :-1].any(axis=0))) - set(keep):
-            raise FormulaError(f"{quoted(names[at])} is aliased, so it has no coefficient to test.")
-        return test_equations(self._fitted.solution, equations[:, [*keep, -1]])
 
     def profile_interval(self, name: str, level: float = 0.95, *, data: Any = None) -> tuple[float, float]:
         """The likelihood-ratio interval of a term, "scale", "scale:" and a term, or a shape parameter."""
@@ -133,20 +130,71 @@ class Fit(Estimates, Predicting, Checking, Printable):
 
         return explain_fit(self._fitted)
 
+    def plot_likelihood(self, term: str, *, data: Data = None) -> Figure:
+        """Draw the loss and the log-likelihood along one coefficient, with the others held.
+
+        The log-likelihood is drawn at several scales. Under Gaussian or Laplace noise all have the same peak.
+        A loaded fit needs its training rows as `data`. An unknown or aliased `term` raises NoisefitError.
+        """
+        from noisefit.inference.slices import likelihood_slice
+        from noisefit.render.plots.likelihood import likelihood_figure
+
+        return likelihood_figure(likelihood_slice(self._fitted, self._training(data).design, term))
+
+    def summary(self) -> Summary:
+        """Return the page that the fit prints, as text that a notebook shows as a table."""
+        return Summary(self._page())
+
     def save(self, path: Path) -> None:
-        """Write the fit as JSON, without any of its rows. `nf.load` reads it."""
+        """Write the fit as JSON, which `nf.load` reads.
+
+        The file holds no rows. It does hold each predictor's range and mean, the effects of groups, and the
+        last residuals of a series with their terms.
+
+        Raises:
+            NoisefitError: The noise is a class of your own, or the file cannot be written.
+        """
+        write_model(path, "fit", self._to_json())
+
+    def _to_json(self) -> dict[str, Any]:
         extras = {"pandas": self._pandas, "profile_intervals": self._profiled}
-        write_model(path, "fit", {**fitted_to_json(self._fitted), **extras})
+        return {**fitted_to_json(self._fitted), **extras, "ranges": extents_to_json(self._extents)}
 
     @classmethod
     def _from_json(cls, document: Mapping[str, Any]) -> Fit:
         fit = cls(fitted_from_json(document), None, bool(document["pandas"]))
         saved = document["profile_intervals"].items()
         vars(fit)["_profiled"] = {name: tuple(read_floats(ends, 2).tolist()) for name, ends in saved}
+        vars(fit)["_extents"] = extents_from_json(document["ranges"], fit._fitted.model)
         return fit
 
     def _page(self) -> Page:
-        return summary_page(self._fitted, self._profiled)
+        page = summary_page(self._fitted, self._profiled)
+        if not self._fitted.scale_moves_mean:
+            return page
+        from noisefit.render.answers import mean_effects_page
+
+        return [*page, *mean_effects_page(self._fitted)]
+
+
+class Summary(str):
+    """The text of a page. It shows itself without quotes, and in a notebook as a table."""
+
+    _html: str
+
+    def __new__(cls, page: Page) -> Self:
+        text = super().__new__(cls, as_text(page))
+        text._html = as_html(page)
+        return text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self._html
 
 
 def _in_order(option: str, given: Any, names: Sequence[str], fitted: Floats) -> Floats:

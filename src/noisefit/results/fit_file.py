@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
@@ -9,7 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from noisefit.design.basis import Basis
+from noisefit.design.extents import Extent, Extents, numeric_predictors
 from noisefit.design.model import Model
+from noisefit.inference.delta import ESTIMATE_COLUMNS
 from noisefit.inference.fitted import Fingerprint, Fitted
 from noisefit.model.families import parse_family
 from noisefit.model.mean_scale import MEAN_SCALE_KINDS, MeanScale
@@ -49,6 +52,7 @@ def fitted_to_json(fitted: Fitted) -> dict[str, Any]:
         },
         "tally": fitted.tally._asdict(),
         "fingerprint": fitted.fingerprint,
+        "mean_effects": fitted.mean_effects,
     }
 
 
@@ -97,7 +101,34 @@ def fitted_from_json(document: Mapping[str, Any]) -> Fitted:
     if family.support is not model.spec.support:
         raise ValueError("the noise does not suit the response")
     fingerprint = Fingerprint(*read_floats(document["fingerprint"], 3).tolist())
-    return Fitted(model, solution, parse_covariance(document["cov"]) or MODEL, tally, fingerprint)
+    covariance, effects = parse_covariance(document["cov"]) or MODEL, _mean_effects(document["mean_effects"])
+    return Fitted(model, solution, covariance, tally, fingerprint, effects)
+
+
+def extents_to_json(extents: Extents | None) -> dict[str, Any] | None:
+    """Return the entry `ranges` of a model file."""
+    return None if extents is None else {name: extent._asdict() for name, extent in extents.items()}
+
+
+def extents_from_json(saved: Mapping[str, Any] | None, model: Model) -> Extents | None:
+    """Return the extents that `extents_to_json` wrote."""
+    if saved is None:
+        return None
+    extents = {}
+    for name in numeric_predictors(model):
+        low, high, mean, nobs = (read_float(saved[name][field]) for field in Extent._fields[:4])
+        if not -math.inf < low <= high < math.inf:
+            raise ValueError(f"the range of {name} is empty")
+        extents[name] = Extent(low, high, mean, nobs, bool(saved[name]["only_ends"]))
+    return extents
+
+
+def _mean_effects(saved: Mapping[str, Any] | None) -> dict[str, list[Any]] | None:
+    if saved is None:
+        return None
+    rows = len(saved["variable"])
+    labels = {name: [saved[name][row] + "" for row in range(rows)] for name in ("variable", "contrast")}
+    return labels | {name: read_floats(saved[name], rows).tolist() for name in ESTIMATE_COLUMNS}
 
 
 def _coefficients_to_json(block: Coefficients) -> dict[str, Any]:

@@ -41,4 +41,4 @@ def _fit_from_1(document: dict[str, Any]) -> dict[str, Any]:
         "root_sums_of_squares": old["variation"],
         "unidentified_directions": old["blind"],
     }
-    return {**document, "solution": solution}
+    return {**document, "solution": solution, "ranges": None, "mean_effects": None}

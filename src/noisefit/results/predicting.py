@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from noisefit.design.dataset import Dataset
+from noisefit.design.blocks import Block, Design
+from noisefit.design.dataset import Dataset, source_for
 from noisefit.design.per_row import per_row
 from noisefit.design.spec import TERMS_ONLY, Needs
+from noisefit.design.support import Support
 from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.inference.prediction import Predictor, has_mean
 from noisefit.inference.tails import checked_level, checked_probs
-from noisefit.numerics import Floats
+from noisefit.numerics import Array, Floats
+from noisefit.results.tables import Data, Table
 from noisefit.results.training import FitAndRows
 from noisefit.sources.tables import make_table
 
 KINDS = ("prediction", "confidence")
 CENTERS = ("mean", "median")
+UNKNOWNS = ("error", "missing")
 INTERVAL_COLUMNS = ("estimate", "se", "lower", "upper")
 
 
@@ -34,25 +39,70 @@ class Predicting(FitAndRows):
         """Whether the response has a mean. Under very heavy tails only center="median" can be predicted."""
         return has_mean(self._fitted.solution)
 
+    @property
+    def fitted(self) -> Floats:
+        """The mean of each used training row, with its groups' effects but without past residuals.
+
+        It is the quantile for `quantile` noise, the median where there is no mean, and with `trials` the
+        probability. A loaded fit holds no rows, and raises NoisefitError.
+        """
+        return self.predict(center="mean" if self.has_mean else "median")
+
+    @property
+    def residuals(self) -> Floats:
+        """The response of each used training row, less `fitted`.
+
+        With `trials` the response is the share of successes. A censored one counts as its bound, or as the
+        middle of its interval.
+        """
+        predictor = self._predictor(False, False, "mean" if self.has_mean else "median")
+        support = self._fitted.model.spec.support
+        design = self._rows().design
+        return np.asarray(
+            _stacked(design, lambda block: [_response(block, support) - predictor.centre(block)])[0]
+        )
+
     def predict(
         self,
-        data: Any,
+        data: Data = None,
         *,
         center: str = "mean",
         original_scale: bool = False,
         observed: bool = False,
         population: bool = False,
+        unknown: str = "error",
     ) -> Floats:
-        """Return the mean of the response, or with center="median" its median; for `quantile` noise, that."""
+        """Predict the mean of the response, or for `quantile` noise that quantile.
+
+        Args:
+            data: New rows, in any form that `fit` takes. By default they are the used training rows.
+            center: "mean" or "median".
+            original_scale: For a response such as log(y), predict y itself.
+            observed: For a fit with `censor`, predict the response as it is recorded, clipped at the bounds.
+            population: Treat every row as one of a new group, without random effects or a series' past.
+            unknown: "error" refuses a row that cannot be predicted, such as one with an unseen level or the
+                log of a negative number. "missing" gives it NaN, and `row_status` says why.
+
+        Returns:
+            A value for each row, which is NaN where an input is missing. With `trials` it is a probability.
+
+        Raises:
+            DataError: A column is absent, or a row cannot be predicted.
+            NoisefitError: The mean does not exist, as under very heavy tails.
+
+        Example:
+            >>> import noisefit as nf
+            >>> fit = nf.fit("y ~ g", {"g": list("aabb"), "y": [1.0, 2.0, 4.0, 5.0]})
+            >>> fit.predict({"g": ["b", "z"]}, unknown="missing")
+            array([4.5, nan])
+        """
         predictor = self._predictor(original_scale, observed, center, population)
-        design = self._new_rows(data, self._needs(predictor, predictor.needs_scale)).design(
-            self._fitted.model
-        )
-        return np.asarray(per_row(design, predictor.centre, predictor.shows_gaps)[0])
+        needs = self._needs(predictor, predictor.needs_scale)
+        return np.asarray(self._per_row(data, needs, unknown, predictor.centre, predictor.shows_gaps)[0][0])
 
     def predict_interval(
         self,
-        data: Any,
+        data: Data = None,
         level: float = 0.95,
         kind: str = "prediction",
         *,
@@ -60,36 +110,95 @@ class Predicting(FitAndRows):
         original_scale: bool = False,
         observed: bool = False,
         population: bool = False,
-    ) -> Any:
-        """Return `estimate`, its `se`, and bounds for a new response or, with "confidence", for it."""
+        unknown: str = "error",
+    ) -> Table:
+        """Predict with intervals that allow for the error of the estimates.
+
+        Args:
+            data, center, original_scale, observed, population, unknown: As in `predict`.
+            level: The coverage of the intervals.
+            kind: "prediction" for a new response, or "confidence" for the estimate itself.
+
+        Returns:
+            A table of `estimate, se, lower, upper`, with the index of a pandas frame. `se` is that of the
+            estimate. With `trials`, a prediction interval and its estimate count successes.
+
+        Raises:
+            NoisefitError: As in `predict`. `quantile` noise has confidence intervals only.
+
+        Example:
+            >>> import noisefit as nf
+            >>> fit = nf.fit("y ~ x", {"x": [1, 2, 3, 4, 5], "y": [2.1, 3.9, 6.2, 7.8, 10.1]})
+            >>> [round(value, 1) for value in fit.predict_interval({"x": [6]}).row(0)]
+            [12.0, 0.2, 11.1, 12.9]
+        """
         predictor = self._predictor(original_scale, observed, center, population)
         needs, compute = self._interval_job(predictor, level, kind)
-        dataset = self._new_rows(data, needs)
-        columns = per_row(dataset.design(self._fitted.model), compute, predictor.shows_gaps)
-        index = dataset.source.index
+        columns, index = self._per_row(data, needs, unknown, compute, predictor.shows_gaps)
         return make_table(dict(zip(INTERVAL_COLUMNS, columns, strict=True)), index is not None, index)
 
     def predict_quantiles(
         self,
-        data: Any,
+        data: Data,
         probs: ArrayLike,
         *,
         original_scale: bool = False,
         observed: bool = False,
         population: bool = False,
+        unknown: str = "error",
     ) -> Floats:
-        """Return rows by `probs`: the quantiles of the fitted distribution, without parameter uncertainty."""
+        """Return the quantiles of each row's fitted distribution, as rows by `probs`.
+
+        They take the estimates as exact. The other arguments and the errors are those of `predict`.
+        """
         predictor, wanted = (
             self._predictor(original_scale, observed, population=population),
             checked_probs(probs),
         )
         if (wanted != self._fitted.solution.family.target_quantile).any():
             self._require_distribution()
-        design = self._new_rows(data, self._needs(predictor)).design(self._fitted.model)
-        return per_row(design, predictor.quantiles(wanted)).T
+        return self._per_row(data, self._needs(predictor), unknown, predictor.quantiles(wanted))[0].T
 
-    def log_density(self, data: Any, *, original_scale: bool = False, population: bool = False) -> Floats:
-        """Return the log density of one observation of each row; a log probability where it has one."""
+    def row_status(self, data: Data, *, population: bool = False) -> Array:
+        """Say of each row whether it can be predicted, and whether it lies within the training data.
+
+        Args:
+            data: New rows, as in `predict`.
+            population: As in `predict`. No group is then unseen.
+
+        Returns:
+            A text for each row, which names its first fault: "ok"; "missing: x"; "unseen: g" for a level or a
+            group that the fit never saw; or "outside: x" for a number beyond the training range. A row that
+            is outside, or of a new group with random effects, is still predicted if its terms are defined.
+
+        Example:
+            >>> import noisefit as nf
+            >>> fit = nf.fit("y ~ x + g", {"x": [1, 2, 3, 5], "g": list("abab"), "y": [2.1, 3.9, 6.2, 9.8]})
+            >>> fit.row_status({"x": [2, 9, None, 2], "g": ["a", "a", "b", "z"]}).tolist()
+            ['ok', 'outside: x', 'missing: x', 'unseen: g']
+        """
+        from noisefit.inference.row_status import RowJudge
+
+        model = self._fitted.model
+        needs = TERMS_ONLY._replace(dependence=True, known_groups=not population)
+        source = source_for(model, data, list(model.spec.roles(needs)))
+        # Only some predictions need these parts, so they are judged where the data has their columns.
+        for part in "scale", "weights", "bounds":
+            wider = needs._replace(**{part: True})
+            if model.spec.roles(wider).keys() - model.spec.roles(needs).keys() <= {*source.names}:
+                needs = wider
+        judge = RowJudge(model, needs, (), self._fitted.solution, population, self._extents)
+        return judge.statuses(self._new_rows(source, needs))
+
+    def log_density(self, data: Data, *, original_scale: bool = False, population: bool = False) -> Floats:
+        """Return the log density of each row's response, or its log probability if it is a count or censored.
+
+        Each value is that of one observation. For a fit with `counts`, it is their sum weighted by the
+        counts that gives `loglik`. With `original_scale` the density is of y, not of a response like log(y).
+
+        Raises:
+            NoisefitError: `data` lacks the response, or the fit passes through every row.
+        """
         predictor = self._predictor(original_scale, False, population=population)
         if self._fitted.solution.passes_through_every_row:
             raise NoisefitError("The fit passes through every row, so it has no density.")
@@ -99,14 +208,18 @@ class Predicting(FitAndRows):
 
     def simulate(
         self,
-        data: Any,
-        seed: Any = None,
+        data: Data,
+        seed: int | np.random.Generator | None = None,
         *,
         original_scale: bool = False,
         observed: bool = False,
         population: bool = False,
     ) -> Floats:
-        """Return a draw of the response for each row. `seed` is a whole number or a NumPy generator."""
+        """Return a random response for each row, from the fitted distribution.
+
+        `seed` is a whole number or a NumPy generator. The other arguments and the errors are those of
+        `predict`. Dependent rows are drawn together.
+        """
         try:
             rng = np.random.default_rng(seed)
         except (TypeError, ValueError):
@@ -116,7 +229,29 @@ class Predicting(FitAndRows):
         predictor = self._predictor(original_scale, observed, population=population)
         return predictor.draws(self._new_rows(data, self._needs(predictor)).design(self._fitted.model), rng)
 
-    def _interval_job(self, predictor: Predictor, level: float, kind: str) -> tuple[Needs, Any]:
+    def _per_row(
+        self, data: Data, needs: Needs, on_unknown: str, compute: Callable[[Block], Any], linear: bool = False
+    ) -> tuple[Floats, Any]:
+        """Return quantities by rows, and the rows' index if they came in a pandas frame."""
+        if on_unknown not in UNKNOWNS:
+            raise NoisefitError(f"unknown must be 'error' or 'missing', not {quoted(on_unknown)}.")
+        model = self._fitted.model
+        if data is None:
+            training = self._rows().dataset
+            design = training.reading(needs).design(model)
+            figures = _stacked(design, lambda block: [*np.atleast_2d(compute(block)), block.positions()])
+            index = training.source.index
+            return figures[:-1], None if index is None else index[figures[-1].astype(np.intp)]
+        dataset = self._new_rows(data, needs)
+        if on_unknown == "missing":
+            from noisefit.inference.row_status import scorable
+
+            dataset = scorable(self._fitted, dataset, population=not needs.known_groups)
+        return per_row(dataset.design(model), compute, linear), dataset.source.index
+
+    def _interval_job(
+        self, predictor: Predictor, level: float, kind: str
+    ) -> tuple[Needs, Callable[[Block], list[Floats]]]:
         if kind not in KINDS:
             raise NoisefitError(unknown("kind", kind, KINDS))
         checked_level(level)
@@ -155,7 +290,7 @@ class Predicting(FitAndRows):
             known_groups=not predictor.population,
         )
 
-    def _new_rows(self, data: Any, needs: Needs) -> Dataset:
+    def _new_rows(self, data: Data, needs: Needs) -> Dataset:
         return Dataset.for_model(self._fitted.model, data, needs)
 
     def _require_distribution(self) -> None:
@@ -165,3 +300,17 @@ class Predicting(FitAndRows):
                 f"{family} noise estimates one quantile and says nothing of the others. For prediction "
                 "intervals use nf.fit_quantiles; kind='confidence' gives the interval of this quantile."
             )
+
+
+def _stacked(design: Design, compute: Callable[[Block], list[Any]]) -> Floats:
+    """Return quantities by used rows."""
+    return np.concatenate(design.fold(lambda block: [np.array(compute(block), float)], list.__iadd__), axis=1)
+
+
+def _response(block: Block, support: Support) -> Floats:
+    """Return the responses of a block in the units of their predictions."""
+    if not support.continuous:
+        return block.y if block.trials is None else block.y / block.trials
+    lower = block.y if block.offset is None else block.y + block.offset
+    ends = [lower] if block.width is None else [lower, lower + block.width]
+    return np.asarray(np.mean(np.exp(ends) if support is Support.POSITIVE else ends, axis=0))

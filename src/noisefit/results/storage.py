@@ -27,7 +27,7 @@ Loaded = TypeVar("Loaded")
 
 
 def strict(value: Any) -> Any:
-    """Plain lists and dicts, with null for NaN and "inf" or "-inf" for an infinity."""
+    """Return plain lists and dicts, with null for NaN and "inf" or "-inf" for an infinity."""
     if isinstance(value, np.ndarray | np.generic):
         finite = value.dtype.kind == "f" and np.isfinite(value).all()
         return value.tolist() if finite else strict(value.tolist())
@@ -39,7 +39,7 @@ def strict(value: Any) -> Any:
 
 
 def read_floats(value: Any, *shape: int) -> Floats:
-    """The inverse of `strict` for an array that must have this shape; -1 stands for any length."""
+    """Return an array that `strict` wrote, which must have this shape; -1 stands for any length."""
     array = np.array(value, dtype=float)
     if array.ndim != len(shape) and array.size:
         raise ValueError(f"an array has {array.ndim} dimensions in place of {len(shape)}")
@@ -51,11 +51,14 @@ def read_float(value: Any) -> float:
 
 
 def read_tally(saved: Mapping[str, Any]) -> Tally:
-    return Tally(**{name: int(rows) for name, rows in saved.items()})
+    """Return the counts of rows. Version 1 did not count the missing values by column."""
+    seen, used, nobs, dropped = (int(saved[name]) for name in Tally._fields[:4])
+    missing = tuple((name + "", int(rows)) for name, rows in saved.get("missing", ()))
+    return Tally(seen, used, nobs, dropped, missing)
 
 
 def lower_triangle(matrix: Floats) -> list[Floats] | str:
-    """Its rows; or for a large matrix, whose digits would take seconds to print, their bytes in base64."""
+    """Return its rows, or for a large matrix, whose digits take seconds to print, their bytes in base64."""
     rows = [row[: at + 1] for at, row in enumerate(matrix)]
     if len(rows) <= _PRINTED_ROWS:
         return rows
@@ -63,7 +66,7 @@ def lower_triangle(matrix: Floats) -> list[Floats] | str:
 
 
 def read_symmetric(rows: Any, size: int) -> Floats:
-    """The inverse of `lower_triangle`."""
+    """Return the matrix that `lower_triangle` wrote."""
     if isinstance(rows, str):
         rows = np.split(np.frombuffer(b64decode(rows, validate=True), "<f8"), np.arange(1, size).cumsum())
     if len(rows) != size:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from noisefit.design.blocks import Design
 from noisefit.design.dataset import Dataset, Prepared
+from noisefit.design.encode import Encoded
+from noisefit.design.extents import Extents
 from noisefit.errors import DataError, NoisefitError
 from noisefit.inference.fitted import Fingerprint, Fitted, Intervals
 from noisefit.inference.tails import LEVEL
 from noisefit.results.base import Immutable
 from noisefit.solvers.least_squares import solve as least_squares
-
-if TYPE_CHECKING:
-    pass
 
 
 class FitAndRows(Immutable):
@@ -27,6 +27,21 @@ class FitAndRows(Immutable):
     @cached_property
     def _profiled(self) -> Intervals:
         return self._slant_intervals(LEVEL, None)
+
+    @cached_property
+    def _extents(self) -> Extents | None:
+        """They cost a pass, so they wait until they are wanted. Without the rows they stay unknown."""
+        if self._prepared is None:
+            return None
+        design = self._prepared.design
+        if isinstance(design, Encoded) and design.extents is not None:
+            return design.extents
+        try:
+            return self._rows().dataset.extents(self._fitted.model)
+        except (
+            DataError
+        ):  # The data has been changed or removed, which must not keep the fit from being saved.
+            return None
 
     def _slant_intervals(self, level: float, data: Any) -> Intervals:
         if not self._has_doubtful_slant():
@@ -44,8 +59,15 @@ class FitAndRows(Immutable):
 
     def _secure(self) -> None:
         """Make sure that the summary can be printed whatever becomes of the data."""
+        if self._prepared is None:
+            return
+        if self._fitted.scale_moves_mean and self._fitted.mean_effects is None:
+            from noisefit.inference.effects import effects_for_summary
+
+            effects = effects_for_summary(self._fitted, self._prepared.dataset)
+            vars(self)["_fitted"] = replace(self._fitted, mean_effects=effects)
         # Profile intervals cost many passes, so where a copy is cheap they wait until they are wanted.
-        if self._prepared is None or not self._has_doubtful_slant():
+        if not self._has_doubtful_slant():
             return
         if dataset := self._prepared.dataset.copied():
             design = dataset.design(self._fitted.model)
@@ -54,7 +76,7 @@ class FitAndRows(Immutable):
             _ = self._profiled
 
     def _rows(self, data: Any = None) -> Prepared:
-        """Any rows with this fit's columns; by default the training rows."""
+        """Return any rows with this fit's columns; by default the training rows."""
         if data is not None:
             dataset = Dataset.for_model(self._fitted.model, data)
             return Prepared(dataset, self._fitted.model, dataset.design(self._fitted.model))

@@ -1,0 +1,52 @@
+"""What the results' tables share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from noisefit.results.base import plain_data
+from noisefit.sources.tables import make_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# A pandas frame where the data was one, and else a polars frame. Neither library is loaded to name it.
+Table: TypeAlias = Any
+# A pandas, polars, Arrow or Dask table, a dict of columns, a path, or an iterable of tables.
+Data: TypeAlias = Any
+
+
+def records(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return a table as a dict of plain values for each row."""
+    cells = zip(*map(plain_data, columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in cells]
+
+
+def columns_of(table: Table) -> dict[str, list[Any]]:
+    """Return the columns of a frame of either library."""
+    return {name: table[name].to_list() for name in table.columns}
+
+
+def effects_table(columns: Mapping[str, Any], pandas: bool) -> Table:
+    """Return a frame like any other, but for a `plot()` that draws the effects with their intervals."""
+    return _frame_with_plot(pandas)(make_table(columns, pandas))
+
+
+@cache
+def _frame_with_plot(pandas: bool) -> type:
+    def plot(self: Table) -> Figure:
+        """Return a matplotlib figure of each effect with its interval."""
+        from noisefit.render.plots.effects import effects_figure
+
+        return effects_figure(columns_of(self))
+
+    def reduce(self: Table, protocol: int) -> tuple[Any, ...]:
+        return effects_table, (columns_of(self), pandas)
+
+    return type(
+        "Effects",
+        (type(make_table({}, pandas)),),
+        {"plot": plot, "__reduce_ex__": reduce, "__module__": __name__},
+    )
