@@ -23,6 +23,7 @@ from noisefit.results.checking import Checking
 from noisefit.results.estimates import Estimates
 from noisefit.results.fit_file import extents_from_json, extents_to_json, fitted_from_json, fitted_to_json
 from noisefit.results.storage import Path, read_floats, write_model
+from noisefit.results.tables import Data
 from noisefit.solvers.choose import dependent_solver
 from noisefit.sources.base import Role
 from noisefit.sources.tables import make_table
