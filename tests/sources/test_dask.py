@@ -146,3 +146,23 @@ def test_a_missing_extra_names_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(NoisefitError, match=r'pip install "\.\[dask\]"'), on_cluster(read("a.csv"), ""):
         pass
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("kind ~ x", {"noise": "binomial", "cov": "cluster(firm)"}),
+        ("firm ~ x + g", {"noise": "negative_binomial"}),
+        ("exp(y / 9) ~ x + g", {"noise": "weibull", "event": "firm > 9"}),
+        ("I(y + 30) ~ x", {"scale": "power"}),
+        ("y ~ x", {"correlation": "ar(2)"}),
+        ("y ~ x + (x | firm)", {}),
+        ("y ~ x | firm + g", {"cov": "cluster(firm)"}),
+    ],
+)
+def test_families_and_dependent_noise_on_the_workers(client, frame, formula, options):
+    if "correlation" in options:
+        frame = frame.assign(y=np.random.default_rng(0).permutation(frame.y))
+    spread, alone = (nf.fit(formula, data, **options) for data in (partitioned(frame), frame))
+    assert spread.loglik == pytest.approx(alone.loglik, rel=1e-9)
+    np.testing.assert_allclose(spread.se, alone.se, rtol=1e-4)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from noisefit.design.support import Support
 from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.model.family import Family
 
@@ -76,6 +77,12 @@ def settle_covariance(
         "model": "Laplace and quantile noise have no observed information",
         "adjusted": "Laplace and quantile noise have no observed information",
         "nid": "it is for Laplace and quantile noise",
-    }.get(asked.kind, "it is for least squares: Gaussian noise without a scale formula or censoring")
+    }.get(asked.kind, "it is for least squares, and " + _beyond_least_squares(family))
     choices = ", ".join(repr(spelling) for spelling in _SPELLINGS if spelling.split("(")[0] in valid)
     raise NoisefitError(f"cov={asked.kind!r} has no meaning for this fit: {reason}. Choose from: {choices}.")
+
+
+def _beyond_least_squares(family: Family) -> str:
+    if family.quadratic and family.support is Support.REAL:
+        return "this fit has a changing scale or censoring (censor, event or interval)"
+    return f"this fit has {family} noise"
