@@ -33,7 +33,7 @@ from noisefit.solvers.solution import Variation
 from noisefit.sources.base import Column
 
 _PILOT_ROWS = 1024
-_BLOCK_CELLS = 1 << 19  # a swept block is stored, so it is kept small
+_BLOCK_CELLS = 1 << 20  # a swept block is stored, so it is kept small
 # A difference of Gram matrices is accepted if it leaves about 12 digits.
 _MOST_LOSS = 1e4
 # Otherwise the effects are refined from the swept rows, to nearly the rounding of their sums.
@@ -212,7 +212,8 @@ def _sum(design: Design, columns: Callable[[Block], Matrix], factors: Factors, c
         sums = LevelSums(sizes, x, multipliers, codes, lasting)
         return sums, x.gram(multipliers), least_squares.log_weights(block), counts, seen
 
-    block_rows = 2 * _BLOCK_CELLS // (len(design.layout.names) + 2)
+    # Rows in memory are only viewed, so long blocks cost nothing, and handing out short ones shows.
+    block_rows = (2 if lasting else 1) * _BLOCK_CELLS // (len(design.layout.names) + 2)
     sums, gram, log_weights, counts, seen = design.fold(summarise, add, block_rows=block_rows)
     table = sums.table()
     totals = table[:, -1].copy()
