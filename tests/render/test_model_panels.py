@@ -88,7 +88,7 @@ def test_survival_times_get_kaplan_and_meier(data):
     fit = nf.fit("time ~ 1", data, noise="weibull", event="died")
     steps, curve = (line.get_xydata().T for line in panels(fit)["Survival"].lines)
     reference = stats.ecdf(stats.CensoredData.right_censored(data["time"], ~data["died"])).sf
-    np.testing.assert_allclose(steps[1], reference.evaluate(steps[0]))
+    np.testing.assert_allclose(steps[1], reference.evaluate(steps[0] + 1e-12))  # just after each step
     law = stats.weibull_min(1 / fit.scale, scale=np.exp(fit.coef["Intercept"]))
     np.testing.assert_allclose(curve[1], law.sf(curve[0]))
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from noisefit.checks.examine import Examination
 from noisefit.checks.pictures import Evidence, shown_groups
 from noisefit.inference.fitted import Fitted, Intervals
+from noisefit.inference.tails import LEVEL
 from noisefit.render import check, summary
 from noisefit.render.explain_fit import explain_fit
 from noisefit.render.findings import findings
@@ -63,6 +66,8 @@ def fit_sections(fitted: Fitted, profiled: Intervals, evidence: Evidence | None)
         ]
         yield Section("Checks", sorted(remarks, key=lambda remark: _GRAVITY.index(remark.tone)))
     yield Section("Estimates", list(_estimates(fitted, profiled)))
+    if fitted.solution.family.link.multiplicative:
+        yield Section(f"{fitted.solution.family.ratio.capitalize()}s", list(_ratios(fitted, profiled)))
     yield Section("Pictures", list(fit_panels(fitted, evidence)))
     if evidence and evidence.examination.cells:
         yield Section("Coverage", list(_coverage(evidence.examination)))
@@ -84,6 +89,18 @@ def _estimates(fitted: Fitted, profiled: Intervals) -> Iterator[Item]:
         yield f"{hidden:,} more are in table(include_noise=True)."
     yield Figures([*_least_squares_figures(fitted), *summary.likelihood_figures(fitted)])
     yield from summary.remarks(fitted, profiled)
+
+
+def _ratios(fitted: Fitted, profiled: Intervals) -> Iterator[Item]:
+    """Yield the exponentials of the slopes, which a reader of the page cannot ask the fit for."""
+    table = fitted.coefficients(LEVEL, profiled)
+    with np.errstate(over="ignore"):
+        ratios = np.exp([table.estimate, table.lower, table.upper]).T
+    rows = [[term, *map(number, own)] for term, own in zip(table.term, ratios, strict=True)]
+    slopes = rows[1:] if fitted.has_intercept else rows
+    if slopes:
+        yield "Each is the exponential of a coefficient: the factor for a rise of 1 in its term."
+        yield Grid(["", fitted.solution.family.ratio, "lower 95%", "upper 95%"], slopes)
 
 
 def _least_squares_figures(fitted: Fitted) -> Iterator[tuple[str, str]]:
