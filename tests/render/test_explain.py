@@ -263,9 +263,7 @@ def test_a_familys_stated_numbers_give_its_likelihood(responses, noise, response
     assert -float(said["-log(L)"][-1]) == close
     if "-log(p_i)" in said:
         exact = next(
-            row
-            for row in rows
-            if row["seen"] and row["early"] == row["time"] and 1 < row["time"] < 4
+            row for row in rows if row["seen"] and row["early"] == row["time"] and 1 < row["time"] < 4
         )
         assert value(said["-log(p_i)"][0], **exact) == pytest.approx(-math.log(exact["p_i"]))
     else:

@@ -78,7 +78,9 @@ def test_counts_are_set_against_their_expected_frequencies(data):
     fit = nf.fit("visits ~ x + offset(x / 2)", data, noise="poisson")
     axes = panels(fit)["Counts against the fit"]
     ((counts, expected),) = keyed(axes, "expected")
-    np.testing.assert_allclose(expected[:-1], stats.poisson.pmf(counts[:-1, None], fit.predict(data)).mean(axis=1))
+    np.testing.assert_allclose(
+        expected[:-1], stats.poisson.pmf(counts[:-1, None], fit.predict(data)).mean(axis=1)
+    )
     observed = np.bincount(np.minimum(data["visits"], int(counts[-1])), minlength=len(counts)) / 200
     np.testing.assert_allclose([bar.get_height() for bar in axes.patches], observed, atol=1e-12)
     assert expected.sum() == pytest.approx(1)
@@ -157,11 +159,15 @@ def test_least_squares_has_the_same_peak_at_every_scale(data, term):
     fit = nf.fit("y ~ x", data)
     (values, squares), curves, axes = likelihood_curves(fit, term)
     lines = [dict(fit.coef) | {term: value} for value in values]
-    expected = np.array([np.sum((data["y"] - each["Intercept"] - each["x"] * data["x"]) ** 2) for each in lines])
+    expected = np.array(
+        [np.sum((data["y"] - each["Intercept"] - each["x"] * data["x"]) ** 2) for each in lines]
+    )
     np.testing.assert_allclose(squares, expected)
     assert values[squares.argmin()] == pytest.approx(fit.coef[term])
     for (_, drop), factor in zip(curves, (1, 0.5, 2), strict=True):
-        np.testing.assert_allclose(drop, (expected.min() - expected) / 2 / (factor * fit.scale) ** 2, atol=1e-9)
+        np.testing.assert_allclose(
+            drop, (expected.min() - expected) / 2 / (factor * fit.scale) ** 2, atol=1e-9
+        )
     assert axes.get_title("left").endswith("the same peak")
 
 
@@ -169,13 +175,17 @@ def test_counts_have_one_likelihood_curve(data):
     fit = nf.fit("visits ~ x", data, noise="poisson")
     _, ((values, drop),), _ = likelihood_curves(fit, "x")
     means = np.exp(fit.coef["Intercept"] + values[:, None] * data["x"])
-    np.testing.assert_allclose(drop, stats.poisson.logpmf(data["visits"], means).sum(axis=1) - fit.loglik, atol=1e-8)
+    np.testing.assert_allclose(
+        drop, stats.poisson.logpmf(data["visits"], means).sum(axis=1) - fit.loglik, atol=1e-8
+    )
 
 
 def test_dependent_rows_have_their_joint_likelihood(data):
     fit = nf.fit("y ~ x + (1 | g)", data)
     values, drop = likelihood_curves(fit, "x")[1][0]
-    V = fit.sigma**2 * np.eye(200) + fit.dependence["sd(Intercept|g)"] ** 2 * (data["g"][:, None] == data["g"])
+    V = fit.sigma**2 * np.eye(200) + fit.dependence["sd(Intercept|g)"] ** 2 * (
+        data["g"][:, None] == data["g"]
+    )
     residuals = data["y"] - fit.coef["Intercept"] - values[:, None] * data["x"]
     logs = stats.multivariate_normal(cov=V).logpdf(residuals)
     np.testing.assert_allclose(drop, logs - logs.max(), atol=1e-7)
@@ -187,3 +197,8 @@ def test_a_term_without_a_coefficient_is_named(data):
         fit.plot_likelihood("I(2 * x)")
     with pytest.raises(nf.NoisefitError, match="'z'"):
         fit.plot_likelihood("z")
+
+
+def test_a_plateau_does_not_pass_for_a_moving_peak():
+    fit = nf.fit("y ~ 1", {"y": [0.1, 0.7, 1.3, 4.9, 5.3, 7.7]}, noise="laplace")
+    assert likelihood_curves(fit, "Intercept")[2].get_title("left").endswith("the same peak")

@@ -281,6 +281,26 @@ def test_the_command_writes_a_report_with_its_verdict_first(browser, tmp_path, c
     assert "rho(z) = z^2 / 2" in text
 
 
+def numbers_off_a_phones_screen(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    cells = "[...document.querySelectorAll('section > .scroll td')]"
+    return page.evaluate(f"{cells}.filter(cell => cell.getBoundingClientRect().right > 346).length")
+
+
+def test_a_report_of_counts_lists_ratios_and_keeps_them_on_a_phone(browser, data, tmp_path):
+    fit = nf.fit("m ~ x + g", data, noise="poisson")
+    fit.report(tmp_path / "counts.html")
+    page = opened(browser, tmp_path / "counts.html")
+    term, *shown = (
+        page.locator("section", has_text="Rate ratios").locator("tbody tr").first.inner_text().split()
+    )
+    table = fit.table(exp=True)
+    assert term == "x"
+    expected = [table[name][1] for name in ("estimate", "lower", "upper")]
+    np.testing.assert_allclose(np.array(shown, float), expected, rtol=1e-3)
+    assert numbers_off_a_phones_screen(page) == 0
+
+
 def test_a_comparisons_report_names_the_winner(browser, comparison, tmp_path):
     comparison.report(tmp_path / "compare.html")
     page = opened(browser, tmp_path / "compare.html")

@@ -30,7 +30,11 @@ def cells(fit, name):
 @pytest.mark.parametrize(
     ("response", "options", "said"),
     [
-        ("answer", {"noise": "binomial"}, "the log odds that answer is 'yes'; table(exp=True) gives odds ratios"),
+        (
+            "answer",
+            {"noise": "binomial"},
+            "the log odds that answer is 'yes'; table(exp=True) gives odds ratios",
+        ),
         ("I(hits > 1)", {"noise": "binomial(link=probit)"}, "the probit that I(hits > 1) is 1 (true)."),
         ("hits", {"noise": "binomial", "trials": "4 + 0 * x"}, "the log odds that a trial counts in hits"),
         ("hits", {"noise": "poisson"}, "the log of the mean; table(exp=True) gives rate ratios"),
@@ -49,7 +53,9 @@ def test_a_mixed_model_shows_its_variances_and_each_terms_freedom(data):
     assert "g (12 levels), by REML" in flat(fit)
     for term in fit.coef:
         assert float(cells(fit, term)[2]) == pytest.approx(fit.df_by_term[term], rel=5e-3)
-    assert float(cells(fit, "sd(Intercept|g)")[0]) == pytest.approx(fit.dependence["sd(Intercept|g)"], rel=1e-3)
+    assert float(cells(fit, "sd(Intercept|g)")[0]) == pytest.approx(
+        fit.dependence["sd(Intercept|g)"], rel=1e-3
+    )
     assert float(cells(fit, "sigma")[0]) == pytest.approx(fit.sigma, rel=1e-3)
 
 
@@ -62,3 +68,8 @@ def test_absorbed_effects_show_the_within_r2_and_name_what_they_alias(data):
 
 def test_a_notebook_keeps_the_figures_apart(data):
     assert re.search(r"log-likelihood \S+ &emsp; AIC \S+ &emsp; BIC", nf.fit("y ~ x", data)._repr_html_())
+
+
+def test_the_columns_that_cost_most_rows_are_named(data):
+    gaps = {"x": np.where(data["t"] < 3, np.nan, data["x"]), "y": np.where(data["t"] < 5, np.nan, data["y"])}
+    assert "115 rows; 5 dropped for missing values (y 5, x 3)" in flat(nf.fit("y ~ x", gaps))

@@ -18,6 +18,7 @@ from noisefit.numerics.threads import add
 
 _STEPS = np.linspace(-3.0, 3.0, 41)  # in standard errors, as they would be if the others were known
 _AT_ESTIMATE = len(_STEPS) // 2
+_ROUNDING = 1e-12  # the relative error of a sum of log-likelihoods
 _SCALE_FACTORS = (1.0, 0.5, 2.0)  # of the fitted scale, which comes first
 
 
@@ -71,13 +72,19 @@ def likelihood_slice(fitted: Fitted, design: Design, term: str) -> LikelihoodSli
     values = estimate + error * _STEPS
     curves = [
         ScaleCurve(
-            factor, own - own.max(), values[own.argmax()], math.nan if solution.dependence else own.max()
+            factor, own - own.max(), values[_peak(own)], math.nan if solution.dependence else own.max()
         )
         for factor, own in zip(factors, totals, strict=True)
     ]
     loss_name, loss = _loss(fitted, totals[0, _AT_ESTIMATE] - totals[0])
     scale = solution.scale.constant if family.support.continuous else None
     return LikelihoodSlice(term, estimate, values, loss_name, loss, scale, curves)
+
+
+def _peak(logliks: Floats) -> int:
+    """Return the place of the highest value. On a plateau, as under Laplace noise, it is the estimate."""
+    level = math.isclose(logliks[_AT_ESTIMATE], logliks.max(), rel_tol=_ROUNDING)
+    return _AT_ESTIMATE if level else int(logliks.argmax())
 
 
 def _one_error_along(fitted: Fitted, at: int) -> tuple[Floats, float]:

@@ -19,6 +19,7 @@ from noisefit.render.page import GAP, Grid, Heading, Page, number, probability
 
 _TERMS_SHOWN = 80
 _TERMS_SHOWN_OF_MANY = 70
+_MISSING_COLUMNS_SHOWN = 3
 _HUGE_STATISTIC = 1e6  # from here on it is written with an exponent
 _DIGITS = (4, 12)  # the fewest and the most that an estimate shows
 
@@ -120,8 +121,14 @@ def _success(model: Model) -> str:
 
 
 def dropped_text(tally: Tally) -> str:
-    """Return what follows a count of rows, if some were dropped."""
-    return f"; {tally.dropped:,} dropped for missing values" if tally.dropped else ""
+    """Return what follows a count of rows, if some were dropped: how many, and for which columns."""
+    if not tally.dropped:
+        return ""
+    commonest = sorted(tally.missing, key=lambda pair: -pair[1])
+    causes = [f"{name} {rows:,}" for name, rows in commonest[:_MISSING_COLUMNS_SHOWN]]
+    if len(commonest) > len(causes):
+        causes.append(f"and {len(commonest) - len(causes):,} more")
+    return f"; {tally.dropped:,} dropped for missing values" + (f" ({', '.join(causes)})" if causes else "")
 
 
 def header(fitted: Fitted) -> list[str]:

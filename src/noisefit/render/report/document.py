@@ -60,6 +60,11 @@ class Figures(NamedTuple):
 Item: TypeAlias = str | Grid | Table | Figures | Remark | Panel | Explanation
 
 
+def wrapping(item: Grid | str) -> Item:
+    """Return a grid as a table whose rows wrap on a phone, and a sentence as it is."""
+    return Table(item, wraps=True) if isinstance(item, Grid) else item
+
+
 @dataclass(frozen=True, slots=True)
 class Section:
     title: str

@@ -11,12 +11,23 @@ from noisefit.checks.pictures import Evidence, shown_groups
 from noisefit.inference.fitted import Fitted, Intervals
 from noisefit.inference.tails import LEVEL
 from noisefit.render import check, summary
+from noisefit.render.answers import mean_effects_page
 from noisefit.render.explain_fit import explain_fit
 from noisefit.render.findings import findings
-from noisefit.render.page import Grid, number, percent, probability
+from noisefit.render.page import Grid, Heading, number, percent, probability
 from noisefit.render.plots.gallery import fit_panels
 from noisefit.render.plots.residuals import group_label
-from noisefit.render.report.document import ROWS_SHOWN, Figures, Item, Remark, Report, Section, Table, Verdict
+from noisefit.render.report.document import (
+    ROWS_SHOWN,
+    Figures,
+    Item,
+    Remark,
+    Report,
+    Section,
+    Table,
+    Verdict,
+    wrapping,
+)
 
 _LAST_ROWS = 5
 _GRAVITY = ("fail", "unclear", "minor", "ok", "skipped")
@@ -45,16 +56,12 @@ def fit_report(fitted: Fitted, profiled: Intervals, evidence: Evidence | None) -
 def verdict_of(examination: Examination, subject: str = "") -> Verdict:
     """Return the check's conclusion as a banner. A `subject` says whose it is."""
     tone, headline, lines = check.verdict_of(examination, findings(examination))
-    headline = f"{subject}: {headline}" if subject else headline[0].upper() + headline[1:]
-    return Verdict(
-        tone, f"No verdict. {headline}" if tone == "skipped" else _in_words(headline, examination), lines
-    )
-
-
-def _in_words(text: str, examination: Examination) -> str:
     for name in examination.judgements:
-        text = text.replace(name, name.replace("_", " "))
-    return text
+        headline = headline.replace(name, name.replace("_", " "))
+    if tone == "skipped":
+        headline = f"no verdict. {headline}"
+    headline = f"{subject}: {headline}" if subject else headline[0].upper() + headline[1:]
+    return Verdict(tone, headline, lines)
 
 
 def fit_sections(fitted: Fitted, profiled: Intervals, evidence: Evidence | None) -> Iterator[Section]:
@@ -68,6 +75,9 @@ def fit_sections(fitted: Fitted, profiled: Intervals, evidence: Evidence | None)
     yield Section("Estimates", list(_estimates(fitted, profiled)))
     if fitted.solution.family.link.multiplicative:
         yield Section(f"{fitted.solution.family.ratio.capitalize()}s", list(_ratios(fitted, profiled)))
+    if fitted.scale_moves_mean:
+        effects = [item for item in mean_effects_page(fitted) if not isinstance(item, Heading)]
+        yield Section("Average effects on the mean", list(map(wrapping, effects)))
     yield Section("Pictures", list(fit_panels(fitted, evidence)))
     if evidence and evidence.examination.cells:
         yield Section("Coverage", list(_coverage(evidence.examination)))
