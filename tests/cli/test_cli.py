@@ -13,6 +13,7 @@ import pytest
 
 import noisefit as nf
 from noisefit.cli import main
+from noisefit.render.spelling import command_spelling
 
 ENGEL = str(Path(__file__).parents[2] / "examples" / "engel.csv")
 FORMULA = "foodexp ~ income"
@@ -32,7 +33,8 @@ def run(capsys, tmp_path, monkeypatch):
 def test_fit_prints_the_summary_and_the_verdict(run):
     status, out, err = run("fit", ENGEL, FORMULA)
     fit = nf.fit(FORMULA, ENGEL)
-    assert (status, out, err) == (0, f"{fit}\n\n{fit.check()}\n", "")
+    with command_spelling():
+        assert (status, out, err) == (0, f"{fit}\n\n{fit.check()}\n", "")
     assert run("fit", ENGEL, FORMULA, "--no-check")[1] == f"{fit}\n"
 
 
