@@ -27,11 +27,12 @@ def prepare_for(spec: Spec, family: Family, data: Any) -> Prepared:
     try:
         prepared = prepare(spec_for(spec, family), data)
     except DataError as error:
-        if family.support is Support.BINARY or not (labels := _response_labels(spec, data)):
+        labels = [] if family.support is Support.BINARY else _response_labels(spec, data)
+        if not labels or quoted(spec.response.value) not in str(error):
             raise
         raise DataError(
-            f"{error} The response holds labels ({listed(labels)}): for two of them use noise='binomial', "
-            "and for more nf.fit_classifier."
+            f"The response {quoted(spec.response.text)} holds labels ({listed(labels)}), and {family} noise "
+            "needs numbers. For two labels use noise='binomial', and for more nf.fit_classifier."
         ) from error
     if type(family.option) is Logistic and _has_two_values(prepared.design):
         raise NoisefitError(
