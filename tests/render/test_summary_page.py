@@ -33,11 +33,11 @@ def cells(fit, name):
         (
             "answer",
             {"noise": "binomial"},
-            "the log odds that answer is 'yes'; table(exp=True) gives odds ratios",
+            "the log odds that answer is 'yes'; exp(coefficient) is the odds ratio",
         ),
         ("I(hits > 1)", {"noise": "binomial(link=probit)"}, "the probit that I(hits > 1) is 1 (true)."),
         ("hits", {"noise": "binomial", "trials": "4 + 0 * x"}, "the log odds that a trial counts in hits"),
-        ("hits", {"noise": "poisson"}, "the log of the mean; table(exp=True) gives rate ratios"),
+        ("hits", {"noise": "poisson"}, "the log of the mean; exp(coefficient) is the rate ratio"),
         ("y", {"noise": "weibull", "event": "t >= 20"}, "Censored: 20 known only by a lower bound"),
         ("y", {"noise": "gamma"}, "gamma noise, adjusted errors"),
         ("y", {"scale": "power"}, "power scale a * |mean|^k"),

@@ -108,7 +108,7 @@ def _meaning(fitted: Fitted) -> str:
         text += _success(fitted.model)
     if not family.link.multiplicative:
         return f"{text}."
-    return f"{text}; table(exp=True) gives {family.ratio}s."
+    return f"{text}; exp(coefficient) is the {family.ratio}."
 
 
 def _success(model: Model) -> str:
@@ -226,7 +226,8 @@ def remarks(fitted: Fitted, profiled: Intervals) -> Iterator[str]:
     if _dependence_estimates(fitted):
         if fitted.model.spec.reml:
             yield "The log-likelihood, AIC and BIC are by maximum likelihood, so they compare across fits."
-        yield f"For an interval, use profile_interval({quoted(next(iter(_dependence_estimates(fitted))))})."
+        first = next(iter(_dependence_estimates(fitted)))
+        yield f"In Python, profile_interval({first!r}) gives an interval."
     if profiled:
         yield (
             "* The interval allows for the uncertain slant, by profile likelihood. Trust it over se, the "
