@@ -159,12 +159,16 @@ class Noise(Parametric, ABC):
         return moments[places].reshape(np.shape(s))
 
     def fisher_information(self) -> float:
-        """Return E[(d log density / dz)^2], by the trapezoid rule in asinh(z)."""
-        z = np.sinh(_INFORMATION_GRID)
+        """Return E[(d log density / dz)^2], the information of one row on its location."""
+        return self._information_on(_INFORMATION_GRID, 1.0)
+
+    def _information_on(self, grid: Floats, width: float) -> float:
+        """Return the Fisher information by the trapezoid rule, on a grid of asinh(z / width)."""
+        z = width * np.sinh(grid)
         with np.errstate(all="ignore"):
             value, first, _ = self.derivatives(z)
-            terms = np.exp(value) * first[Z] ** 2 * np.hypot(1.0, z)
-        return float(np.trapezoid(np.nan_to_num(terms, posinf=0.0), _INFORMATION_GRID))
+            terms = np.exp(value) * first[Z] ** 2 * np.hypot(width, z)
+        return float(np.trapezoid(np.nan_to_num(terms, posinf=0.0), grid))
 
     def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
         """Of the log density, by z and by the coordinates of the `free` shape parameters."""

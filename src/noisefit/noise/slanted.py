@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from noisefit.numerics.special import damped_log, damped_log_slopes
 
 ALPHA = Slant("alpha", (2.0, -2.0))
 LOG_TWO = math.log(2)
+_INFORMATION_POINTS = 120
+_SHARPEST, _FARTHEST = 1e15, 300.0  # the slant and the z beyond which the information's grid does not reach
 
 
 class Slanted(BuiltIn):
@@ -103,6 +105,9 @@ class Slanted(BuiltIn):
             super().exponential_moment(s) if math.isinf(self._alpha) else self.symmetric.exponential_moment(s)
         )
 
+    def fisher_information(self) -> float:
+        return _fisher_information(self)
+
     def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
         base = self.symmetric.derivatives(z, free)
         if math.isinf(self._alpha):
@@ -177,6 +182,14 @@ class Slanted(BuiltIn):
             if "df" in free:
                 argument.second["alpha", "df"] = pace * first["df"]
         return argument
+
+
+@lru_cache(maxsize=32)
+def _fisher_information(noise: Slanted) -> float:
+    """Return the information, on a grid that is as fine around zero as the noise's edge is sharp."""
+    width = 1 / math.hypot(1.0, min(abs(noise.stated("alpha")), _SHARPEST))
+    reach = math.asinh(_FARTHEST / width)
+    return noise._information_on(np.linspace(-reach, reach, _INFORMATION_POINTS), width)
 
 
 def _without_slant(known: Derivatives, free: Sequence[str]) -> Derivatives:

@@ -19,13 +19,13 @@ from noisefit.model.likelihood import Likelihood, ValueGradientHessian
 from noisefit.numerics import Floats
 from noisefit.numerics.symmetric import around
 from noisefit.numerics.threads import add
-from noisefit.solvers.newton.ascent import Point, Status, newton
+from noisefit.solvers.newton.ascent import Objective, Point, Status, newton
 from noisefit.solvers.newton.information import inverse_information
 from noisefit.solvers.newton.problem import LikelihoodProblem
 
 _SLIGHT = 0.01  # a share of the information below which its first-order effect is all that shows
 _PRECISION = 1e-12  # per row
-_STEP = 1e-4
+_STEP = 1e-3  # of differences by a shape, long enough for the second one
 _MOST_CELLS = 30_000_000  # of the Gram matrices, one for each parameter of the noise
 _FEWEST_DF = 1.0
 
@@ -37,6 +37,14 @@ class Adjustment(NamedTuple):
     term_df: Floats | None = None
 
 
+class _RowInformation(NamedTuple):
+    """Each row's expected information on its location, and how its log changes with each parameter."""
+
+    weights: Floats
+    slopes: Floats
+    bends: Floats  # the second derivative by each shape
+
+
 class _Information(NamedTuple):
     """The expected information on the location, G = X'WX, and how it changes with the noise's parameters."""
 
@@ -46,28 +54,50 @@ class _Information(NamedTuple):
 
 
 def adjust(problem: LikelihoodProblem, best: Point, covariance: Floats) -> Adjustment:
-    """`covariance` is the inverse information at `best`."""
+    """Return the adjusted covariance, given the inverse information at `best`."""
     likelihood, nobs = problem.likelihood, problem.design.tally.nobs
     width, df = likelihood.width, float(nobs - likelihood.width)
-    by_rows = problem.scale_varies or not likelihood.family.support.continuous
-    share = _share_taken(problem, best)
-    affordable = not by_rows or (likelihood.size - width) * width**2 <= _MOST_CELLS
-    if width and share > _SLIGHT and affordable and (end := _adjusted_maximum(problem, best, by_rows)):
+    by_rows, share = _differs_by_row(problem), _share_taken(problem, best)
+    if needs_adjusting(problem, best) and (end := _adjusted_maximum(problem, best)):
         inside = end.theta > problem.objective(problem.design, _PRECISION).lower
         matrix, flat = inverse_information(end.local.hessian, inside)
         if not flat.size:
-            # The estimates stay those of maximum likelihood, so their distance from these is error too.
-            gap = best.theta - end.theta
-            gap[likelihood.shape_at if problem.scale_varies else width :] = 0.0
-            term_df = _allow_for_unknown_weights(problem, end.theta, matrix) if problem.scale_varies else None
-            if term_df is not None:
-                term_df = np.clip(term_df, _FEWEST_DF, df)
-                df = float(term_df.min())
-            return Adjustment(end.theta, matrix + np.outer(gap, gap), df, term_df)
+            return covariance_at(problem, end.theta, matrix, (best.theta - end.theta)[: likelihood.shape_at])
     factors, theta = np.ones(likelihood.size), best.theta.copy()
     factors[:width] = factor = 1 / math.sqrt(1 - min(share, width / nobs) if by_rows else 1 - min(share, 0.9))
     theta[width : likelihood.shape_at] = problem.widened(theta[width : likelihood.shape_at], factor)
     return Adjustment(theta, covariance * factors * factors[:, None], df)
+
+
+def needs_adjusting(problem: LikelihoodProblem, best: Point) -> bool:
+    """Return whether the coefficients took so much of the evidence that a simple factor will not do."""
+    return problem.likelihood.width > 0 and _share_taken(problem, best) > _SLIGHT and _is_affordable(problem)
+
+
+def covariance_at(problem: LikelihoodProblem, theta: Floats, matrix: Floats, gap: Floats) -> Adjustment:
+    """Return the adjustment, given the adjusted maximum and its inverse information, which is overwritten.
+
+    The estimates stay those of maximum likelihood, so their `gap` from this maximum is error too.
+    """
+    width = problem.likelihood.width
+    df, term_df = float(problem.design.tally.nobs - width), None
+    if problem.scale_varies and width and _is_affordable(problem):
+        term_df = np.clip(_allow_for_unknown_weights(problem, theta, matrix), _FEWEST_DF, df)
+        df = float(term_df.min())
+    if not problem.scale_varies:
+        gap = gap[:width]  # one scale has its interval around the adjusted value
+    matrix[: len(gap), : len(gap)] += np.outer(gap, gap)
+    return Adjustment(theta, matrix, df, term_df)
+
+
+def _differs_by_row(problem: LikelihoodProblem) -> bool:
+    """Return whether the noise's parameters change the rows' information by different factors."""
+    return problem.scale_varies or not problem.likelihood.family.support.continuous
+
+
+def _is_affordable(problem: LikelihoodProblem) -> bool:
+    width = problem.likelihood.width
+    return not _differs_by_row(problem) or (problem.likelihood.size - width) * width**2 <= _MOST_CELLS
 
 
 def _share_taken(problem: LikelihoodProblem, best: Point) -> float:
@@ -83,22 +113,29 @@ def _share_taken(problem: LikelihoodProblem, best: Point) -> float:
     return width / nobs
 
 
-def _adjusted_maximum(problem: LikelihoodProblem, best: Point, by_rows: bool) -> Point | None:
+def adjusted_objective(problem: LikelihoodProblem, fitted: Floats) -> Objective:
+    """Return the log-likelihood less half the log-determinant of the information on the coefficients."""
     likelihood, plain = problem.likelihood, problem.objective(problem.design, _PRECISION)
-    rest = slice(likelihood.width, None)
+    rest, by_rows = slice(likelihood.width, None), _differs_by_row(problem)
+    if not (likelihood.width and _is_affordable(problem)):
+        return plain
 
     def evaluate(theta: Floats) -> ValueGradientHessian:
         local = plain.evaluate(theta)
         if not np.isfinite(local.value):
             return local
         # The information is taken at the fitted location, so the penalty does not pull the coefficients.
-        at = np.append(best.theta[: likelihood.width], theta[rest])
+        at = np.append(fitted[: likelihood.width], theta[rest])
         penalty = _row_information(problem, at).penalty if by_rows else _shared_penalty(likelihood, at)
         local.gradient[rest] += penalty.gradient
         local.hessian[rest, rest] += penalty.hessian
         return local._replace(value=local.value + penalty.value)
 
-    objective = replace(plain, evaluate=evaluate)
+    return replace(plain, evaluate=evaluate)
+
+
+def _adjusted_maximum(problem: LikelihoodProblem, best: Point) -> Point | None:
+    likelihood, objective = problem.likelihood, adjusted_objective(problem, best.theta)
     # Gaussian tails stay Gaussian, so that the result meets least squares. A slant has its own intervals.
     for at in range(likelihood.shape_at, likelihood.size):
         if likelihood.family_at(best.theta).quadratic or at == problem.slant_at:
@@ -107,54 +144,63 @@ def _adjusted_maximum(problem: LikelihoodProblem, best: Point, by_rows: bool) ->
     return end if end.status is Status.MAXIMUM and not problem.runaway(end) else None
 
 
-def _log_information(likelihood: Likelihood, theta: Floats, predictors: Predictors) -> tuple[Floats, Floats]:
-    """Return the log of each row's information on the location, and its slopes by the shapes."""
+def _log_information(likelihood: Likelihood, theta: Floats, predictors: Predictors) -> _RowInformation:
+    """Return the information on the location of rows with a scale of 1, with derivatives by the shapes."""
 
-    def at(point: Floats) -> Floats:
+    def at(place: int, coordinate: float) -> Floats:
+        point = theta.copy()
+        point[place] = coordinate
         return np.log(likelihood.family_at(point).location_information(predictors))
 
-    slopes = []
-    for place, shape in enumerate(likelihood.shapes, likelihood.shape_at):
-        lower, upper = theta.copy(), theta.copy()
-        lower[place], upper[place] = max(theta[place] - _STEP, shape.floor), theta[place] + _STEP
-        slopes.append((at(upper) - at(lower)) / (upper[place] - lower[place]))
-    here = at(theta)
-    return here, np.array(slopes).reshape(len(slopes), len(here))
+    here = np.log(likelihood.family_at(theta).location_information(predictors))
+    slopes, bends = np.zeros((2, len(likelihood.shapes), len(here)))
+    for row, shape in enumerate(likelihood.shapes):
+        place = likelihood.shape_at + row
+        # Next to a floor the stencil stands a little off, and the slope is carried back.
+        lift = max(shape.floor + _STEP - theta[place], 0.0)
+        lower, upper = (at(place, max(theta[place] + lift + step, shape.floor)) for step in (-_STEP, _STEP))
+        bends[row] = (lower + upper - 2 * (at(place, theta[place] + lift) if lift else here)) / _STEP**2
+        slopes[row] = (upper - lower) / (2 * _STEP) - lift * bends[row]
+    return _RowInformation(np.exp(here), slopes, bends)
 
 
 def _shared_penalty(likelihood: Likelihood, theta: Floats) -> ValueGradientHessian:
-    """With one scale the rows' information changes by a common factor, so no pass is needed."""
+    """Return the penalty where the rows' information changes by a common factor, which takes no pass."""
     width, log_scale = likelihood.width, theta[likelihood.width : likelihood.shape_at]
-    information, slopes = _log_information(likelihood, theta, Predictors(np.zeros(1)))
-    gradient = width * np.append(np.ones(len(log_scale)), -slopes[:, 0] / 2)
-    value = width * float(log_scale.sum() - information[0] / 2)
-    return ValueGradientHessian(value, gradient, np.zeros((len(gradient), len(gradient))))
+    information, slopes, bends = _log_information(likelihood, theta, Predictors(np.zeros(1)))
+    return ValueGradientHessian(
+        width * float(log_scale.sum() - np.log(information[0]) / 2),
+        width * np.append(np.ones(len(log_scale)), -slopes[:, 0] / 2),
+        width * np.diag(np.append(np.zeros(len(log_scale)), -bends[:, 0] / 2)),
+    )
 
 
-def _row_weights(likelihood: Likelihood, block: Block, theta: Floats) -> tuple[Floats, Floats]:
-    """Return each row's information on the location, and the slopes of its log by the noise's parameters."""
+def _row_weights(likelihood: Likelihood, block: Block, theta: Floats) -> _RowInformation:
+    """Return each row's information on the location, with slopes by the scale's parameters too."""
     predictors = likelihood.predictors(block, theta)
-    logs, by_shapes = _log_information(likelihood, theta, predictors)
-    weights = np.exp(logs) * (likelihood.spread / predictors.scale) ** 2
-    slopes = np.broadcast_to(by_shapes, (len(by_shapes), block.size))
+    information, slopes, bends = _log_information(likelihood, theta, predictors)
+    weights = information * (likelihood.spread / predictors.scale) ** 2
+    slopes, bends = (np.broadcast_to(each, (len(each), block.size)) for each in (slopes, bends))
     if (columns := likelihood.scale_columns(block, theta)) is not None:
         slopes = np.vstack([-2 * columns.table(), slopes])
-    return weights if block.counts is None else weights * block.counts, slopes
+    return _RowInformation(weights if block.counts is None else weights * block.counts, slopes, bends)
 
 
 def _row_information(problem: LikelihoodProblem, theta: Floats) -> _Information:
     likelihood = problem.likelihood
 
     def grams(block: Block) -> tuple[Floats, Floats]:
-        weights, slopes = _row_weights(likelihood, block, theta)
+        weights, slopes, _ = _row_weights(likelihood, block, theta)
         return block.x.gram(weights), np.array([block.x.gram(weights * slope) for slope in slopes])
 
     def curvature(block: Block) -> Floats:
-        weights, slopes = _row_weights(likelihood, block, theta)
+        weights, slopes, bends = _row_weights(likelihood, block, theta)
         leverages = weights * block.x.quadratic(inverse)
         total = (slopes * leverages) @ slopes.T
         scale = slice(likelihood.scale_width)
         total[scale, scale] -= 2 * likelihood.scale_bends(block, theta, leverages)
+        shapes = slice(likelihood.scale_width, None)
+        total[shapes, shapes] += np.diag(bends @ leverages)
         return np.asarray(total)
 
     gram, slopes = problem.design.fold(grams, add)
@@ -179,7 +225,7 @@ def _allow_for_unknown_weights(problem: LikelihoodProblem, theta: Floats, matrix
     inverse = np.asarray(np.linalg.inv(gram), dtype=float)
 
     def summarise(block: Block) -> Floats:
-        weights, logs = _row_weights(likelihood, block, theta)
+        weights, logs, _ = _row_weights(likelihood, block, theta)
         logs = logs[: likelihood.scale_width]
         return block.x.gram(weights * np.einsum("ki,ki->i", doubt @ logs, logs))
 

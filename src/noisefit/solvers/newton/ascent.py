@@ -60,6 +60,11 @@ class Point(NamedTuple):
         return self.local.value
 
     @property
+    def predicted_value(self) -> float:
+        """The value after Newton's step, if the function is quadratic."""
+        return self.value + self.decrement / 2
+
+    @property
     def hope(self) -> float:
         """A generous guess at the value where this climb ends."""
         return self.value + OPTIMISM * self.decrement if self.concave else np.inf

@@ -14,6 +14,7 @@ from noisefit.errors import FitError
 from noisefit.model.family import Family
 from noisefit.model.mean_scale import HeldMeanLikelihood, MeanScale
 from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale, ScaleFormula, ScaleModel
+from noisefit.model.slant_profile import SteepErrors
 from noisefit.noise.free_shapes import starting_shapes
 from noisefit.noise.shape import Slant
 from noisefit.numerics import Floats
@@ -25,7 +26,8 @@ from noisefit.solvers.covariance.kinds import Covariance
 from noisefit.solvers.covariance.sandwich import sandwich
 from noisefit.solvers.least_squares import solve as least_squares
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
-from noisefit.solvers.newton.adjusted import adjust
+from noisefit.solvers.newton.adjusted import adjust, adjusted_objective, needs_adjusting
+from noisefit.solvers.newton.along_slant import SlantPath, is_steep, is_weak
 from noisefit.solvers.newton.ascent import Point, Status, best_value, direction, maxima, spectrum
 from noisefit.solvers.newton.exchange import TIE, level_move, row_moves
 from noisefit.solvers.newton.information import SINGULAR, inverse_information
@@ -207,13 +209,19 @@ def _solution(problem: LikelihoodProblem, best: Point, covariance: Covariance) -
 
     regular = np.array([True] * shape_at + [name not in at_boundary for name in likelihood.free], dtype=bool)
     matrix, flat = inverse_information(best.local.hessian, regular, 0.0 if at_wall else SINGULAR)
+    path = _slant_path(problem, best, covariance, matrix, bool(flat.size))
+    steep = path.adjustment(matrix) if path and is_steep(problem, theta) else None
     df, lone, lags = math.inf, Unidentified(), None
     if not covariance.trusts_model:
         robust = sandwich(design, matrix, lambda block: likelihood.scores(block, theta), covariance, width)
         matrix, df, lone, lags = robust.matrix, robust.df, robust.unidentified, robust.lags
     adjusted, term_df = None, None
-    if covariance.kind == "adjusted" and not at_wall:
-        point, matrix, df, term_df = adjust(problem, best, matrix)
+    if covariance.kind == "adjusted" and (steep or not at_wall):
+        unadjusted = matrix.diagonal()
+        point, matrix, df, term_df = steep or adjust(problem, best, matrix)
+        # A shape that the adjustment takes to its limit keeps the error that it had.
+        (held,) = np.nonzero(matrix.diagonal() == 0)
+        matrix[held, held] = unadjusted[held]
         adjusted = Adjusted(likelihood.family_at(point), _scale_model(problem, point[width:shape_at]))
     notes = list(at_boundary.values())
     blind = np.eye(width) / width if at_wall and width else None
@@ -227,7 +235,7 @@ def _solution(problem: LikelihoodProblem, best: Point, covariance: Covariance) -
     slopes = np.ones(likelihood.size)
     slopes[shape_at:] = [each.slope(family.stated(each.name)) for each in likelihood.shapes]
     slopes[~regular] = np.nan
-    return Solution(
+    solution = Solution(
         family=family,
         location=Coefficients.of(
             design.layout.names, problem.basis, theta[:width] * likelihood.spread, likelihood.spread
@@ -244,6 +252,30 @@ def _solution(problem: LikelihoodProblem, best: Point, covariance: Covariance) -
         unidentified_directions=undefined,
         hac_lags=lags,
     )
+    if path is None:
+        return solution
+    steep_errors = None
+    if steep and (at_wall or adjusted is None):
+        errors = solution.location.errors(steep.covariance[:width, :width])
+        steep_errors = SteepErrors(errors, np.full(width, steep.df) if steep.term_df is None else steep.term_df)
+    return replace(solution, slant_profile=path.profile(solution.parameters), steep_errors=steep_errors)
+
+
+def _slant_path(
+    problem: LikelihoodProblem, best: Point, covariance: Covariance, inverse: Floats, singular: bool
+) -> SlantPath | None:
+    """Return the maxima along a slant that is weak or steep, given the inverse information at `best`."""
+    if problem.slant_at is None:
+        return None
+    steep = is_steep(problem, best.theta)
+    if not (steep or singular or is_weak(problem, best.theta, inverse)):
+        return None
+    if steep or (covariance.kind == "adjusted" and needs_adjusting(problem, best)):
+        objective = adjusted_objective(problem, best.theta)
+    else:
+        objective = problem.objective(problem.design, ROUGH)
+    path = SlantPath(problem, objective, problem.slant_at, best.theta)
+    return path if path.points else None
 
 
 def _scale_model(problem: LikelihoodProblem, log_scale: Floats) -> ScaleModel:

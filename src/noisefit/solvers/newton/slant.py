@@ -40,10 +40,15 @@ class Centring:
     slant_at: int
     log_spread: float  # takes the intercept of log scale to the units of the location
 
+    def mean_shift(self, theta: Floats) -> float:
+        """Return how far the mean lies above the location, in the coordinate of the intercept."""
+        mean = HALF_NORMAL_MEAN * math.tanh(theta[self.slant_at])
+        return float(mean * np.exp(theta[self.scale_at] - self.log_spread))
+
     def centred(self, theta: Floats) -> Floats:
         mean = HALF_NORMAL_MEAN * math.tanh(theta[self.slant_at])
         point = theta.copy()
-        point[0] += mean * np.exp(theta[self.scale_at] - self.log_spread)
+        point[0] += self.mean_shift(theta)
         point[self.scale_at] += math.log1p(-mean * mean) / 2
         return point
 
@@ -51,7 +56,7 @@ class Centring:
         mean = HALF_NORMAL_MEAN * math.tanh(point[self.slant_at])
         theta = point.copy()
         theta[self.scale_at] -= math.log1p(-mean * mean) / 2
-        theta[0] -= mean * np.exp(theta[self.scale_at] - self.log_spread)
+        theta[0] -= self.mean_shift(theta)
         return theta
 
     def multistart(self, objective: Objective, starts: Iterable[Floats], margin: float) -> list[Point]:
@@ -88,6 +93,13 @@ class Centring:
             hessian[[scale, slant], [slant, scale]] -= pull * shift_1
             hessian[slant, slant] += local.gradient[scale] * widening_2 - pull * shift_2
             return local._replace(gradient=local.gradient @ jacobian, hessian=hessian)
+
+
+def with_slant(theta: Floats, at: int, slant: float, centring: Centring | None) -> Floats:
+    """Return the coordinates at another slant, with the same mean and spread where there is a centring."""
+    point = centring.centred(theta) if centring else theta.copy()
+    point[at] = slant
+    return centring.direct(point) if centring else point
 
 
 @dataclass(frozen=True)
@@ -156,9 +168,7 @@ class SlantSearch:
         return multistart(replace(held, tolerance=tolerance), [theta], self._allowance(theta), bar)
 
     def with_slant(self, theta: Floats, slant: float) -> Floats:
-        point = self.centring.centred(theta) if self.centring else theta.copy()
-        point[self.at] = slant
-        return self.centring.direct(point) if self.centring else point
+        return with_slant(theta, self.at, slant, self.centring)
 
     def _outward(self, theta: Floats, sign: int, bar: float, rising: bool) -> list[Point]:
         """Follow the maxima at ever larger slants, as an interior-point method follows its central path.
