@@ -7,6 +7,7 @@ import statsmodels.formula.api as smf
 from scipy import optimize, stats
 
 import noisefit as nf
+from noisefit.model.likelihood import Likelihood
 
 
 @pytest.fixture(scope="module")
@@ -101,43 +102,63 @@ def test_the_profile_falls_by_the_right_amount_at_its_ends(data, name):
         assert 2 * (fit.loglik - held(end).loglik) == pytest.approx(stats.chi2(1).ppf(0.9), rel=1e-5)
 
 
+def assert_near_the_exact_profile(fit, twin, names, level=0.95):
+    """The table takes the likelihood to be quadratic while the slant is held, so it is a little off."""
+    table = fit.table(level, include_noise=True).select("term", "lower", "upper").rows()
+    for name, lower, upper in (row for row in table if row[0] in names):
+        exact = twin.profile_interval(name, level)
+        assert (lower, upper) == pytest.approx(exact, abs=0.02 * (upper - lower))
+
+
 def test_a_weak_slant_gets_profile_intervals_even_if_the_data_changes():
     y = stats.skewnorm(0.5).rvs(200, np.random.default_rng(0))
-    fit, twin = (
-        nf.fit("y ~ 1", {"y": y}, noise="skew_normal"),
-        nf.fit("y ~ 1", {"y": y.copy()}, noise="skew_normal"),
-    )
+    fit, twin = (nf.fit("y ~ 1", {"y": each}, noise="skew_normal") for each in (y, y.copy()))
     y[:] = 0
-    table = fit.table(include_noise=True).to_pandas().set_index("term")
-    for name in "Intercept", "alpha":
-        assert tuple(table.loc[name, ["lower", "upper"]]) == pytest.approx(twin.profile_interval(name))
+    assert_near_the_exact_profile(fit, twin, ["Intercept", "alpha"])
     assert "profile likelihood" in str(fit)
 
 
 @pytest.mark.parametrize("noise", ["skew_normal", "skew_t"])
-def test_on_many_rows_one_profile_gives_all_the_intervals(noise):
+@pytest.mark.parametrize("level", [0.8, 0.95, 0.999])
+def test_on_many_rows_one_profile_gives_all_the_intervals(noise, level):
     fit = nf.fit("y ~ 1", {"y": np.random.default_rng(0).standard_t(60, 6000)}, noise=noise)
-    table = fit.table(include_noise=True)
-    for name, lower, upper in table.select("term", "lower", "upper").rows()[:3]:
-        assert (lower, upper) == pytest.approx(fit.profile_interval(name), abs=0.01 * (upper - lower))
+    assert_near_the_exact_profile(fit, fit, ["Intercept", "scale", "alpha"], level)
 
 
-def test_a_steep_slant_gets_wider_intervals():
-    X = np.repeat(np.eye(10)[:, 1:], 50, axis=0)
-    fit = nf.fit_arrays(
-        X, np.tile(stats.skewnorm(7).ppf((np.arange(50) + 0.5) / 50), 10), noise="skew_normal"
-    )
-    assert 500 / (8 * 10) < fit.shape["alpha"] < np.inf
-    wider = stats.chi2(1).cdf(stats.chi2(3).ppf(0.9))
-    intercept, slope, *_ = fit.table(0.9).select("lower", "upper").rows()
-    assert intercept == pytest.approx(
-        fit.profile_interval("Intercept", wider), abs=0.01 * fit.se["Intercept"]
-    )
-    assert slope == pytest.approx(stats.norm(fit.coef["x0"], fit.se["x0"]).interval(wider))
+def test_printing_makes_no_pass_over_the_rows(monkeypatch):
+    y = stats.skewnorm(0.5).rvs(200, np.random.default_rng(0))
+    fit = nf.fit("y ~ 1", {"y": np.maximum(y, 0)}, noise="skew_t", censor=(0, None))
+    monkeypatch.setattr(Likelihood, "local", None)
+    assert "Intercept *" in repr(fit)
+
+
+@pytest.mark.parametrize("cov", ["adjusted", "model", "HC1"])
+@pytest.mark.parametrize("scale", [None, "~ x0"])
+def test_at_the_limit_of_the_slant_every_coefficient_has_an_interval(cov, scale):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(60, 14)), stats.skewnorm(4).rvs(60, random)
+    fit = nf.fit_arrays(X, y, noise="skew_normal", scale=scale, cov=cov)
+    table, plain = fit.table(), nf.fit_arrays(X, y).table()
+    assert "alpha" in fit.at_boundary
+    assert table["se"].is_nan().all()
+    # So few rows say little of the noise's shape, and the slopes are about as uncertain as in least squares.
+    ratios = ((table["upper"] - table["lower"]) / (plain["upper"] - plain["lower"])).to_numpy()
+    assert (ratios[1:] > 0.5).all()
+    assert np.median(ratios) < 1.6
+    assert np.isfinite(ratios).all()
+
+
+def test_slopes_cover_on_few_rows_under_a_slant():
+    """Wald's intervals at the limit, where nearly all these fits end, would have no width."""
+    random, covered = np.random.default_rng(0), []
+    for _ in range(40):
+        table = nf.fit_arrays(random.normal(size=(24, 8)), random.normal(size=24), noise="skew_normal").table()
+        covered += list((table["lower"] < 0) & (table["upper"] > 0))[1:]
+    assert 0.91 < np.mean(covered) < 0.99
 
 
 @pytest.mark.parametrize("noise", ["skew_normal", "skew_t"])
-def test_a_climb_does_not_stall_at_zero_slant(noise):
+def test_the_search_does_not_stall_at_zero_slant(noise):
     """The skew-normal's maximum lies on the side of the sample's skewness, and skew-t contains it."""
     for seed in range(40):
         y = np.random.default_rng(seed).normal(size=100)

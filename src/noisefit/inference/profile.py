@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from noisefit.solvers.solution import Solution
 
 
 def profile_interval(design: Design, solution: Solution, name: str, level: float) -> tuple[float, float]:
-    """Of a term, "scale", "scale:" and a term of the scale formula, or an estimated shape parameter."""
+    """Return the interval of a term, of "scale", of "scale:" and a term, or of an estimated shape."""
     parameters = solution.parameters.by_name()
     if name not in parameters:
         raise NoisefitError(unknown("estimated parameter", name, parameters))
@@ -40,14 +39,9 @@ def profile_interval(design: Design, solution: Solution, name: str, level: float
 
 
 def profile_intervals(
-    design: Design,
-    solution: Solution,
-    names: Sequence[str],
-    root_drop: float,
-    rough: bool = False,
-    along: int | None = None,
+    design: Design, solution: Solution, names: Sequence[str], root_drop: float
 ) -> dict[str, tuple[float, float]]:
-    """With `along`, all follow from the profile of that one coordinate, which suits many rows."""
+    """Return for each parameter the values at which twice the fall is `root_drop` squared."""
     family, parameters = solution.stated_family, solution.parameters.by_name()
     problem = LikelihoodProblem.of(
         design, family, solution.basis, solution.scale.columns_basis, solution.location.unit
@@ -55,12 +49,8 @@ def profile_intervals(
     if design.layout.mean_scale:
         problem = replace(problem, likelihood=solution.likelihood)
     theta = solution.parameters.coordinates
-    curve = partial(ProfileCurve, problem, theta, solution.loglik, rough=rough)
     rows = solution.parameters.weights()[[parameters[name].place for name in names]]
-    if along is None:
-        found = np.array([curve(weights).interval(root_drop) for weights in rows])
-    else:
-        found = curve(np.eye(len(theta))[along]).envelope(rows, root_drop)
+    found = np.array([ProfileCurve(problem, theta, solution.loglik, row).interval(root_drop) for row in rows])
     intervals = {}
     for name, (lower, upper) in zip(names, found.tolist(), strict=True):
         ends = parameters[name].value(lower), parameters[name].value(upper)
@@ -69,7 +59,7 @@ def profile_intervals(
 
 
 def _pinball_interval(design: Design, solution: Solution, name: str, root_drop: float) -> tuple[float, float]:
-    """The likelihood has corners, so each point of the profile is an exact fit without the term."""
+    """Return the interval of a likelihood with corners, from exact fits without the term."""
     from scipy.optimize import brentq
 
     from noisefit.solvers.quantile import fit_each
@@ -117,7 +107,7 @@ def _pinball_interval(design: Design, solution: Solution, name: str, root_drop: 
 
 
 def _inflation(design: Design, solution: Solution, name: str) -> float:
-    """The root of the factor by which a working likelihood's ratios exceed chi-squared (Kent, 1982).
+    """Return the root of the factor by which a working likelihood's ratios exceed chi-squared (Kent, 1982).
 
     It is the fit's standard error over the one that the curvature of the likelihood would give.
     """

@@ -25,6 +25,10 @@ class SlantProfile(NamedTuple):
     centres: Floats  # their estimates, as slants by parameters
     errors: Floats  # their standard errors with the slant held
     steepest: float  # beyond this slant the adjustment charges too much, so the profile falls no further
+    steep: bool
+    # The coefficients' adjusted errors and degrees of freedom, if a steep fit's own errors are not those.
+    coef_errors: Floats | None = None
+    coef_df: Floats | None = None
 
     def bounds(self, root: float, estimates: Floats) -> tuple[Floats, Floats]:
         """Return each parameter's extremes over the region where twice the fall is within `root` squared.
@@ -58,10 +62,3 @@ class SlantProfile(NamedTuple):
         slants = self.slants[:-1] + share * steps
         values = self.values[:-1] + share * rises + share * (1 - share) * bulge
         return np.append(slants.T, self.slants[-1]), np.append(values.T, self.values[-1])
-
-
-class SteepErrors(NamedTuple):
-    """The adjusted errors of the coefficients, for a fit whose own are undefined or far too small."""
-
-    errors: Floats
-    df: Floats

@@ -16,12 +16,14 @@ from noisefit.noise.formulas import Formulas
 from noisefit.noise.gaussian import Gaussian
 from noisefit.noise.interpolation import interpolated
 from noisefit.noise.shape import Slant
+from noisefit.noise.short_tail import log_short_tail
 from noisefit.noise.student_t import StudentT, log_peak
 from noisefit.numerics import Floats
 from noisefit.numerics.special import damped_log, damped_log_slopes
 
 ALPHA = Slant("alpha", (2.0, -2.0))
 LOG_TWO = math.log(2)
+_FLAT_TOP = 1e-5  # so near zero, the density times the distance is more exact than a difference of tails
 _INFORMATION_POINTS = 120
 _SHARPEST, _FARTHEST = 1e15, 300.0  # the slant and the z beyond which the information's grid does not reach
 
@@ -79,7 +81,22 @@ class Slanted(BuiltIn):
         if math.isinf(self._alpha):
             return super()._log_tail(z, side)
         width = 1 / math.hypot(1.0, self._alpha, self.symmetric.eta)
-        return np.minimum(interpolated(partial(super()._log_tail, side=side), z, width), 0.0)
+        return np.minimum(interpolated(partial(self._exact_log_tail, side=side), z, width), 0.0)
+
+    def _exact_log_tail(self, z: Floats, side: int) -> Floats:
+        """Return the log of a tail, from the short tail beyond |z| and the symmetric noise's."""
+        distance, symmetric = np.abs(z), self.symmetric
+        short = log_short_tail(distance, abs(self._alpha), symmetric.eta)
+        both = LOG_TWO + symmetric.log_cdf(-distance)  # the two tails together do not depend on the slant
+        with np.errstate(all="ignore"):
+            if side * self._alpha > 0:
+                long = np.where(np.isneginf(both), both, both + np.log1p(-np.exp(short - both)))
+                return np.where(side * z >= 0, long, np.log1p(-np.exp(short)))
+            flat_top = 2 * math.exp(log_peak(symmetric.eta)[0]) * distance
+            between = np.log(np.where(distance < _FLAT_TOP, flat_top, -np.expm1(both)))
+            long = np.exp(both) - np.exp(short)
+            rest = np.where(long < 0.5, np.log1p(-long), np.logaddexp(short, between))
+        return np.where(side * z >= 0, short, rest)
 
     def quantile(self, p: Floats) -> Floats:
         if math.isinf(self._alpha):

@@ -17,7 +17,7 @@ from noisefit.model.likelihood import Likelihood, counted_sum, row_predictors, w
 from noisefit.model.mean_scale import HeldMeanLikelihood, MeanScale
 from noisefit.model.observation import row_log_likelihoods
 from noisefit.model.parameters import Coefficients, Parameters, ScaleModel, Shapes
-from noisefit.model.slant_profile import SlantProfile, SteepErrors
+from noisefit.model.slant_profile import SlantProfile
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
 from noisefit.numerics.symmetric import symmetrised
@@ -73,7 +73,6 @@ class Solution:
     root_sums_of_squares: Variation | None = None  # where the loss is squared error
     unidentified_directions: Floats | None = None  # U: c'location has no standard error unless c'Uc is 0
     slant_profile: SlantProfile | None = None  # where the slant is weak or steep
-    steep_errors: SteepErrors | None = None
 
     def __post_init__(self) -> None:
         # A model file holds one triangle, and a loaded fit must agree to the last bit.

@@ -36,13 +36,13 @@ _NUDGE = 1e-4  # of a forward difference
 
 def is_steep(problem: LikelihoodProblem, theta: Floats) -> bool:
     """Return whether few rows lie at the sharp edge of the noise, for the number of coefficients."""
-    return abs(theta[problem.slant_at]) > _slant_with(problem, _EDGE_ROWS_PER_TERM)
+    return bool(abs(theta[problem.slant_at]) > _slant_with(problem, _EDGE_ROWS_PER_TERM))
 
 
 def is_weak(problem: LikelihoodProblem, theta: Floats, covariance: Floats) -> bool:
     """Return whether the slant is so near zero that the likelihood is far from quadratic."""
     at = problem.slant_at
-    error = math.sqrt(max(covariance[at, at], 0.0))
+    error = math.sqrt(max(float(covariance[at, at]), 0.0))
     # Heavy tails make the likelihood regular at zero slant, and then the error falls as the root of nobs.
     regular = error < min(0.05, 15 / math.sqrt(problem.design.tally.nobs))
     return not (abs(theta[at]) > _CLEAR * error or regular)
@@ -87,6 +87,7 @@ class SlantPath:
             np.array([weights @ (point.theta + point.step) for point in points]),
             np.sqrt([np.vecdot(weights @ self._held_covariance(point), weights) for point in points]),
             self._steepest,
+            is_steep(self.problem, self.fitted),
         )
 
     def adjustment(self, covariance: Floats) -> Adjustment:

@@ -14,7 +14,6 @@ from noisefit.errors import FitError
 from noisefit.model.family import Family
 from noisefit.model.mean_scale import HeldMeanLikelihood, MeanScale
 from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale, ScaleFormula, ScaleModel
-from noisefit.model.slant_profile import SteepErrors
 from noisefit.noise.free_shapes import starting_shapes
 from noisefit.noise.shape import Slant
 from noisefit.numerics import Floats
@@ -30,6 +29,7 @@ from noisefit.solvers.newton.adjusted import adjust, adjusted_objective, needs_a
 from noisefit.solvers.newton.along_slant import SlantPath, is_steep, is_weak
 from noisefit.solvers.newton.ascent import Point, Status, best_value, direction, maxima, spectrum
 from noisefit.solvers.newton.exchange import TIE, level_move, row_moves
+from noisefit.solvers.newton.heavy_tails import HELD_NOTE, rescue
 from noisefit.solvers.newton.information import SINGULAR, inverse_information
 from noisefit.solvers.newton.mean_scale import follow_the_mean
 from noisefit.solvers.newton.problem import ROUGH, LikelihoodProblem
@@ -76,7 +76,14 @@ def fit_smooth(
     problem = LikelihoodProblem.of(design, family, start.basis, scale_basis)
     if problem.forgives_outliers and len(start.location) <= MANY_LEVELS:
         problem = replace(problem, gram=gram_of(start.inverse))
-    ends = problem.search(_rebased(start.location, start.basis, problem.basis))
+    location = _rebased(start.location, start.basis, problem.basis)
+    ends = problem.search(location)
+    if problem.forgives_outliers and start.variation.residual:
+        found, held = rescue(problem, ends, location, _gaussian_loglik(start, design.tally.nobs))
+        if held is not None:
+            solution = fit_smooth(design, held, covariance, start)
+            return replace(solution, notes=(HELD_NOTE, *solution.notes))
+        ends += found
     reached = best_value(ends)
     higher = [
         theta for other in warm if other.loglik > reached and (theta := _nested(problem, other)) is not None
@@ -100,6 +107,11 @@ def fit_smooth(
     solution = _solution(problem, best, covariance)
     notes = (*solution.notes, TIED_NOTE.format(tied)) if tied else solution.notes
     return replace(solution, censored=censored, notes=notes)
+
+
+def _gaussian_loglik(start: LeastSquares, nobs: int) -> float:
+    spread = start.variation.residual * math.sqrt(math.tau * math.e / nobs)
+    return start.log_weights / 2 - nobs * math.log(spread)
 
 
 def _exchanged(problem: LikelihoodProblem, best: Point) -> tuple[Point, int]:
@@ -223,6 +235,7 @@ def _solution(problem: LikelihoodProblem, best: Point, covariance: Covariance) -
         (held,) = np.nonzero(matrix.diagonal() == 0)
         matrix[held, held] = unadjusted[held]
         adjusted = Adjusted(likelihood.family_at(point), _scale_model(problem, point[width:shape_at]))
+    at_boundary |= _scale_model(problem, theta[width:shape_at]).limit_notes
     notes = list(at_boundary.values())
     blind = np.eye(width) / width if at_wall and width else None
     if not at_wall and flat.size:
@@ -254,11 +267,13 @@ def _solution(problem: LikelihoodProblem, best: Point, covariance: Covariance) -
     )
     if path is None:
         return solution
-    steep_errors = None
+    profile = path.profile(solution.parameters)
     if steep and (at_wall or adjusted is None):
-        errors = solution.location.errors(steep.covariance[:width, :width])
-        steep_errors = SteepErrors(errors, np.full(width, steep.df) if steep.term_df is None else steep.term_df)
-    return replace(solution, slant_profile=path.profile(solution.parameters), steep_errors=steep_errors)
+        profile = profile._replace(
+            coef_errors=solution.location.errors(steep.covariance[:width, :width]),
+            coef_df=np.full(width, steep.df) if steep.term_df is None else steep.term_df,
+        )
+    return replace(solution, slant_profile=profile)
 
 
 def _slant_path(
