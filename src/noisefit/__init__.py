@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from noisefit.api.load import load as load
     from noisefit.api.quantiles import fit_quantiles as fit_quantiles
     from noisefit.api.side_by_side import side_by_side as side_by_side
+    from noisefit.api.validate import cross_validate as cross_validate
     from noisefit.errors import DataError as DataError
     from noisefit.errors import FitError as FitError
     from noisefit.errors import FormulaError as FormulaError
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from noisefit.results.means import Means as Means
     from noisefit.results.quantiles import QuantileFits as QuantileFits
     from noisefit.results.side_by_side import SideBySide as SideBySide
+    from noisefit.results.scoring import Score as Score
     from noisefit.sources import read as read
 
 __version__ = "0.1.0"
@@ -49,6 +51,8 @@ __version__ = "0.1.0"
 # A name is loaded when it is first used, so that a command pays only for what it does.
 _EXPORTS = {
     "api.compare": "compare",
+    "api.validate": "cross_validate",
+    "results.scoring": "Score",
     "api.explain": "explain",
     "api.classify": "fit_classifier",
     "api.fit": "fit fit_arrays anova",

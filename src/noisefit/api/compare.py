@@ -1,35 +1,26 @@
-"""Which noise, which scale formula and which formula the data prefers."""
+"""Which noise, which scale and which formula the data prefers."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from noisefit.api.options import names_its_options
-from noisefit.api.search import AUTO, Scale, Search
-from noisefit.checks.context import CheckContext
-from noisefit.checks.examine import coverage_cells, examine, quietly
-from noisefit.checks.ranking import ANY_NOISE, Entry, Ranking
-from noisefit.design.blocks import Block
-from noisefit.design.dataset import Dataset, Prepared
-from noisefit.design.spec import Spec, make_spec
-from noisefit.errors import FitError, FormulaError, NoisefitError, listed, quoted, unknown
-from noisefit.formula.evaluate import Values
+from noisefit.design.spec import MEAN_SCALES, Spec, make_spec
+from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.inference.criteria import CRITERIA
-from noisefit.noise import Noise, parse_noise
-from noisefit.numerics.threads import add
-from noisefit.render.comparison import noise_text
-from noisefit.results.check import Check
+from noisefit.model.families import parse_family
+from noisefit.model.family import Family
 from noisefit.results.comparison import Comparison
 from noisefit.results.fit import Fit
+from noisefit.selection.candidates import AUTO, Request, Scale, checked_link
+from noisefit.selection.contest import ranking_of, run_contest
 from noisefit.solvers.covariance.kinds import Covariance, parse_covariance
 
-DEFAULT_NOISES = ("gaussian", "laplace", "logistic", "student_t", "skew_normal", "skew_t")
-CONSTANT = "constant"
+_CONSTANT = "constant"
 
 
 @names_its_options
@@ -38,7 +29,8 @@ def compare(
     data: Any,
     *,
     noises: Any = None,
-    scales: Any = None,
+    scales: Scale | Sequence[Scale] = None,
+    link: str | None = None,
     criterion: str = "bic",
     weights: str | None = None,
     counts: str | None = None,
@@ -46,54 +38,74 @@ def compare(
     cov: str | None = None,
     trials: str | None = None,
     event: str | None = None,
+    order: str | None = None,
+    group: str | None = None,
 ) -> Comparison:
-    """Fit every formula with every noise and scale to the same rows, and rank the fits.
+    """Fit every formula with every noise and scale to the same rows, and return their ranking.
+
+    The winner has standard errors and a sound mean. It is least squares unless the evidence against that
+    allows for the search and for the number of coefficients.
 
     formulas: one or a list. Responses may be different functions of one column, such as y and log(y).
-    noises: a list of what `fit` takes. Default: Gaussian, Laplace, logistic, Student-t, skew-normal, skew-t.
-    scales: a list of None or "constant", formulas such as "~ x", known scales, and "auto" for the formula
-        whose terms each earn their place. By default [None, "auto"].
+    noises: a list of what `fit` takes. By default they follow from the response. Two values get binomial
+        noise. Any other gets Gaussian, Laplace, logistic, Student-t, skew-normal and skew-t; whole numbers
+        from 0 also Poisson and negative binomial; and values above 0 also gamma, log-normal and Weibull.
+    scales: a list of None or "constant", "power", "relative", formulas such as "~ x", known scales, and
+        "auto" for the formula whose terms each earn their place. By default [None, "power", "relative",
+        "auto"].
+    link: keeps to the noises with this link, so "identity" keeps to those that are added to the response.
     criterion: "bic" or "aic".
+    order, group: columns that add Gaussian candidates: AR(1) and AR(2) along `order`, a random intercept
+        for `group`, and with both an autoregression within each group.
     The other options are those of `fit`. With `weights`, every candidate's row scale is scale / sqrt(w).
+
+    Raises a NoisefitError for a wrong option, or if no candidate can be fitted.
+
+    >>> import noisefit as nf
+    >>> visits = {"age": range(40), "visits": [0, 1, 0, 0, 2] * 4 + [3, 0, 9, 1, 14] * 4}
+    >>> nf.compare("visits ~ age", visits).best.noise.name
+    'negative_binomial'
     """
     if not isinstance(criterion, str) or criterion.lower() not in CRITERIA:
         raise NoisefitError(unknown("criterion", criterion, CRITERIA))
     asked = parse_covariance(cov)
-    options = weights, counts, censor, asked.clusters if asked else ()
-    specs = list(
-        dict.fromkeys(
-            make_spec(text, None, *options, trials=trials, event=event)
-            for text in _listed("formulas", formulas)
+    shared = weights, counts, censor, asked.clusters if asked else ()
+    specs = [
+        make_spec(text, None, *shared, trials=trials, event=event, order=order, group=group)
+        for text in _listed("formulas", formulas)
+    ]
+    request = Request(
+        None if noises is None else _families(noises, checked_link(link)),
+        None if scales is None else [_scale(scale, specs[0]) for scale in _listed("scales", scales)],
+        checked_link(link),
+        criterion.lower(),
+        asked,
+    )
+    outcome = run_contest(list(dict.fromkeys(specs)), data, request)
+    fits = [Fit(each.candidate.fitted, each.candidate.prepared) for each in outcome.ranked]
+    fits[0]._secure()
+    baseline = outcome.ranked[0].baseline
+    return Comparison(ranking_of(outcome), fits, baseline and baseline.prepared, order, group)
+
+
+def is_auto(noise: object) -> bool:
+    """Return whether `noise=` asks for the winner of a comparison."""
+    return isinstance(noise, str) and noise.partition("(")[0].strip() == AUTO
+
+
+def winner(spec: Spec, data: Any, noise: str, asked: Covariance | None) -> Fit:
+    """Return the winner of the default candidates. A scale or a correlation that the spec states is kept."""
+    match = re.fullmatch(r"""\s*auto\s*(?:\(\s*(?:link\s*=\s*["']?(\w+)["']?\s*)?\)\s*)?""", noise)
+    if match is None:
+        raise NoisefitError(
+            f"noise={quoted(noise)} must be 'auto', or have a link as in 'auto(link=identity)'."
         )
-    )
-    stated: list[Scale] = []
-    for scale in (None, AUTO) if scales is None else _listed("scales", scales):
-        if isinstance(scale, str) and "~" not in scale:
-            if scale not in (AUTO, CONSTANT):
-                raise NoisefitError(unknown("scale", scale, [CONSTANT, AUTO, "~ x"]))
-            stated.append(AUTO if scale == AUTO else None)
-        else:
-            stated.append(make_spec(specs[0].formula, scale).scale)
-    tried = _noises(noises)
-    ranked, searches = _rank(specs, data, tried, stated, criterion.lower(), asked)
-
-    fits = [fit for fit, _, _ in ranked]
-    entries = [entry._replace(cells=coverage_cells(fit._fitted, _rows(fit))) for fit, entry, _ in ranked]
-    baseline = ranked[0][2].baseline()
-    failures = [failure for search in searches for failure in search.failures]
-    notes = tuple(_notes(entries, stated, asked))
-    ranking = Ranking(
-        criterion.lower(), entries, failures, None if baseline is None else baseline._fitted, notes
-    )
-    examination = examine(fits[0]._fitted, _rows(fits[0]), training=True)
-    rivals = tuple(noise.name for noise in tried)
-    return Comparison(ranking, fits, Check(replace(examination, rivals=rivals), fits[0]._pandas))
-
-
-def winner(spec: Spec, data: Any, asked: Covariance | None) -> Fit:
-    """The best of the default noises. A scale that the spec states is kept."""
-    scales: list[Scale] = [None, AUTO] if spec.scale is None else [spec.scale]
-    return _rank([spec._replace(scale=None)], data, _noises(None), scales, CRITERIA[0], asked)[0][0][0]
+    scales = None if spec.scale is None else [spec.scale]
+    request = Request(scales=scales, link=checked_link(match[1]), covariance=asked)
+    best = run_contest([spec._replace(scale=None)], data, request).winner
+    fit = Fit(best.fitted, best.prepared)
+    fit._secure()
+    return fit
 
 
 def _listed(option: str, given: Any) -> list[Any]:
@@ -103,116 +115,25 @@ def _listed(option: str, given: Any) -> list[Any]:
     return values
 
 
-def _noises(given: Any) -> list[Noise]:
-    noises: list[Noise] = []
-    for noise in map(parse_noise, _listed("noises", DEFAULT_NOISES if given is None else given)):
-        if noise.working:
+def _scale(given: Any, spec: Spec) -> Scale:
+    words = (_CONSTANT, AUTO, *MEAN_SCALES)
+    if isinstance(given, str) and "~" not in given:
+        if given not in words:
+            raise NoisefitError(unknown("scale", given, [*words, "~ x"]))
+        return None if given == _CONSTANT else given
+    return make_spec(spec.formula, given).scale
+
+
+def _families(given: Any, link: str | None) -> list[Family]:
+    families: list[Family] = []
+    for family in map(parse_family, _listed("noises", given)):
+        if family.target_quantile is not None:
             raise NoisefitError(
-                f"{noise} noise estimates one quantile and makes no claim about the distribution, so its "
+                f"{family} noise estimates one quantile and makes no claim about the distribution, so its "
                 "likelihood cannot be ranked. Leave it out of noises."
             )
-        noises += [noise] * (noise not in noises)
-    return noises
-
-
-def _rank(
-    specs: Sequence[Spec],
-    data: Any,
-    noises: Sequence[Noise],
-    scales: Sequence[Scale],
-    criterion: str,
-    asked: Covariance | None,
-) -> tuple[list[tuple[Fit, Entry, Search]], list[Search]]:
-    differing = _responses_differ(specs)
-    scaled = [spec._replace(scale=scale) for spec in specs for scale in scales if scale != AUTO]
-    dataset, opened = Dataset.open(data, [*specs, *scaled])
-    dataset.rows.expect_passes()
-    ranked, searches = [], []
-    for spec in opened[: len(specs)]:
-        dot = next((other.dot for other in opened if other.formula == spec.formula and other.dot), ())
-        searches.append(search := Search(dataset, spec._replace(dot=dot), asked, criterion))
-        try:
-            log_jacobian = _log_jacobian(search.prepared()) if differing else 0.0
-            search.start()  # a fault of the formula is listed once, not for each noise
-        except NoisefitError as error:
-            search.fail(ANY_NOISE, None, error)
-            continue
-        with quietly(search.prepared()):
-            search.run(noises, scales)
-        ranked += [(fit, Entry(fit._fitted, log_jacobian), search) for fit in search.fits]
-    if not ranked:
-        errors = [error for search in searches for error in search.errors]
-        if len(set(map(str, errors))) == 1:
-            raise errors[0]
-        raise type(errors[0])(f"No candidate could be fitted. The first gave this reason: {errors[0]}")
-    ranked.sort(key=lambda each: (each[1].score(criterion), each[1].fitted.solution.parameter_count))
-    regular = next((entry.score(criterion) for _, entry, _ in ranked if not entry.luck), None)
-    while regular is not None and (reason := _unfounded(*ranked[0][:2], regular, criterion)):
-        _, entry, search = ranked.pop(0)
-        search.fail(noise_text(entry.fitted), entry.fitted.model.spec.scale, FitError(reason))
-    ranked[0][0]._secure()
-    return ranked, searches
-
-
-def _unfounded(fit: Fit, entry: Entry, regular: float, criterion: str) -> str | None:
-    """Why a leader whose noise is cut off at zero must give way to the best regular fit, if it must."""
-    if not entry.luck:
-        return None
-    cause = "The slant ran to its limit, so the fit rests on the extreme rows and has no standard errors."
-    if regular - entry.score(criterion) < entry.luck:
-        return f"{cause} Its lead is no more than chance gives such a fit."
-    if CheckContext.of(fit._fitted, _rows(fit), training=True).tied:
-        return f"{cause} It owes its lead to the many rows that tie there."
-    return None
-
-
-def _responses_differ(specs: Sequence[Spec]) -> bool:
-    responses = list(dict.fromkeys(spec.response for spec in specs))
-    if len(responses) == 1:
-        return False
-    texts = listed(response.text for response in responses)
-    if len({name for response in responses for name in response.columns()}) > 1:
-        raise FormulaError(
-            f"The likelihoods of {texts} cannot be compared. Every response must be the same column, "
-            "or a transformation of it alone such as its log."
-        )
-    if specs[0].censor is not None:
-        raise NoisefitError(f"The bounds in censor cannot hold for each of {texts}. Compare one response.")
-    return True
-
-
-def _log_jacobian(prepared: Prepared) -> float:
-    model = prepared.model
-    response, total = model.transformation, math.nan
-    if response is not None:
-
-        def summarise(block: Block) -> float:
-            column = Values(block.columns, block.size, int, model.learnt).column(response.column)
-            logs = response.log_slopes(np.asarray(column, dtype=float))
-            return float(logs.sum() if block.counts is None else logs @ block.counts)
-
-        total = prepared.dataset.design(model, [response.column]).fold(summarise, add)
-    if not math.isfinite(total):
-        raise FormulaError(
-            f"The response {quoted(model.response.text)} is not a one-to-one function of its column with a "
-            "finite slope at every row, so its likelihood cannot be compared with another response's."
-        )
-    return total
-
-
-def _rows(fit: Fit) -> Prepared:
-    assert fit._prepared is not None
-    return fit._prepared
-
-
-def _notes(entries: Sequence[Entry], scales: Sequence[Scale], asked: Covariance | None) -> Iterator[str]:
-    models = [entry.fitted.model for entry in entries]
-    if len({model.response for model in models}) > 1:
-        column = models[0].response.columns()[0]
-        yield f"The likelihoods are all those of {column}: each response's Jacobian is counted."
-    if AUTO in scales and not any(isinstance(model.spec.scale, str) for model in models):
-        yield "No term earned a place in a scale formula."
-    if asked and (best := entries[0].fitted.covariance) != asked:
-        yield f"The winner has {best} errors: {asked} has no meaning for it."
-    if asked and asked.kind in ("cluster", "hac"):
-        yield "The criterion takes the rows as independent, so it overstates the differences."
+        if family not in families and link in (None, family.link.name):
+            families.append(family)
+    if not families:
+        raise NoisefitError(f"None of the noises has the {link} link. Leave out link or noises.")
+    return families

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from noisefit.api.compare import is_auto, winner
 from noisefit.api.options import names_its_options
 from noisefit.api.responses import prepare_for
 from noisefit.design.arrays import array_problem
@@ -106,10 +107,8 @@ def fit_arrays(
 
 
 def fit_spec(spec: Spec, data: Any, noise: Any, asked: Covariance | None) -> Fit:
-    if isinstance(noise, str) and noise == "auto":
-        from noisefit.api.compare import winner
-
-        return winner(spec, data, asked)
+    if is_auto(noise):
+        return winner(spec, data, noise, asked)
     if spec.series_columns and not spec.correlation and not (asked and asked.kind == "hac"):
         raise NoisefitError(
             f"{'order' if spec.order else 'group'} is for correlation='ar(1)', cov='hac' or noise='auto', "

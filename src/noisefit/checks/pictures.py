@@ -14,12 +14,10 @@ from noisefit.checks.coverage import Cell, Coverage
 from noisefit.checks.examine import Examination, Sample
 from noisefit.checks.group_effects import GroupEffectsShape
 from noisefit.checks.independence import Independence
-from noisefit.checks.ranking import Ranking
 from noisefit.checks.scores import EDGES, NormalScores, histogram
 from noisefit.checks.shape import Shape
 from noisefit.design.dataset import Prepared
 from noisefit.inference.bands import SHOWN_ROWS, Scene, equal_bins, scene
-from noisefit.inference.fitted import Intervals
 from noisefit.inference.influence import bounded_influence
 from noisefit.inference.losses import loss
 from noisefit.inference.tails import LEVEL
@@ -248,26 +246,3 @@ def effect_quantiles(examination: Examination) -> dict[str, Quantiles]:
         observed = np.sort(values)[ranks.astype(int) - 1]
         plots[label] = Quantiles(_rank_scores(ranks, size, 0.5), observed, *envelope(ranks, size), False)
     return plots
-
-
-class Shift(NamedTuple):
-    """A coefficient's lower end, estimate and upper end, in standard errors from its Gaussian value."""
-
-    term: str
-    before: Floats
-    after: Floats
-
-
-def shifts(ranking: Ranking, profiled: Intervals) -> list[Shift]:
-    """Return the moves from the Gaussian fit to the winner, the largest first."""
-    best, baseline = ranking.entries[0].fitted, ranking.rival_baseline
-    if baseline is None:
-        return []
-    with np.errstate(all="ignore"):
-        before, after = (
-            (np.array([table.lower, table.estimate, table.upper]) - baseline.solution.location.coef)
-            / baseline.se
-            for table in (baseline.coefficients(LEVEL, {}), best.coefficients(LEVEL, profiled))
-        )
-    order = np.argsort(-np.abs(after[1]), kind="stable")
-    return [Shift(best.terms[at], before[:, at], after[:, at]) for at in order if np.isfinite(after[1, at])]

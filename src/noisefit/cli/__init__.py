@@ -15,7 +15,7 @@ import noisefit
 from noisefit.cli.common import remark
 from noisefit.errors import NoisefitError, unknown
 
-_IN_ORDER = ("fit", "compare", "validate", "classify", "predict", "check", "show", "explain")
+_IN_ORDER = ("fit", "compare", "validate", "validate", "classify", "predict", "check", "show", "explain")
 COMMANDS = tuple(name for name in _IN_ORDER if importlib.util.find_spec(f"{__name__}.{name}"))
 USER_MISTAKE = 2
 INTERRUPTED = 130

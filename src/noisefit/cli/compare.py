@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from noisefit.api.compare import DEFAULT_NOISES, compare
+from noisefit.api.compare import compare
 from noisefit.cli import common
 
 
@@ -17,14 +17,17 @@ from noisefit.cli import common
     "--noise",
     multiple=True,
     metavar="NOISE",
-    help=f"A noise to try. May be repeated. Default: {', '.join(DEFAULT_NOISES)}.",
+    help="A noise to try. May be repeated. By default they follow from the kind of response.",
 )
 @click.option(
     "--scale",
     multiple=True,
     metavar="SCALE",
-    help="constant, auto, a known scale or a formula such as '~ x'. May be repeated. Default: the first two.",
+    help="constant, power, relative, auto (these four by default), a number or a formula. May be repeated.",
 )
+@click.option("--link", metavar="LINK", help="Keep to the noises with this link, such as identity.")
+@click.option("--order", metavar="COLUMN", help="The time of the rows. Adds AR(1) and AR(2) noise.")
+@click.option("--group", metavar="COLUMN", help="Adds a random intercept, and tells series apart.")
 @click.option("--criterion", default="bic", metavar="NAME", help="bic (default) or aic.")
 @common.model_options
 @common.result_options
@@ -32,8 +35,7 @@ from noisefit.cli import common
 def command(data: str, formulas: tuple[str, ...], **options: Any) -> None:
     """Rank noises, scale formulas and FORMULAs on DATA.
 
-    DATA is a CSV, TSV, Parquet, Arrow or xlsx file, a quoted glob, or - for standard input.
-    --save writes the winner.
+    DATA is a file as for `noisefit fit`, a quoted glob, or - for standard input. --save writes the winner.
 
     \b
     noisefit compare engel.csv "foodexp ~ income" "log(foodexp) ~ log(income)"
@@ -44,7 +46,8 @@ def command(data: str, formulas: tuple[str, ...], **options: Any) -> None:
             rows,
             noises=options["noise"] or None,
             scales=[common.number_or_text(scale) for scale in options["scale"]] or None,
-            criterion=options["criterion"],
+            **{name: options[name] for name in ("link", "criterion", "order", "group")},
             **common.model_arguments(options),
         )
-        common.deliver(options, comparison.best, comparison)
+        # The comparison knows its order and group already.
+        common.deliver({**options, "order": None, "group": None}, comparison.best, comparison)

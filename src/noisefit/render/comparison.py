@@ -7,26 +7,32 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 
 from noisefit.checks.examine import Examination
-from noisefit.checks.ranking import ANY_NOISE, Ranking
 from noisefit.inference.fitted import Fitted
+from noisefit.inference.tails import LEVEL
+from noisefit.model.family import Family
 from noisefit.render.check import verdict_lines
 from noisefit.render.findings import Finding
 from noisefit.render.page import Grid, Heading, Page, number, percent
 from noisefit.render.summary import dropped_text, formula_text
+from noisefit.selection.effects import largest_first
+from noisefit.selection.ranking import ANY_NOISE, Failure, Ranking, noise_label
 
-_RANKS_SHOWN = 20
+_RANKS_SHOWN = 12
 _TERMS_SHOWN = 20
-_CELL_WIDTH = 36
+_NAMES_SHOWN = 4
+_CELL_WIDTH = 26
 _CLOSE = 2.0  # a difference in the criterion that is no evidence
 
 
 def noise_text(fitted: Fitted) -> str:
-    """As the option is spelt: without the shapes that were estimated."""
-    return str(fitted.solution.stated_family)
+    """Return the noise as its option is spelt, without estimated shapes, and its correlation if any."""
+    return noise_label(fitted.model.spec, str(fitted.solution.stated_family))
 
 
 def scale_text(scale: str | float | None) -> str:
-    return "constant" if scale is None else scale.strip() if isinstance(scale, str) else f"{scale:g}"
+    if scale is None:
+        return "constant"
+    return scale.strip() if isinstance(scale, str) else f"{scale:g}"
 
 
 def comparison_page(ranking: Ranking, examination: Examination, found: Mapping[str, Finding]) -> Page:
@@ -61,38 +67,60 @@ def subtitle(ranking: Ranking) -> str:
 
 
 def winner_text(ranking: Ranking) -> str:
-    best, several = ranking.entries[0].fitted, ranking.several_formulas
-    scale = best.model.spec.scale
-    how = f"log(scale) {scale_text(scale)}" if isinstance(scale, str) else f"{scale_text(scale)} scale"
-    return f"{formula_text(best) + ', ' if several else ''}{best.solution.noise} noise, {how}"
+    best = ranking.entries[0].fitted
+    text = model_text(best, best.solution.family)
+    return f"{formula_text(best)}, {text}" if ranking.several_formulas else text
+
+
+def model_text(fitted: Fitted, family: Family | None = None) -> str:
+    """Return a fit's noise, link and scale. By default the noise is without its estimated shapes."""
+    solution, spec = fitted.solution, fitted.model.spec
+    parts = [noise_label(spec, f"{family or solution.stated_family} noise")]
+    if solution.family.link.name != "identity":
+        parts.append(f"{solution.family.link.name} link")
+    if spec.log_scale is not None:
+        parts.append(f"log(scale) {scale_text(spec.scale)}")
+    elif spec.support.continuous:
+        parts.append(f"{scale_text(spec.scale)} scale")
+    return ", ".join(parts)
 
 
 def ranking_grid(ranking: Ranking) -> Grid:
-    several = ranking.several_formulas
-    rows, formulas = [], _abridged([formula_text(entry.fitted) for entry in ranking.entries])
-    for entry, difference, weight in zip(ranking.entries, ranking.differences, ranking.weights, strict=True):
+    formulas = _abridged([formula_text(entry.fitted) for entry in ranking.entries])
+    words = ["formula"] if ranking.several_formulas else []
+    words += ["noise", "link", "scale"]
+    header = [*words, ranking.criterion.upper(), "behind", "weight", "in 95%", "worst"]
+    rows = []
+    for entry, weight in zip(ranking.entries, ranking.weights, strict=True):
         fitted, worst = entry.fitted, entry.worst_group
-        rows.append(
-            [
-                *[formulas[formula_text(fitted)]] * several,
-                noise_text(fitted),
-                _shortened(scale_text(fitted.model.spec.scale)),
-                f"{entry.score(ranking.criterion):.1f}",
-                f"{difference:.1f}",
-                f"{weight:.2f}",
-                percent(entry.coverage(0.95)) if entry.cells else "",
-                percent(worst.inside) if worst else "",
-            ]
-        )
+        spec = fitted.model.spec
+        row = [formulas[formula_text(fitted)]] if ranking.several_formulas else []
+        row += [
+            noise_text(fitted),
+            fitted.solution.family.link.name,
+            _shortened(scale_text(spec.scale)) if spec.support.continuous else "",
+            f"{entry.score(ranking.criterion):.1f}",
+            f"{ranking.behind(entry):.1f}",
+            f"{weight:.2f}",
+            percent(entry.coverage(LEVEL)) if entry.cells else "",
+            percent(worst.inside) if worst else "",
+        ]
+        rows.append(row)
     if len(rows) > _RANKS_SHOWN:
-        rows[_RANKS_SHOWN - 1 :] = [[f"and {len(rows) - _RANKS_SHOWN + 1} more", *[""] * (6 + several)]]
-    header = ["noise", "scale", ranking.criterion.upper(), "behind", "weight", "in 95%", "worst"]
-    return Grid(["formula"] * several + header, rows, left=range(2 + several))
+        # Least squares stays in view, since it is what the others are measured against.
+        plain = [at for at, entry in enumerate(ranking.entries) if entry.fitted is ranking.baseline]
+        shown = sorted({*range(_RANKS_SHOWN - 1), *plain})
+        rest = [f"and {len(rows) - len(shown)} more", *("" for _ in header[1:])]
+        rows = [rows[at] for at in shown] + ([rest] if len(shown) < len(rows) else [])
+    return Grid(header, rows, left=range(len(words)))
 
 
 def _shortened(scale: str) -> str:
+    """Return a long scale formula with its last terms counted and not named."""
     terms = scale.split(" + ")
-    kept = max(sum(len(" + ".join(terms[:count])) <= _CELL_WIDTH for count in range(1, len(terms) + 1)), 1)
+    kept = 1
+    while kept < len(terms) and len(" + ".join(terms[: kept + 1])) <= _CELL_WIDTH:
+        kept += 1
     return scale if kept >= len(terms) - 1 else f"{' + '.join(terms[:kept])} + {len(terms) - kept} more"
 
 
@@ -107,34 +135,40 @@ def _abridged(formulas: Sequence[str]) -> dict[str, str]:
 
 
 def failure_lines(ranking: Ranking) -> Iterator[str]:
-    by_reason: dict[str, list[str]] = {}
-    for formula, noise, scale, reason in ranking.failures:
-        parts = [formula] * ranking.several_formulas + [noise] * (noise != ANY_NOISE)
-        parts += [f"scale {scale_text(scale)}"] * (scale is not None)
-        by_reason.setdefault(reason, []).append(", ".join(parts))
-    yield from (f"Left out ({'; '.join(names)}): {reason}" for reason, names in by_reason.items())
+    """Yield a line for each reason why candidates were set aside or could not be fitted."""
+    groups = {
+        "Ahead, but set aside": [each.failure for each in ranking.set_aside],
+        "Left out": ranking.unfitted,
+    }
+    for heading, failures in groups.items():
+        by_reason: dict[str, list[str]] = {}
+        for failure in failures:
+            by_reason.setdefault(failure.reason, []).append(_failure_name(failure, ranking.several_formulas))
+        for reason, names in by_reason.items():
+            more = f"; {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+            yield f"{heading} ({'; '.join(names[:_NAMES_SHOWN])}{more}): {reason}"
+
+
+def _failure_name(failure: Failure, with_formula: bool) -> str:
+    parts = [failure.formula] if with_formula else []
+    if failure.noise != ANY_NOISE:
+        parts.append(failure.noise)
+    if failure.scale is not None:
+        parts.append(f"scale {_shortened(scale_text(failure.scale))}")
+    return ", ".join(parts)
 
 
 def movement(ranking: Ranking) -> list[Grid | str]:
-    """How the coefficients differ between the Gaussian fit and the winner."""
-    best, baseline = ranking.entries[0].fitted, ranking.rival_baseline
-    if baseline is None or not best.terms:
+    """Return how the effects on the mean differ between the Gaussian fit and the winner."""
+    changes, lines = ranking.changes, []
+    if not changes:
         return []
+    if len(changes) > _TERMS_SHOWN:
+        lines.append(f"These {_TERMS_SHOWN} of {len(changes):,} effects moved most.")
+        changes = largest_first(changes)[:_TERMS_SHOWN]
     rows = []
-    for term, *values in zip(
-        best.terms,
-        baseline.solution.location.coef,
-        baseline.se,
-        best.solution.location.coef,
-        best.se,
-        strict=True,
-    ):
-        moved = float(values[2] - values[0]) / float(values[1]) if values[1] else math.nan
-        rows.append((moved, [term, *map(number, values), "" if math.isnan(moved) else f"{moved:+.1f} se"]))
-    lines = []
-    if len(rows) > _TERMS_SHOWN:
-        lines.append(f"These {_TERMS_SHOWN} of {len(rows):,} coefficients moved most.")
-        rows = sorted(rows, key=lambda row: -abs(row[0]) if row[0] == row[0] else 0)[:_TERMS_SHOWN]
-    if best.solution.noise.mean():
-        lines.append("Under a skew noise the coefficients give the location, which is not the mean.")
-    return [Grid(["", "gaussian", "se", "best", "se", "moved"], [row for _, row in rows]), *lines]
+    for change in changes:
+        values = change.before.estimate, change.before.se, change.after.estimate, change.after.se
+        moved = "" if math.isnan(change.shift) else f"{change.shift:+.1f} se"
+        rows.append([change.term, *map(number, values), moved])
+    return [Grid(["effect on the mean", "gaussian", "se", "best", "se", "moved"], rows), *lines]

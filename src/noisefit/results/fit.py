@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from noisefit.results.scoring import Scoring
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from noisefit.render.explanation import Explanation
 
 
-class Fit(Estimates, Answers, Checking, Printable):
+class Fit(Estimates, Answers, Checking, Scoring, Printable):
     """A maximum-likelihood fit. It never changes.
 
     A method with a `data` argument that may be left out uses the training rows. A loaded or unpickled fit

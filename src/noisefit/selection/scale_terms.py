@@ -20,12 +20,16 @@ from noisefit.numerics import Floats
 from noisefit.numerics.symmetric import about_means, whitening
 from noisefit.numerics.threads import add
 
-MOST_LEVELS = 200
+MOST_LEVELS = 200  # of a factor that is tried; each adds a row and a column to the Gram matrix
 FEWEST_PER_LEVEL = 5  # on fewer rows a level's scale can collapse by chance
 _CURVED_UP_TO = 30  # variables; beyond that only their plain forms are tried
 _SAMPLE_ROWS = 2000
 _HURDLE = 0.5  # of a parameter's penalty: a log or a parabola is less safe on new rows, so must do better
-_LONG_TAIL = 3
+_LONG_TAIL = 3  # times as far from the median to the largest value as to the smallest
+_NEAR_MISS = 0.7  # of its price, which a score test must reach for a real fit to be tried
+_WELL_ABOVE = 1.5  # times its price, from which a Wald test spares a term a fit without it
+_FEW_VALUES = 4  # A curve through no more values than this is hardly less than a factor.
+_LOG_RANGE = 3  # Over a smaller ratio of the largest value to the smallest, a log is nearly a line.
 _ALIASED = 1e-9
 
 
@@ -74,15 +78,23 @@ class ScaleTerms:
             if len(columns) and (form.variable not in wide.model.factors or counts.min() >= FEWEST_PER_LEVEL):
                 self.columns[form] = columns
 
+    @property
+    def variable_count(self) -> int:
+        """The number of variables among which the search chooses."""
+        return len({form.variable for form in self.columns})
+
     def joined(self, held: Collection[Form], added: Collection[Form]) -> tuple[Form, ...]:
-        """In the order of their columns. An added form replaces another of its variable."""
+        """Return the forms in the order of their columns. An added form replaces another of its variable."""
         chosen = {form.variable: form for form in (*held, *added)}.values()
         return tuple(form for form in self.columns if form in chosen)
 
     def additions(
-        self, fitted: Fitted, held: Collection[Form], barred: Collection[Form], penalty: float
+        self, fitted: Fitted, held: Collection[Form], barred: Collection[Form], penalty: float, fee: float
     ) -> list[Form]:
-        """In the order of a forward search on the quadratic approximation at this fit."""
+        """Return the forms that a forward search adds, on the quadratic approximation at this fit.
+
+        Each must gain `penalty` for each of its columns, and `fee` besides.
+        """
         if not self.columns.keys() - {*held, *barred}:
             return []
         gradient, gram = self._gradient(fitted, held), self.gram.copy()
@@ -103,7 +115,7 @@ class ScaleTerms:
                     axes = _whitening(gram, columns)
                     gain = np.square(gradient[columns] @ axes).sum()
                     # A score test can fall a little short of the likelihood ratio, so a near miss is tried.
-                    price = penalty * axes.shape[1] * (1.0 if added else 0.7)
+                    price = (penalty * axes.shape[1] + fee) * (1.0 if added else _NEAR_MISS)
                     margins[form] = gain - price - penalty * form.hurdle
             best = max(margins, key=lambda form: round(margins[form], 6), default=None)
             if best is None or not margins[best] > 0:
@@ -112,7 +124,7 @@ class ScaleTerms:
             sweep(best)
 
     def _gradient(self, fitted: Fitted, held: Collection[Form]) -> Floats:
-        """Of the log-likelihood by each centred column, in units that make `gram` its covariance."""
+        """Return the score of each centred column, in units that make `gram` its covariance."""
         solution, shift, unit = fitted.solution, self.shift, self.unit
         likelihood = replace(solution.likelihood, family=solution.family)
         theta = solution.parameters.coordinates[: likelihood.size]
@@ -138,7 +150,7 @@ class ScaleTerms:
 
 
 def doubtful(fitted: Fitted, held: Collection[Form], penalty: float) -> list[Form]:
-    """The forms that a Wald test does not put well above their penalty, the weakest first."""
+    """Return the forms that a Wald test does not put well above their penalty, the weakest first."""
     solution, coding, margins = fitted.solution, fitted.model.log_scale, {}
     if coding is None or (basis := solution.scale.columns_basis) is None:
         return []
@@ -149,7 +161,7 @@ def doubtful(fitted: Fitted, held: Collection[Form], penalty: float) -> list[For
     for form, span in zip(held, coding.spans.values(), strict=True):
         part = slice(*np.searchsorted(basis.keep, [span.start, span.stop]))
         wald = values[part] @ np.linalg.pinv(matrix[part, part]) @ values[part]
-        margins[form] = wald - 1.5 * penalty * (len(span) + form.hurdle)
+        margins[form] = wald - _WELL_ABOVE * penalty * (len(span) + form.hurdle)
     return sorted((form for form in margins if margins[form] < 0), key=margins.__getitem__)
 
 
@@ -160,32 +172,43 @@ def _forms(prepared: Prepared) -> Iterator[Form]:
         if len(model.numberings[node.key].labels) <= MOST_LEVELS and response.isdisjoint(node.columns()):
             yield Form(node, node.text)
     nodes = [node for node in numeric_variables(model) if response.isdisjoint(node.columns())]
-    yield from (Form(node, _term_text(node)) for node in nodes)
-    plain = [node for node in nodes if node.kind == "name"]
-    if not 0 < len(plain) <= _CURVED_UP_TO:
+    columns = [node for node in nodes if node.kind == "name"]
+    if not 0 < len(columns) <= _CURVED_UP_TO:
+        yield from (Form(node, _term_text(node)) for node in nodes)
         return
-    names = [node.value for node in plain]
-    design = prepared.dataset.design(model, names)
+    yield from (Form(node, _term_text(node)) for node in nodes if node not in columns)
+    design = prepared.dataset.design(model, [node.value for node in columns])
 
     def smallest(block: Block) -> Floats:
         values = Values(block.columns, block.size, int, model.learnt)
-        return np.array([values.floats(node).min(initial=np.inf) for node in plain])
+        return np.array([values.floats(node).min(initial=np.inf) for node in columns])
 
     both = FusedFold(design, smallest, np.minimum)
     sample = both.sample(_SAMPLE_ROWS).block
-    for node, least in zip(plain, both.summary, strict=True):
-        values, repeats = np.unique(
-            Values(sample.columns, sample.size, int, model.learnt).floats(node), return_counts=True
-        )
-        if len(values) > 4:
-            yield Form(node, f"poly({node.text}, 2)", _HURDLE)
-            # A count that starts at 1 may well be 0 in a new row, which has no logarithm.
-            steps_to_zero = repeats.max() > 1 and least <= 2 * (values[1] - values[0])
-            if 0 < 3 * least < values[-1] and not steps_to_zero:
-                # Along a long right tail it is the plain form, an exponential, that is unsafe.
-                middle = values[len(values) // 2]
-                long_tail = values[-1] - middle > _LONG_TAIL * (middle - least)
-                yield Form(node, f"log({node.text})", 0.0 if long_tail else _HURDLE)
+    values = Values(sample.columns, sample.size, int, model.learnt)
+    for node, least in zip(columns, both.summary, strict=True):
+        yield from _forms_of_column(node, values.floats(node), least)
+
+
+def _forms_of_column(node: Node, sample: Floats, least: float) -> Iterator[Form]:
+    """The scale is the exponential of a form, so along a long tail a line would explode in new rows."""
+    values, repeats = np.unique(sample, return_counts=True)
+    if len(values) <= _FEW_VALUES:
+        yield Form(node, node.text)
+        return
+    middle = values[len(values) // 2]
+    below, above = middle - least, values[-1] - middle
+    # A count that starts at 1 may well be 0 in a new row, which has no logarithm.
+    steps_to_zero = repeats.max() > 1 and least <= 2 * (values[1] - values[0])
+    has_log = 0 < _LOG_RANGE * least < values[-1] and not steps_to_zero
+    if above > _LONG_TAIL * below and least >= 0:
+        yield Form(node, f"log({node.text})" if has_log else f"sqrt({node.text})")
+        return
+    yield Form(node, node.text)
+    if max(above, below) <= _LONG_TAIL * min(above, below):
+        yield Form(node, f"poly({node.text}, 2)", _HURDLE)
+    if has_log:
+        yield Form(node, f"log({node.text})", _HURDLE)
 
 
 def _term_text(node: Node) -> str:

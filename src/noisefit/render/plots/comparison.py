@@ -9,25 +9,24 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from noisefit.checks.pictures import Evidence, has_residuals, shifts
-from noisefit.checks.ranking import Ranking
-from noisefit.inference.fitted import Fitted, Intervals
+from noisefit.checks.pictures import Evidence, has_residuals
+from noisefit.inference.fitted import Fitted
 from noisefit.render.comparison import noise_text, scale_text
 from noisefit.render.plots.canvas import BLUE, COLOURS, GREY, PALE, RED, Panel, figure, label, legend
 from noisefit.render.plots.data import scene_panel
 from noisefit.render.plots.residuals import quantile_panel
 from noisefit.render.summary import formula_text
+from noisefit.selection.effects import largest_first
+from noisefit.selection.ranking import Ranking
 
 _BASELINE = "Least squares"
 _RANKS_SHOWN = 12
 _TERMS_SHOWN = 10
 
 
-def comparison_figure(
-    ranking: Ranking, profiled: Intervals, best: Evidence | None, baseline: Evidence | None
-) -> Figure:
+def comparison_figure(ranking: Ranking, best: Evidence | None, baseline: Evidence | None) -> Figure:
     scenes, quantiles = paired_panels(best, baseline)
-    return figure([ranking_panel(ranking), *scenes, *shift_panels(ranking, profiled), *quantiles])
+    return figure([ranking_panel(ranking), *scenes, *shift_panels(ranking), *quantiles])
 
 
 def paired_panels(best: Evidence | None, baseline: Evidence | None) -> tuple[list[Panel], list[Panel]]:
@@ -82,18 +81,19 @@ def ranking_panel(ranking: Ranking) -> Panel:
     return Panel(f"The ranking{more}", caption, draw)
 
 
-def shift_panels(ranking: Ranking, profiled: Intervals) -> Iterator[Panel]:
+def shift_panels(ranking: Ranking) -> Iterator[Panel]:
     """One, unless there is nothing to set side by side."""
-    moved = shifts(ranking, profiled)[:_TERMS_SHOWN]
+    moved = largest_first(ranking.changes)[:_TERMS_SHOWN]
 
     def draw(axes: Axes) -> None:
         keys = {}
         axes.axvline(0, color=PALE, linewidth=1)
         for at, shift in enumerate(moved):
-            for name, (lower, value, upper), step, colour in (
+            for name, effect, step, colour in (
                 ("least squares", shift.before, -0.14, GREY),
                 ("winner", shift.after, 0.14, BLUE),
             ):
+                lower, value, upper = map(shift.in_errors, (effect.lower, effect.estimate, effect.upper))
                 (keys[name],) = axes.plot([lower, upper], [at + step] * 2, color=colour, linewidth=2)
                 axes.plot(value, at + step, "o", color=colour, markersize=5)
         axes.set_yticks(range(len(moved)), [label(shift.term, 20) for shift in moved])
@@ -104,5 +104,5 @@ def shift_panels(ranking: Ranking, profiled: Intervals) -> Iterator[Panel]:
         legend(axes, keys)
 
     if moved:
-        caption = "Each coefficient with its 95% interval, measured from its least-squares value."
-        yield Panel("How the coefficients move", caption + " Those that move most come first.", draw)
+        caption = "Each effect on the mean with its 95% interval, measured from its least-squares value."
+        yield Panel("How the effects move", caption + " Those that move most come first.", draw)

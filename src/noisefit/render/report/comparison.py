@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from noisefit.checks.examine import Examination
 from noisefit.checks.pictures import Evidence
-from noisefit.checks.ranking import Ranking
 from noisefit.inference.fitted import Intervals
 from noisefit.render import comparison
 from noisefit.render.plots.comparison import paired_panels, ranking_panel, shift_panels
 from noisefit.render.report.document import Item, Report, Section, Table, Verdict
 from noisefit.render.report.fit import fit_sections, verdict_of
+from noisefit.selection.ranking import Ranking
 
 
 def comparison_report(
@@ -39,7 +39,7 @@ def comparison_report(
         *comparison.failure_lines(ranking),
     ]
     scenes, quantiles = paired_panels(best, baseline) if baseline else ([], [])
-    pictures = [*scenes, *quantiles, ranking_panel(ranking), *shift_panels(ranking, profiled)]
+    pictures = [*scenes, *quantiles, ranking_panel(ranking), *shift_panels(ranking)]
     sections = [
         Section("The ranking", ranked),
         Section("What changes", [*pictures, *comparison.movement(ranking)]),

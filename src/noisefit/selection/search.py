@@ -1,0 +1,268 @@
+"""The fits that `compare` ranks for one formula: each family with each scale, and kinds of dependence."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from noisefit.design.blocks import Layout
+from noisefit.design.dataset import Dataset, Prepared
+from noisefit.design.spec import Spec
+from noisefit.design.support import Support
+from noisefit.errors import NoisefitError
+from noisefit.inference.criteria import penalty
+from noisefit.inference.fitted import Fitted
+from noisefit.inference.fitting import fit_prepared
+from noisefit.model.compatibility import spec_for
+from noisefit.model.families import GAUSSIAN
+from noisefit.model.family import Family
+from noisefit.noise import StudentT
+from noisefit.noise.shape import Slant
+from noisefit.selection.candidates import AUTO, DEFAULT_SCALES, Request, Scale, accepts, dependent_specs
+from noisefit.selection.evidence import CLEAR_LEAD
+from noisefit.selection.ranking import ANY_NOISE, Failure
+from noisefit.selection.scale_terms import ScaleTerms
+from noisefit.selection.soundness import Benchmark, irregularity
+from noisefit.selection.stepwise import choose_scale_formula
+from noisefit.solvers.choose import is_least_squares, starting_point
+from noisefit.solvers.covariance.kinds import MODEL, Covariance, settle_covariance
+from noisefit.solvers.least_squares.normal_equations import LeastSquares
+from noisefit.solvers.solution import Solution
+
+_ANY_FORMULA = "~ 1"
+_STEEPEST_SLANT = 10.0  # It leaves 3% of the rows beyond the edge, enough for standard errors.
+_LEAST_DF = 1.1  # Student-t noise has a mean only above 1.
+
+
+class Candidate(NamedTuple):
+    """A fit with its rows."""
+
+    fitted: Fitted
+    prepared: Prepared
+    fees: float = 0.0  # the lead that it needs for what was chosen from the data and counts as no parameter
+
+
+class Search:
+    """Its fits share the opened data, the least-squares start, and each other as warm starts."""
+
+    def __init__(self, dataset: Dataset, spec: Spec, request: Request, advance: Callable[[], None]) -> None:
+        self.dataset, self.request, self.advance = dataset, request, advance
+        self.order, self.group = spec.order, spec.group
+        reads_series = spec.correlation or (request.covariance and request.covariance.kind == "hac")
+        self.spec = spec if reads_series else spec._replace(order=None, group=None)
+        self.candidates: list[Candidate] = []
+        self.failures: dict[Failure, NoisefitError] = {}
+        self.chose_no_scale = self.tried_dependence = False
+        self._prepared: dict[Spec, Prepared] = {}
+        self._starts: dict[Spec, LeastSquares] = {}
+        self._terms: dict[Spec, ScaleTerms] = {}
+        self._tried: dict[tuple[int, Spec, Covariance | None], tuple[Family, Candidate | NoisefitError]] = {}
+        self._warm: dict[Spec, list[Solution]] = {}
+
+    @property
+    def attempts(self) -> int:
+        """The number of fits so far, with those that failed."""
+        return len(self._tried)
+
+    def run(self, families: Sequence[Family]) -> None:
+        """Fill `candidates` and `failures`."""
+        request = self.request
+        scales = DEFAULT_SCALES if request.scales is None else request.scales
+        self.start(self._adapted(families[0], self.spec))  # A fault of the formula is raised only once.
+        if request.families is None and request.scales is None:
+            self._run_in_stages(families)
+        else:
+            for scale in scales:
+                for family in families:
+                    self._enter_scale(family, scale)
+        if not self.spec.dependent and GAUSSIAN in families:
+            self._add_dependence([scale for scale in scales if not isinstance(scale, str)] or [None])
+
+    @cached_property
+    def baseline(self) -> Candidate | None:
+        """The fit with Gaussian noise of constant scale, unless the response is binomial."""
+        if all(each.fitted.model.spec.support is Support.BINARY for each in self.candidates):
+            return None
+        outcome = self._attempt(GAUSSIAN, self.spec)
+        return outcome if isinstance(outcome, Candidate) else None
+
+    @cached_property
+    def benchmark(self) -> Benchmark:
+        """How the baseline predicts, whatever covariance was asked for."""
+        classical = self._attempt(GAUSSIAN, self.spec, trial=True)
+        assert isinstance(classical, Candidate)
+        return Benchmark.of(classical.fitted, self.dataset)
+
+    def prepared(self, spec: Spec) -> Prepared:
+        if spec not in self._prepared:
+            self._prepared[spec] = self.dataset.prepare(spec)
+        return self._prepared[spec]
+
+    def start(self, spec: Spec) -> LeastSquares:
+        spec = spec._replace(scale=None)
+        if spec not in self._starts:
+            prepared = self.prepared(spec)
+            self._starts[spec] = starting_point(prepared.design, prepared.rounding)
+        return self._starts[spec]
+
+    def fail(self, family: Family | str, spec: Spec, error: NoisefitError) -> None:
+        self.failures.setdefault(Failure.of(spec, str(family), str(error)), error)
+
+    def _run_in_stages(self, families: Sequence[Family]) -> None:
+        """Fit every family with one scale, search the scales for a few, and offer the best to the others.
+
+        Which scale suits the rows depends on the link far more than on the noise, so this finds the same
+        winner as all pairs would nearly always, in a fraction of the fits.
+        """
+        constant = [(family, self._enter_scale(family, None)) for family in families]
+        for support in Support.REAL, Support.POSITIVE:
+            costs = {
+                family: self._cost(candidate)
+                for family, candidate in constant
+                if candidate is not None
+                and family.support is support
+                and self._takes_scale(family, candidate)
+            }
+            # A slant makes each fit several times dearer.
+            quick = [
+                family for family in costs if not any(isinstance(each, Slant) for each in family.parameters)
+            ]
+            leaders = sorted(quick, key=costs.__getitem__)[:1]
+            searched = [
+                family
+                for family in quick
+                if (family.quadratic and support is Support.REAL) or family in leaders
+            ]
+            found = [self._enter_scale(family, scale) for family in searched for scale in DEFAULT_SCALES]
+            best = min(filter(None, found), key=self._cost, default=None)
+            if best is None or best.fitted.model.spec.scale is None:
+                continue
+            spec = self.spec._replace(scale=best.fitted.model.spec.scale)
+            for family, cost in costs.items():
+                if support is Support.POSITIVE or cost < costs.get(GAUSSIAN, math.inf) + CLEAR_LEAD:
+                    self._enter(family, spec, quiet=True, fees=best.fees)
+
+    def _takes_scale(self, family: Family, constant: Candidate) -> bool:
+        """Return whether a changing scale is possible, and could give a regular fit."""
+        solution = constant.fitted.solution
+        cut_off = bool(solution.at_boundary) and irregularity(constant.fitted) is not None
+        return accepts(self.spec._replace(scale=_ANY_FORMULA), family) and not (
+            cut_off or solution.passes_through_every_row
+        )
+
+    def _cost(self, candidate: Candidate) -> float:
+        fitted = candidate.fitted
+        return (fitted.bic if self.request.criterion == "bic" else fitted.aic) + candidate.fees
+
+    def _enter_scale(self, family: Family, scale: Scale) -> Candidate | None:
+        """A pair that cannot be fitted is reported only if the user asked for it."""
+        if scale == AUTO:
+            return self._enter_chosen_scale(family)
+        spec, is_default = self.spec._replace(scale=scale), scale is not None and self.request.scales is None
+        if not accepts(spec, family) and (is_default or self.request.families is None):
+            return None
+        return self._enter(family, spec, quiet=is_default)
+
+    def _adapted(self, family: Family, spec: Spec) -> Spec:
+        # Whatever a noise's own convention, here a row's scale is scale / sqrt(w).
+        exponent = 0.5 / family.weight_power if spec.weights else 1.0
+        return spec._replace(support=family.support, weight_exponent=exponent)
+
+    def _enter(self, family: Family, spec: Spec, quiet: bool = False, fees: float = 0.0) -> Candidate | None:
+        outcome = self._attempt(family, spec)
+        if isinstance(outcome, NoisefitError):
+            if not quiet:
+                self.fail(family, spec, outcome)
+            return None
+        for known in self.candidates:
+            if known.fitted is outcome.fitted:
+                return known
+        candidate = outcome._replace(fees=fees)
+        self.candidates.append(candidate)
+        if (regular := _nearest_regular(family, outcome.fitted)) is not None:
+            # The shape that is now stated came from the data, so it is paid for like a parameter.
+            price = penalty(self.request.criterion, outcome.fitted.tally.nobs)
+            self._enter(regular, spec, quiet=True, fees=fees + price)
+        return candidate
+
+    def _attempt(self, family: Family, spec: Spec, trial: bool = False) -> Candidate | NoisefitError:
+        """A `trial` is only a step of a search, so it gets the cheapest errors."""
+        family = GAUSSIAN if family == GAUSSIAN else family
+        covariance = MODEL if trial else self.request.covariance
+        key = (
+            id(family),
+            spec,
+            covariance,
+        )  # A user's noise need not be hashable, so the entry keeps it alive.
+        if key not in self._tried:
+            try:
+                self._tried[key] = family, self._fit(family, spec, covariance)
+            except NoisefitError as error:
+                self._tried[key] = family, error
+            self.advance()
+        return self._tried[key][1]
+
+    def _fit(self, family: Family, spec: Spec, asked: Covariance | None) -> Candidate:
+        spec = self._adapted(family, spec_for(spec, family))
+        prepared, plain = self.prepared(spec), spec._replace(scale=None)
+        # Under another scale formula an estimate's coefficients mean something else.
+        warm = [solution for each in dict.fromkeys([plain, spec]) for solution in self._warm.get(each, ())]
+        covariance = _nearest(asked, family, prepared.design.layout)
+        fitted = fit_prepared(prepared, family, covariance, self.start(spec), warm)
+        self._warm.setdefault(spec, []).append(fitted.solution)
+        return Candidate(fitted, prepared)
+
+    def _add_dependence(self, scales: Sequence[Scale]) -> None:
+        for scale in scales:
+            for spec in dependent_specs(self.spec._replace(scale=scale), self.order, self.group):
+                # In a panel the times tie, so one series through all its rows was never possible.
+                through_panel = bool(spec.correlation) and spec.group != self.group
+                if accepts(spec, GAUSSIAN):
+                    self.tried_dependence = True
+                    self._enter(GAUSSIAN, spec, quiet=through_panel)
+
+    def _enter_chosen_scale(self, family: Family) -> Candidate | None:
+        constant = self._enter_scale(family, None)
+        if constant is None or not self._takes_scale(family, constant):
+            return constant
+
+        def fit_with(formula: str | None) -> Fitted | None:
+            outcome = self._attempt(family, self.spec._replace(scale=formula), trial=formula is not None)
+            return outcome.fitted if isinstance(outcome, Candidate) else None
+
+        plain = self._adapted(family, self.spec)
+        try:
+            if plain not in self._terms:
+                self._terms[plain] = ScaleTerms(self.prepared(plain))
+            formula, fees = choose_scale_formula(
+                self._terms[plain], constant.fitted, fit_with, self.request.criterion
+            )
+        except NoisefitError as error:
+            self.fail(ANY_NOISE, self.spec._replace(scale=AUTO), error)
+            return constant
+        self.chose_no_scale |= formula is None
+        return self._enter(family, self.spec._replace(scale=formula), fees=fees)
+
+
+def _nearest_regular(family: Family, fitted: Fitted) -> Family | None:
+    """Return the family with its one free shape held short of where the fit lost its errors or its mean."""
+    solution = fitted.solution
+    if len(solution.free_shape) != 1 or irregularity(fitted) is None:
+        return None
+    (shape,) = solution.parameters.shapes.kinds
+    if isinstance(shape, Slant):
+        return family.with_shape(
+            {shape.name: math.copysign(_STEEPEST_SLANT, solution.family.stated(shape.name))}
+        )
+    return family.with_shape({"df": _LEAST_DF}) if isinstance(family.option, StudentT) else None
+
+
+def _nearest(asked: Covariance | None, family: Family, layout: Layout) -> Covariance | None:
+    """A covariance that only some noises have must not put the others out of the running."""
+    try:
+        settle_covariance(asked, family, is_least_squares(family, layout), layout.known_scale is not None)
+    except NoisefitError:
+        return None if asked is None or asked.trusts_model else Covariance("HC1")
+    return asked

@@ -1,0 +1,167 @@
+"""Whether a fit may win. A likelihood rewards fitting the bulk of the rows, and users also need the mean."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from noisefit.design.blocks import Block
+from noisefit.design.dataset import Dataset
+from noisefit.inference.fitted import Fitted
+from noisefit.inference.prediction import Predictor, has_mean
+from noisefit.inference.tails import LEVEL
+from noisefit.model.likelihood import counted_sum
+from noisefit.noise import Gaussian, StudentT
+from noisefit.numerics import Floats
+from noisefit.numerics.threads import add
+from noisefit.selection.scores import Scorer, interval_scores
+from noisefit.solvers.covariance.evidence import FULL_LEVERAGE
+
+WORST_ERROR_RATIO = (
+    1.25  # A fit that heeds precise rows more than vague ones must err more on the vague ones.
+)
+WORST_LOSS = (
+    0.5  # of the variance that least squares explains; where that is little, no ratio of errors shows it
+)
+WORST_INTERVAL_RATIO = 1.05  # Chance moves the ratio of two equally good fits by a few percent.
+WORST_BIAS = 0.1  # in standard deviations of the response
+WORST_RELATIVE_BIAS = 0.25  # of the average of a response that is never negative
+_TAIL, _FAR = 4.0, 10.0  # in standard deviations of the bulk of the noise
+_GAP = 3.0  # times as many rows beyond _FAR as from _TAIL to there; Cauchy noise has under 1
+_FIRST_ROWS = 1000
+
+
+class Performance(NamedTuple):
+    """How a fit predicts its own rows, in the units of the response."""
+
+    error: float  # the root mean square error of the mean
+    interval_score: float  # at 95%
+    predicted: float  # the average prediction
+    observed: float  # the average response
+    deviation: float  # the standard deviation of the response
+    is_positive: bool  # whether no response is below 0
+
+
+class Benchmark(NamedTuple):
+    """How least squares predicts the rows."""
+
+    performance: Performance
+    held_out_error: float  # with each row left out of the fit in turn, since it bends toward the far ones
+
+    @classmethod
+    def of(cls, fitted: Fitted, dataset: Dataset) -> Benchmark:
+        """`fitted` is least squares with classical errors, whose ratio to the scale gives the leverage."""
+        own, scorer = performance(fitted, dataset), Scorer.of(fitted)
+        predictor, unit = Predictor(fitted.solution, fitted.tally.nobs), own.error or 1.0
+
+        def summarise(block: Block) -> float:
+            variance = np.square(predictor.confidence(LEVEL)(block)[1] / (fitted.sigma or 1.0))
+            leverage = variance if block.weights is None else variance * block.weights
+            errors = (scorer.observed(block) - scorer.predictor.centre(block)) / unit
+            return counted_sum(
+                block, np.square(np.where(leverage < FULL_LEVERAGE, errors / (1 - leverage), 0.0))
+            )
+
+        return cls(own, unit * math.sqrt(scorer.design(dataset).fold(summarise, add) / fitted.tally.nobs))
+
+    @property
+    def allowed_error(self) -> float:
+        """The largest error of the mean with which another fit may win."""
+        plain = self.performance
+        explained = plain.deviation * math.sqrt(
+            WORST_LOSS * max(1 - (plain.error / plain.deviation) ** 2, 0.0)
+        )
+        return min(WORST_ERROR_RATIO * self.held_out_error, math.hypot(self.held_out_error, explained))
+
+
+def irregularity(fitted: Fitted) -> str | None:
+    """Return why a fit lacks standard errors or a mean, or None if it has both."""
+    solution = fitted.solution
+    if solution.at_boundary and solution.unidentified_directions is not None and np.isnan(fitted.se).all():
+        return "The slant ran to its limit, so the fit rests on the extreme rows and has no standard errors."
+    if not has_mean(solution):
+        return "Its tails are so heavy that the response would have no mean."
+    return None
+
+
+def performance(fitted: Fitted, dataset: Dataset) -> Performance:
+    """Return the figures of one pass over the rows that were fitted."""
+    scorer = Scorer.of(fitted)
+    design = scorer.design(dataset)
+    # Sums are about a typical value and in a typical unit, so that they keep their digits at any size.
+    first = scorer.observed(design.first(_FIRST_ROWS))
+    centre = float(np.median(first)) if len(first) else 0.0
+    unit = float(np.abs(first - centre).max(initial=0.0)) or abs(centre) or 1.0
+
+    def summarise(block: Block) -> Floats:
+        mean, _, lower, upper = scorer.predictor.prediction(LEVEL)(block)
+        y = scorer.observed(block)
+        negative = np.where(y < 0, 1.0, 0.0)
+        y, mean, lower, upper = ((values - centre) / unit for values in (y, mean, lower, upper))
+        parts = (
+            np.ones(block.size),
+            (y - mean) ** 2,
+            interval_scores(y, lower, upper, LEVEL),
+            mean,
+            y,
+            y * y,
+            negative,
+        )
+        return np.array([counted_sum(block, part) for part in parts])
+
+    sums = design.fold(summarise, add)
+    squared_error, score, predicted, observed, squares, negatives = (sums[1:] / sums[0]).tolist()
+    deviation = math.sqrt(max(squares - observed**2, 0.0))
+    return Performance(
+        unit * math.sqrt(squared_error),
+        unit * score,
+        centre + unit * predicted,
+        centre + unit * observed,
+        unit * deviation,
+        negatives == 0,
+    )
+
+
+def shortfall(fitted: Fitted, dataset: Dataset, benchmark: Benchmark) -> str | None:
+    """Return how a fit predicts worse than least squares, or None if it does not."""
+    plain = benchmark.performance
+    own, undone = performance(fitted, dataset), Scorer.of(fitted).predictor.response
+    if math.isnan(own.error):
+        where = "for some rows" if undone is None else f"in the units of {undone.column}"
+        return f"Its tails are so heavy that the response would have no mean {where}."
+    reason = None
+    if own.error > benchmark.allowed_error:
+        reason = "It predicts the mean far worse than least squares."
+    elif _is_biased(own, plain):
+        reason = "Its average prediction is far from the observed average."
+    elif own.interval_score > WORST_INTERVAL_RATIO * plain.interval_score:
+        reason = "Its 95% intervals score worse than those of least squares."
+    # Least squares gains on gross outliers only by bending toward them, which is no merit.
+    return None if reason is None or _sets_outliers_apart(fitted, dataset) else reason
+
+
+def _is_biased(own: Performance, plain: Performance) -> bool:
+    """A few huge responses inflate the standard deviation, so a share of their average counts as well."""
+    allowed = WORST_BIAS * own.deviation
+    if own.is_positive:
+        allowed = min(allowed, WORST_RELATIVE_BIAS * own.observed)
+    return abs(own.predicted - own.observed) > max(allowed, abs(plain.predicted - plain.observed))
+
+
+def _sets_outliers_apart(fitted: Fitted, dataset: Dataset) -> bool:
+    """Return whether Student-t noise, which ignores outliers, leaves a gap between them and the bulk."""
+    scorer, family = Scorer.of(fitted), fitted.solution.family
+    if not isinstance(family.option, StudentT) or not scorer.predictor.follows_link:
+        return False
+    quartile = Gaussian().remembered_quantile(0.75)
+
+    def summarise(block: Block) -> Floats:
+        distribution = scorer.predictor.distribution(block)
+        centre = distribution.quantile(0.5)
+        sizes = np.abs(scorer.observed(block) - centre) / (distribution.quantile(0.75) - centre) * quartile
+        return np.array([counted_sum(block, np.where(sizes > reach, 1.0, 0.0)) for reach in (_TAIL, _FAR)])
+
+    beyond_tail, far = scorer.design(dataset).fold(summarise, add)
+    return bool(far > _GAP * (beyond_tail - far))
