@@ -42,8 +42,8 @@ if TYPE_CHECKING:
     from noisefit.results.groups import GroupFits as GroupFits
     from noisefit.results.means import Means as Means
     from noisefit.results.quantiles import QuantileFits as QuantileFits
-    from noisefit.results.side_by_side import SideBySide as SideBySide
     from noisefit.results.scoring import Score as Score
+    from noisefit.results.side_by_side import SideBySide as SideBySide
     from noisefit.sources import read as read
 
 __version__ = "0.1.0"

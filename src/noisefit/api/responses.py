@@ -5,9 +5,6 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
-from noisefit.design.blocks import Block, Design
 from noisefit.design.dataset import Prepared, prepare
 from noisefit.design.spec import Spec
 from noisefit.design.support import Support
@@ -15,11 +12,9 @@ from noisefit.errors import DataError, NoisefitError, listed, quoted
 from noisefit.model.compatibility import spec_for
 from noisefit.model.family import Family
 from noisefit.noise import Logistic
-from noisefit.numerics import Floats
+from noisefit.selection.candidates import has_two_values
 from noisefit.sources import open_source
 from noisefit.sources.base import Factor, Role
-
-_FIRST_ROWS = 100
 
 
 def prepare_for(spec: Spec, family: Family, data: Any) -> Prepared:
@@ -34,7 +29,7 @@ def prepare_for(spec: Spec, family: Family, data: Any) -> Prepared:
             f"The response {quoted(spec.response.text)} holds labels ({listed(labels)}), and {family} noise "
             "needs numbers. For two labels use noise='binomial', and for more nf.fit_classifier."
         ) from error
-    if type(family.option) is Logistic and _has_two_values(prepared.design):
+    if type(family.option) is Logistic and has_two_values(prepared.design):
         raise NoisefitError(
             f"The response {quoted(spec.response.text)} has two values, and 'logistic' noise is added to a "
             "continuous one. For logistic regression use noise='binomial'."
@@ -52,12 +47,3 @@ def _response_labels(spec: Spec, data: Any) -> list[str]:
                 if isinstance(column, Factor):
                     return [level for level in column.levels if isinstance(level, str)]
     return []
-
-
-def _has_two_values(design: Design) -> bool:
-    def distinct(block: Block) -> Floats:
-        return np.unique(block.y if block.offset is None else np.round(block.y + block.offset, 9))[:3]
-
-    if len(distinct(design.first(_FIRST_ROWS))) > 2:
-        return False
-    return len(design.fold(distinct, lambda left, right: np.union1d(left, right)[:3])) == 2

@@ -14,10 +14,12 @@ from noisefit.design.dataset import Dataset
 from noisefit.design.spec import Needs, Spec, make_spec
 from noisefit.design.support import Support
 from noisefit.errors import NoisefitError, quoted, unknown
+from noisefit.inference.row_status import scorable
 from noisefit.model.compatibility import spec_for
 from noisefit.model.families import parse_family
 from noisefit.results.scoring import Score
-from noisefit.selection.folds import PartOfRows, make_folds, rows_among
+from noisefit.selection.candidates import allowing_labels
+from noisefit.selection.folds import PartOfRows, make_folds
 from noisefit.selection.scores import score_rows
 from noisefit.solvers.covariance.kinds import Covariance, parse_covariance
 from noisefit.sources.progress import progress
@@ -54,7 +56,7 @@ def cross_validate(
     _require_whole("seed", seed, least=0)
     noise, asked = options.get("noise", "gaussian"), parse_covariance(options.get("cov"))
     spec = _spec(formula, {**options, "order": order, "group": group}, asked)
-    opened = spec._replace(support=Support.BINARY) if is_auto(noise) else spec_for(spec, parse_family(noise))
+    opened = allowing_labels(spec) if is_auto(noise) else spec_for(spec, parse_family(noise))
     dataset, (opened,) = Dataset.open(data, [opened])
     dataset.rows.expect_passes()
     spec = opened._replace(support=Support.REAL)
@@ -65,15 +67,13 @@ def cross_validate(
     with progress("Validating", folds, "folds") as show:
         for number, fold in enumerate(make_folds(dataset, folds, order, group, seed), 1):
             try:
-                fitted = fit_spec(
-                    spec, PartOfRows(dataset, names, rows_among(fold.fitted)), noise, asked
-                )._fitted
-                scored = PartOfRows(dataset, names, rows_among(fold.scored, fitted.model))
+                fitted = fit_spec(spec, PartOfRows(dataset, names, fold.fitted), noise, asked)._fitted
+                scored = PartOfRows(dataset, names, fold.scored)
                 rows = Dataset.for_model(fitted.model, scored, Needs(labels=False))
-                part = score_rows(fitted, rows)
+                part = score_rows(fitted, scorable(fitted, rows))
             except NoisefitError as error:
                 raise type(error)(f"In fold {number} of {folds}: {error}") from error
-            parts.append(part._replace(left_out=part.left_out - int((~fold.scored).sum())))
+            parts.append(part._replace(left_out=int(fold.scored.sum()) - part.used))
             show(number)
     return Score(parts, dataset.source.index is not None, _scheme(order, group))
 

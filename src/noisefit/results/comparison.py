@@ -76,7 +76,7 @@ class Comparison(Printable):
 
     def _checked(self, order: str | None, group: str | None) -> Check:
         best = self.best
-        examination = examine(best._fitted, best._rows(), True, order)
+        examination = examine(best._fitted, best._rows(), True, order, group)
         return Check(replace(examination, rivals=self._ranking.noises), best._pandas)
 
     def table(self) -> pd.DataFrame | pl.DataFrame:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from noisefit.results.scoring import Scoring
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,6 +22,7 @@ from noisefit.results.answers import Answers
 from noisefit.results.checking import Checking
 from noisefit.results.estimates import Estimates
 from noisefit.results.fit_file import extents_from_json, extents_to_json, fitted_from_json, fitted_to_json
+from noisefit.results.scoring import Scoring
 from noisefit.results.storage import Path, read_floats, write_model
 from noisefit.results.tables import Data
 from noisefit.solvers.choose import dependent_solver

@@ -107,7 +107,7 @@ class Score(Immutable, Printable):
                     for at, each in zip(percents, sums.mean_interval_score, strict=True)
                 },
             }
-            for fold, (sums, fitted, _) in enumerate(self._parts, 1)
+            for fold, (sums, fitted, _, _) in enumerate(self._parts, 1)
         ]
 
     def _page(self) -> Page:

@@ -59,6 +59,11 @@ def checked_link(link: object) -> str | None:
     return link
 
 
+def allowing_labels(spec: Spec) -> Spec:
+    """Return the spec with which to open data whose response may turn out to be labels."""
+    return spec if spec.censored else spec._replace(support=Support.BINARY)
+
+
 def accepts(spec: Spec, family: Family) -> bool:
     """Return whether the family takes all the options of the spec."""
     if family.pinball is not None and (spec.censored or isinstance(spec.scale, str)):

@@ -13,7 +13,7 @@ from noisefit.design.spec import Spec
 from noisefit.design.support import Support
 from noisefit.errors import FormulaError, NoisefitError, listed
 from noisefit.model.links import IDENTITY
-from noisefit.selection.candidates import AUTO, Request, choose_families
+from noisefit.selection.candidates import AUTO, Request, allowing_labels, choose_families
 from noisefit.selection.effects import effect_changes
 from noisefit.selection.evidence import (
     CLEAR_LEAD,
@@ -24,7 +24,7 @@ from noisefit.selection.evidence import (
 )
 from noisefit.selection.ranking import ANY_NOISE, Entry, Ranking, SetAside
 from noisefit.selection.search import Candidate, Search
-from noisefit.selection.soundness import irregularity, shortfall
+from noisefit.selection.soundness import irregularity, sets_outliers_apart, shortfall
 from noisefit.sources.progress import progress
 
 
@@ -57,7 +57,11 @@ class Contender:
         if self.is_baseline or self.baseline is None or spec.censored or spec.dependent:
             return irregularity(fitted)
         with quietly(prepared):
-            return irregularity(fitted) or shortfall(fitted, prepared.dataset, self.search.benchmark)
+            if (reason := irregularity(fitted)) is not None:
+                return reason
+            reason = shortfall(fitted, prepared.dataset, self.search.benchmark)
+            # Least squares gains on gross outliers only by bending toward them, which is no merit.
+            return None if reason is None or sets_outliers_apart(fitted, prepared.dataset) else reason
 
 
 class Outcome(NamedTuple):
@@ -121,9 +125,7 @@ def ranking_of(outcome: Outcome) -> Ranking:
     baseline, changes = first.baseline, []
     if baseline is not None and not first.is_baseline:
         with quietly(baseline.prepared):
-            changes = effect_changes(
-                baseline.prepared, baseline.fitted, first.candidate.prepared, entries[0].fitted
-            )
+            changes = effect_changes(baseline.fitted, entries[0].fitted, first.search.dataset)
     unfitted = [failure for search in outcome.searches for failure in search.failures]
     return Ranking(
         outcome.request.criterion,
@@ -138,9 +140,10 @@ def ranking_of(outcome: Outcome) -> Ranking:
 
 def _open(specs: Sequence[Spec], data: Any, request: Request) -> tuple[Dataset, list[Spec]]:
     """Open the columns of every formula and scale formula, so that a gap in one drops the row for all."""
-    support = Support.BINARY if request.may_be_binomial else Support.REAL
     scales = [None, *(scale for scale in request.scales or () if scale != AUTO)]
-    variants = [spec._replace(scale=scale, support=support) for scale in scales for spec in specs]
+    variants = [spec._replace(scale=scale) for scale in scales for spec in specs]
+    if request.may_be_binomial:
+        variants = [allowing_labels(spec) for spec in variants]
     dataset, opened = Dataset.open(data, variants)
     dataset.rows.expect_passes()
     dots = {spec.formula: spec.dot for spec in opened if spec.dot}

@@ -10,9 +10,8 @@ import numpy as np
 
 from noisefit.design.blocks import stack_column
 from noisefit.design.dataset import Dataset
-from noisefit.design.model import Model
 from noisefit.errors import DataError
-from noisefit.formula.evaluate import Learnt, Values
+from noisefit.formula.evaluate import Learnt
 from noisefit.formula.levels import as_factor
 from noisefit.numerics import Flags, Ints
 from noisefit.numerics.threads import Summary
@@ -87,46 +86,29 @@ def _group_numbers(labels: Factor) -> Ints:
 class PartOfRows(Source):
     """Some of the rows of a dataset. The others keep their place, with every value missing."""
 
-    def __init__(self, dataset: Dataset, names: Sequence[str], keep: Callable[[Chunk], Flags]) -> None:
+    def __init__(self, dataset: Dataset, names: Sequence[str], kept: Flags) -> None:
         self.names, self.index = names, dataset.source.index
-        self._rows, self._keep = dataset.rows, keep
+        self._rows, self._kept = dataset.rows, kept
 
     def select(self, roles: Mapping[str, Role]) -> Rows:
-        part = _MaskedRows(self._rows, tuple(roles), self._keep)
+        part = _MaskedRows(self._rows, tuple(roles), self._kept)
         if isinstance(self._rows, MemoryRows):
             return MemoryRows(part.first(), dates=part.dates)
         return part
 
 
-def rows_among(chosen: Flags, model: Model | None = None) -> Callable[[Chunk], Flags]:
-    """Return what picks these rows from a chunk, less those with a level that the `model` has not seen."""
-
-    def keep(chunk: Chunk) -> Flags:
-        kept = chosen[chunk.start : chunk.start + chunk.size]
-        if model is None:
-            return kept
-        masked = _masked(chunk, chunk.columns, kept)
-        values = Values(masked.columns, chunk.size, chunk.start.__add__, model.learnt)
-        with np.errstate(all="ignore"):
-            for factor in model.factors:
-                kept = kept & ~values.unseen(factor, model.numberings[factor.key])
-        return kept
-
-    return keep
-
-
 class _MaskedRows(Rows):
-    def __init__(self, rows: Rows, names: Collection[str], keep: Callable[[Chunk], Flags]) -> None:
-        self._rows, self._names, self._keep = rows, names, keep
+    def __init__(self, rows: Rows, names: Collection[str], kept: Flags) -> None:
+        self._rows, self._names, self._kept = rows, names, kept
         self.in_memory, self.dates = rows.in_memory, rows.dates
         self.size, self.expected_size = rows.size, rows.expected_size
 
     def chunks(self) -> Iterator[Chunk]:
-        return (_masked(chunk, self._names, self._keep(chunk)) for chunk in self._rows.chunks())
+        return (_masked(chunk, self._names, self._kept) for chunk in self._rows.chunks())
 
     def first(self) -> Chunk:
         chunk = self._rows.first()
-        return _masked(chunk, self._names, self._keep(chunk))
+        return _masked(chunk, self._names, self._kept)
 
     def fold(
         self,
@@ -134,11 +116,13 @@ class _MaskedRows(Rows):
         merge: Callable[[Summary, Summary], Summary],
         block_rows: int,
     ) -> Summary:
-        names, keep = self._names, self._keep  # The closure may travel to a cluster, and the rows must not.
-        return self._rows.fold(lambda chunk: summarise(_masked(chunk, names, keep(chunk))), merge, block_rows)
+        names, kept = self._names, self._kept  # The closure may travel to a cluster, and the rows must not.
+        return self._rows.fold(lambda chunk: summarise(_masked(chunk, names, kept)), merge, block_rows)
 
 
-def _masked(chunk: Chunk, names: Collection[str], kept: Flags) -> Chunk:
+def _masked(chunk: Chunk, names: Collection[str], chosen: Flags) -> Chunk:
+    kept = chosen[chunk.start : chunk.start + chunk.size]
+
     def hide(column: Column) -> Column:
         if isinstance(column, Factor):
             return replace(column, codes=np.where(kept, column.codes, np.int8(-1)))

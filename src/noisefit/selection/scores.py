@@ -121,6 +121,7 @@ class ScoredPart(NamedTuple):
 
     sums: ScoreSums
     fitted: Fitted
+    used: int  # rows, each once whatever its count
     left_out: int  # rows that have no score: for a missing value, or in a fold for a level that is new
 
 
@@ -153,7 +154,9 @@ def score_rows(fitted: Fitted, dataset: Dataset) -> ScoredPart:
         return ScoreSums(nobs, logs, norm, counted_sum(block, errors), inside, widths)
 
     design = scorer.design(dataset)
-    return ScoredPart(design.fold(summarise, ScoreSums.__add__), fitted, design.tally.dropped)
+    return ScoredPart(
+        design.fold(summarise, ScoreSums.__add__), fitted, design.tally.used, design.tally.dropped
+    )
 
 
 def _with_bounds(block: Block, fitted: Fitted) -> Block:

@@ -28,8 +28,9 @@ WORST_LOSS = (
 WORST_INTERVAL_RATIO = 1.05  # Chance moves the ratio of two equally good fits by a few percent.
 WORST_BIAS = 0.1  # in standard deviations of the response
 WORST_RELATIVE_BIAS = 0.25  # of the average of a response that is never negative
-_TAIL, _FAR = 4.0, 10.0  # in standard deviations of the bulk of the noise
-_GAP = 3.0  # times as many rows beyond _FAR as from _TAIL to there; Cauchy noise has under 1
+_TAIL, _FAR = 3.0, 10.0  # in standard deviations of the bulk of the noise
+_THIN_TAIL = 0.05  # of the bulk between the two; Gaussian noise has 0.3% there, and Cauchy noise 10%
+_TAIL_PER_OUTLIER = 3.0  # rows between the two for each beyond; a tail with a variance has 10 or more
 _FIRST_ROWS = 1000
 
 
@@ -131,15 +132,13 @@ def shortfall(fitted: Fitted, dataset: Dataset, benchmark: Benchmark) -> str | N
     if math.isnan(own.error):
         where = "for some rows" if undone is None else f"in the units of {undone.column}"
         return f"Its tails are so heavy that the response would have no mean {where}."
-    reason = None
     if own.error > benchmark.allowed_error:
-        reason = "It predicts the mean far worse than least squares."
-    elif _is_biased(own, plain):
-        reason = "Its average prediction is far from the observed average."
-    elif own.interval_score > WORST_INTERVAL_RATIO * plain.interval_score:
-        reason = "Its 95% intervals score worse than those of least squares."
-    # Least squares gains on gross outliers only by bending toward them, which is no merit.
-    return None if reason is None or _sets_outliers_apart(fitted, dataset) else reason
+        return "It predicts the mean far worse than least squares."
+    if _is_biased(own, plain):
+        return "Its average prediction is far from the observed average."
+    if own.interval_score > WORST_INTERVAL_RATIO * plain.interval_score:
+        return "Its 95% intervals score worse than those of least squares."
+    return None
 
 
 def _is_biased(own: Performance, plain: Performance) -> bool:
@@ -150,8 +149,11 @@ def _is_biased(own: Performance, plain: Performance) -> bool:
     return abs(own.predicted - own.observed) > max(allowed, abs(plain.predicted - plain.observed))
 
 
-def _sets_outliers_apart(fitted: Fitted, dataset: Dataset) -> bool:
-    """Return whether Student-t noise, which ignores outliers, leaves a gap between them and the bulk."""
+def sets_outliers_apart(fitted: Fitted, dataset: Dataset) -> bool:
+    """Return whether Student-t noise, which ignores outliers, leaves a gap between them and the bulk.
+
+    Where the far rows only continue a long tail or a growing scale, they belong to the mean.
+    """
     scorer, family = Scorer.of(fitted), fitted.solution.family
     if not isinstance(family.option, StudentT) or not scorer.predictor.follows_link:
         return False
@@ -161,7 +163,9 @@ def _sets_outliers_apart(fitted: Fitted, dataset: Dataset) -> bool:
         distribution = scorer.predictor.distribution(block)
         centre = distribution.quantile(0.5)
         sizes = np.abs(scorer.observed(block) - centre) / (distribution.quantile(0.75) - centre) * quartile
-        return np.array([counted_sum(block, np.where(sizes > reach, 1.0, 0.0)) for reach in (_TAIL, _FAR)])
+        return np.array(
+            [counted_sum(block, np.where(sizes > reach, 1.0, 0.0)) for reach in (-1.0, _TAIL, _FAR)]
+        )
 
-    beyond_tail, far = scorer.design(dataset).fold(summarise, add)
-    return bool(far > _GAP * (beyond_tail - far))
+    rows, beyond_tail, far = scorer.design(dataset).fold(summarise, add)
+    return bool(beyond_tail - far < min(_TAIL_PER_OUTLIER * far, _THIN_TAIL * (rows - far)))

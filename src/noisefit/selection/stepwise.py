@@ -10,6 +10,9 @@ from noisefit.selection.evidence import overfit_penalty, search_penalty
 from noisefit.selection.scale_terms import Form, ScaleTerms, doubtful, scale_formula
 
 _ROUNDS = 8  # of additions; each may add several terms
+_SHAPES_OF_A_TERM = (
+    4  # a line, a log, a root or a parabola; a scale that follows the mean needs no such choice
+)
 _ROWS_PER_COEFFICIENT = 10  # With fewer, the scale can collapse onto a few rows.
 
 
@@ -24,7 +27,9 @@ def choose_scale_formula(
     if terms.columns:
         search.go_forward()
         search.go_backward()
-    return scale_formula(search.held), search.fees(len(search.held))
+    if not search.held:
+        return None, 0.0
+    return scale_formula(search.held), search.fees(len(search.held)) + search_penalty(_SHAPES_OF_A_TERM)
 
 
 class _Stepwise:
