@@ -1,17 +1,15 @@
-"""How often `check` and `compare` are right, as Markdown tables.
+"""How often `check` is right, as Markdown tables.
 
-Name one study to run it alone: false_alarms [NOISE...], settings, power, picks [NOISE...] or
-held_out [FILE FORMULA].
+Name one study to run it alone: false_alarms [NOISE...], settings, families, dependent, power or advice.
 Set RUNS to a share, such as 0.1, for a quicker and rougher run.
 """
 
 import os
 import sys
-from collections import Counter
 
 import numpy as np
 import polars as pl
-from scipy import stats
+from scipy import signal, special, stats
 
 import noisefit as nf
 
@@ -59,12 +57,12 @@ def table(header, rows):
         print(f"| {' | '.join(row)} |", flush=True)
 
 
-def failing(fits):
+def failing(fits, **asked):
     """The share of fits whose check fails, and their number. Data with no regular maximum has no fit."""
     verdicts = []
     for fit in fits:
         try:
-            verdicts.append(not fit().check(order="t").ok)
+            verdicts.append(not fit().check(**asked).ok)
         except nf.FitError:
             continue
     return f"{np.mean(verdicts):.1%} of {len(verdicts)}"
@@ -147,42 +145,162 @@ def power():
     table(["fitted as Gaussian", "rows", "finding", "fail", "minor", "ok", "runs"], (row(*f) for f in faults))
 
 
-def picks(*noises):
-    def row(noise):
-        winners = [nf.compare(FORMULA, make(random, 5000, noise)).best for random in seeds(100)]
-        names = Counter(best.noise.name for best in winners)
-        constant = np.mean([best.scale is not None for best in winners])
-        return [noise, f"{names[noise] / len(winners):.0%}", f"{constant:.0%}", str(len(winners))]
-
-    header = ["true noise, 5,000 rows", "picked", "with a constant scale", "runs"]
-    table(header, map(row, noises or ["gaussian", "laplace", "student_t", "skew_normal"]))
+def linear(data):
+    return 0.8 * data["x"] - 0.4 * data["w"] + 0.3 * data["g"].to_physical().to_numpy()
 
 
-def held_out(path="examples/engel.csv", formula="foodexp ~ income"):
-    """Ten-fold cross-validation, in which each fold makes its own choice."""
-    data, column = pl.read_csv(path), formula.split("~")[0].strip().removeprefix("log(").removesuffix(")")
-    folds, y = np.random.default_rng(0).permutation(len(data)) % 10, data[column].to_numpy()
-    levels = (0.5, 0.95, 0.99)
-    inside = {noise: np.empty((len(levels), len(data)), bool) for noise in ("gaussian", "auto")}
-    for noise, fold in ((noise, fold) for noise in inside for fold in range(10)):
-        fit, out = nf.fit(formula, data.filter(folds != fold), noise=noise), folds == fold
-        for at, level in enumerate(levels):
-            ends = fit.predict_interval(data.filter(out), level, original_scale=True)
-            inside[noise][at, out] = (ends["lower"].to_numpy() <= y[out]) & (
-                y[out] <= ends["upper"].to_numpy()
-            )
-    thirds = nf.fit(formula, data).predict(data).argsort().argsort() * 3 // len(data)
-    groups = {"all": thirds >= 0, **{f"fitted, third {k + 1}": thirds == k for k in range(3)}}
-    for name in (name for name in data.columns if data[name].dtype == pl.String and name in formula):
-        groups |= {
-            f"{name} = {level}": (data[name] == level).to_numpy() for level in data[name].unique().sort()
-        }
-    header = [formula, "rows", *(f"{noise} {level:.0%}" for noise in inside for level in levels)]
-    shares = lambda rows: (f"{each[rows].mean():.1%}" for noise in inside for each in inside[noise])  # noqa: E731
-    table(header, ([name, str(rows.sum()), *shares(rows)] for name, rows in groups.items()))
+def with_response(random, rows, draw):
+    """`draw` gives the response, or a mapping of columns, from the linear predictor."""
+    data = make(random, rows)
+    drawn = draw(random, linear(data))
+    return data | (drawn if isinstance(drawn, dict) else {"y": drawn})
+
+
+def censored_at_random(random, times):
+    ends = random.exponential(np.median(times) * 1.5, len(times))
+    return {"y": np.minimum(times, ends), "seen": times <= ends}
+
+
+def successes(random, eta):
+    trials = random.integers(1, 30, len(eta))
+    return {"y": random.binomial(trials, special.expit(eta - 1)), "n": trials}
+
+
+def visited(random, eta):
+    low = np.floor(np.exp(eta + random.normal(size=len(eta))))
+    return {"low": np.minimum(low, 6), "high": np.where(low >= 6, np.inf, low + 1)}
+
+
+def weibull(random, eta):
+    return np.exp(eta) * random.weibull(1.5, len(eta))
+
+
+FAMILIES = {
+    "binomial": (lambda r, eta: r.binomial(1, special.expit(2 * eta - 1)), {"noise": "binomial"}),
+    "binomial, rare": (lambda r, eta: r.binomial(1, special.expit(eta - 3)), {"noise": "binomial"}),
+    "probit": (lambda r, eta: r.binomial(1, special.ndtr(eta - 0.5)), {"noise": "binomial(link=probit)"}),
+    "binomial with trials": (successes, {"noise": "binomial", "trials": "n"}),
+    "poisson": (lambda r, eta: r.poisson(np.exp(eta)), {"noise": "poisson"}),
+    "poisson, mostly 0": (lambda r, eta: r.poisson(np.exp(eta - 2.5)), {"noise": "poisson"}),
+    "poisson, large": (lambda r, eta: r.poisson(np.exp(eta + 5)), {"noise": "poisson"}),
+    "negative_binomial": (
+        lambda r, eta: r.poisson(np.exp(eta + 0.5) * r.gamma(1.5, 1 / 1.5, len(eta))),
+        {"noise": "negative_binomial"},
+    ),
+    "gamma": (lambda r, eta: np.exp(eta) * r.gamma(2, 0.5, len(eta)), {"noise": "gamma"}),
+    "gamma with a scale formula": (
+        lambda r, eta: r.gamma(np.exp(eta), np.exp(-eta)),
+        {"noise": "gamma", "scale": "~ x + w + g"},
+    ),
+    "lognormal": (lambda r, eta: r.lognormal(eta), {"noise": "lognormal"}),
+    "loglogistic": (lambda r, eta: np.exp(r.logistic(eta, 0.5)), {"noise": "loglogistic"}),
+    "weibull": (weibull, {"noise": "weibull"}),
+    "weibull in whole days": (lambda r, eta: np.round(weibull(r, eta + 2.5)).clip(1), {"noise": "weibull"}),
+    "weibull with events": (
+        lambda r, eta: censored_at_random(r, weibull(r, eta)),
+        {"noise": "weibull", "event": "seen"},
+    ),
+    "lognormal in intervals": (visited, {"noise": "lognormal", "formula": "interval(low, high) ~ x + w + g"}),
+}
+
+
+def families():
+    def rates(draw, options):
+        options = {"formula": FORMULA} | options
+        for rows in 50, 200, 2000:
+            made = (with_response(random, rows, draw) for random in seeds(400, rows))
+            yield failing(lambda data=data: nf.fit(data=data, **options) for data in made)
+
+    rows = ([name, *rates(*family)] for name, family in FAMILIES.items())
+    table(["true and fitted family", "50 rows", "200 rows", "2,000 rows"], rows)
+
+
+def autoregressive(random, rows, correlation):
+    return signal.lfilter([1], [1, -correlation], random.normal(size=rows + 100))[100:]
+
+
+def grouped(random, rows, size=5, slope=0.0):
+    data, unit = make(random, rows), np.arange(rows) // size
+    intercepts, slopes = random.normal(size=(2, unit[-1] + 1))[:, unit]
+    return data | {"unit": unit, "y": data["y"] + intercepts + slope * slopes * data["w"]}
+
+
+def series(random, rows, correlation=0.7):
+    data = make(random, rows, lambda random, rows: autoregressive(random, rows, correlation))
+    return data | {"day": np.datetime64("2020-01-01") + data["t"], "y": data["y"] + data["t"] / rows}
+
+
+def dependent():
+    cases = {
+        "AR(1)": lambda r, n: nf.fit(f"{FORMULA} + day", series(r, n), correlation="ar(1)", order="day"),
+        "hac": lambda r, n: nf.fit(f"{FORMULA} + day", series(r, n), cov="hac", order="day"),
+        "a random intercept": lambda r, n: nf.fit(f"{FORMULA} + (1 | unit)", grouped(r, n)),
+        "a random slope": lambda r, n: nf.fit(f"{FORMULA} + (w | unit)", grouped(r, n, slope=0.7)),
+        "absorbed effects": lambda r, n: nf.fit(f"{FORMULA} | unit", grouped(r, n)),
+        "absorbed pairs": lambda r, n: nf.fit(f"{FORMULA} | unit", grouped(r, n, 2)),
+    }
+
+    def rates(case):
+        return (failing(lambda r=r, n=n: case(r, n) for r in seeds(300, n)) for n in (50, 200, 2000))
+
+    header = ["true model with", "50 rows", "200 rows", "2,000 rows"]
+    table(header, ([name, *rates(case)] for name, case in cases.items()))
+
+
+def calibration_line(random):
+    x = np.repeat([0.0, 1, 2, 5, 10, 20, 50, 100], 5)
+    return {"x": x, "y": 0.02 + 0.1 * x + np.hypot(0.01, 0.004 * x) * random.normal(size=len(x))}
+
+
+def advice():
+    """How often each fault is found, and how often its suggestion then removes the finding."""
+
+    def counts(draw, rows=500, noise="poisson"):
+        return lambda r: (with_response(r, rows, draw), {"formula": FORMULA, "noise": noise})
+
+    def twice(shift):
+        return counts(lambda r, eta: r.negative_binomial(np.exp(eta + shift), 0.5))
+
+    def curved_series(random):
+        data = series(random, 200, 0.0)
+        return data | {"y": data["y"] + 8 * (data["t"] / 200 - 0.5) ** 2}, {"formula": f"{FORMULA} + day"}
+
+    def inflated(random, eta):
+        return random.poisson(np.exp(eta + 1)) * (random.uniform(size=len(eta)) > 0.15)
+
+    def curved_odds(random, eta):
+        return random.binomial(1, special.expit(2 * eta**2 - 1.5))
+
+    faults = {
+        "Poisson on counts of twice the variance": ("dispersion", twice(0)),
+        "the same with a mean near 0.3": ("dispersion", twice(-2)),
+        "Poisson with 15% more zeros": ("zeros", counts(inflated)),
+        "negative binomial with 15% more zeros": ("zeros", counts(inflated, 1000, "negative_binomial")),
+        "curved log odds": ("linearity", counts(curved_odds, 1000, "binomial")),
+        "Gaussian on gamma costs": ("support", counts(FAMILIES["gamma"][0], noise="gaussian")),
+        "a calibration line": ("constant_scale", lambda r: (calibration_line(r), {"formula": "y ~ x"})),
+        "AR(1) along a date": ("independence", lambda r: (series(r, 100), {"formula": f"{FORMULA} + day"})),
+        "repeated measures": ("independence", lambda r: (grouped(r, 150), {"formula": FORMULA})),
+        "a missed curve along time": ("linearity", curved_series),
+    }
+
+    def row(name, finding, case):
+        found, first, removed = [], [], []
+        for random in seeds(200):
+            data, options = case(random)
+            check = nf.fit(data=data, **options).check()
+            found.append(check[finding].verdict == "fail")
+            if found[-1]:
+                first.append(str(check).split("fails on ")[1].startswith(finding))
+                after = nf.fit(data=data, **(options | check[finding].options)).check()
+                removed.append(finding not in after or after[finding].verdict != "fail")
+        return [name, finding, *(f"{np.mean(each):.1%}" for each in (found, first, removed)), str(len(found))]
+
+    header = ["fault", "finding", "fails", "named first", "gone after the advice", "runs"]
+    table(header, (row(name, *fault) for name, fault in faults.items()))
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (false_alarms, settings, power, picks, held_out)}
+    studies = {study.__name__: study for study in (false_alarms, settings, families, dependent, power, advice)}
     for study in [studies[sys.argv[1]]] if sys.argv[1:] else studies.values():
         study(*sys.argv[2:])
