@@ -268,15 +268,17 @@ def advice():
     def inflated(random, eta):
         return random.poisson(np.exp(eta + 1)) * (random.uniform(size=len(eta)) > 0.15)
 
-    def curved_odds(random, eta):
-        return random.binomial(1, special.expit(2 * eta**2 - 1.5))
+    def curved_odds(random):
+        data = make(random, 1000)
+        chances = special.expit(linear(data) + 0.5 * data["w"] ** 2 - 1)
+        return data | {"y": random.binomial(1, chances)}, {"formula": FORMULA, "noise": "binomial"}
 
     faults = {
         "Poisson on counts of twice the variance": ("dispersion", twice(0)),
         "the same with a mean near 0.3": ("dispersion", twice(-2)),
         "Poisson with 15% more zeros": ("zeros", counts(inflated)),
         "negative binomial with 15% more zeros": ("zeros", counts(inflated, 1000, "negative_binomial")),
-        "curved log odds": ("linearity", counts(curved_odds, 1000, "binomial")),
+        "curved log odds": ("linearity", curved_odds),
         "Gaussian on gamma costs": ("support", counts(FAMILIES["gamma"][0], noise="gaussian")),
         "a calibration line": ("constant_scale", lambda r: (calibration_line(r), {"formula": "y ~ x"})),
         "AR(1) along a date": ("independence", lambda r: (series(r, 100), {"formula": f"{FORMULA} + day"})),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from noisefit.checks.support import ResponseSupport
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -89,8 +90,9 @@ def reconsider(
         return outliers
     outliers, deletion = _unmasked(context, outliers)
     failed = [name for name in _DISTORTED if name in found and found[name].verdict == "fail"]
-    if found["support"].distorts_others:  # Rows at a code or a limit are that finding's concern.
-        return outliers
+    support = found["support"]
+    if isinstance(support, ResponseSupport) and support.verdict == "fail" and support.concerns_ties:
+        return outliers  # Rows at a code or a limit are that finding's concern.
     suspect = outliers.verdict == "fail" or (outliers.verdict == "minor" and outliers.distance >= GROSS)
     if not (failed and suspect) or outliers.count > FEW:
         return outliers

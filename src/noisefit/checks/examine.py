@@ -43,10 +43,10 @@ from noisefit.sources.base import Role
 # A wrong mean distorts the scale, and a wrong scale the shape, so this is the order to repair them in.
 ASSUMPTIONS: Sequence[type[Assumption]] = (
     LinearityCheck,
-    SupportCheck,
     DispersionCheck,
     ZerosCheck,
     ConstantScaleCheck,
+    SupportCheck,
     ShapeCheck,
     OutliersCheck,
     IndependenceCheck,

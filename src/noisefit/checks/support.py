@@ -45,6 +45,10 @@ class ResponseSupport(Judgement):
 
     @property
     def distorts_others(self) -> bool:
+        return self.multiplicative or self.concerns_ties
+
+    @property
+    def concerns_ties(self) -> bool:
         return self.fault in ("two values", "code") or (self.limit is not None and self.limit.heaped)
 
     def describe(self, case: Case) -> tuple[str, Advice]:

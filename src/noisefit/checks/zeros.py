@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from noisefit.model.families.negative_binomial import NegativeBinomial
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,11 +16,13 @@ from noisefit.checks.verdict import Case, Judgement, verdict_of
 from noisefit.checks.wording import percent
 from noisefit.design.support import Support
 from noisefit.inference.standardised import scale_unit
-from noisefit.model.family import LOCATION
+from noisefit.model.family import LOCATION, Predictors
 from noisefit.model.observation import row_derivatives
 
 MATERIAL = 0.025  # of the rows: as many as a 95% interval may miss on one side
 _LEAST_VARIANCE = 0.05  # of that without estimation; where less is left, second-order effects would show
+_THETAS = np.geomspace(0.02, 100.0, 40).tolist()
+_ROWS = 4096  # are enough to choose among those
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,11 @@ class Zeros(Judgement):
 
     expected: float
     answered: bool  # the standard errors allow for it
+    inflated: bool  # there are more than any overdispersion of these counts explains
+
+    @property
+    def distorts_others(self) -> bool:
+        return self.inflated
 
     def describe(self, case: Case) -> tuple[str, Advice]:
         fitted = case.fitted
@@ -41,14 +49,15 @@ class Zeros(Judgement):
         if self.answered:
             allowed = f"The {fitted.covariance} errors allow for that, but prediction intervals do not."
             return f"{message} {allowed}", NO_ADVICE
+        if self.effect > 0 and not self.inflated:
+            advice = advise("Try ", change(noise="negative_binomial"), ", whose wider spread gives more zeros.")
+            return self._unless_harmless(message, advice)
         advice = advise(
-            "The coefficients still describe the mean, and ",
+            "Try ",
             change(cov="HC1"),
-            " keeps their errors sound. To describe the zeros, fit "
-            f"I({fitted.model.response.text} > 0) with binomial noise as well.",
+            ": the coefficients still describe the mean, and those errors stay sound. To describe the zeros, "
+            f"fit I({fitted.model.response.text} > 0) with binomial noise as well.",
         )
-        if self.effect > 0 and not fitted.solution.free_shape:
-            advice = advise("Try ", change(noise="negative_binomial"), ", which has more zeros.")
         return self._unless_harmless(message, advice)
 
 
@@ -83,4 +92,17 @@ class ZerosCheck(Assumption):
         p_value, effect = min(2 * float(min(at_least, at_most)), 1.0), excess / counts.sum()
         answered = not context.fitted.covariance.trusts_model
         verdict = verdict_of(p_value, abs(effect) >= MATERIAL and not answered)
-        return Zeros(verdict, p_value, float(effect), float(expected / counts.sum()), answered)
+        inflated = verdict != "ok" and effect > 0 and (bool(solution.free_shape) or _beyond_overdispersion(context))
+        return Zeros(verdict, p_value, float(effect), float(expected / counts.sum()), answered, bool(inflated))
+
+
+def _beyond_overdispersion(context: CheckContext) -> bool:
+    """Return whether the likeliest negative binomial with the fitted means still has too few zeros."""
+    rows = context.rows
+    chosen = slice(None, None, rows.block.size // _ROWS + 1)
+    y, counts, predictors = rows.block.y[chosen], rows.counts[chosen], Predictors(rows.location[chosen])
+    candidates = [NegativeBinomial(theta).distribution(predictors) for theta in _THETAS]
+    likeliest = max(candidates, key=lambda candidate: candidate.log_prob(y) @ counts)
+    chances = np.exp(likeliest.log_prob(np.zeros(len(y))))
+    excess = ((y == 0) - chances) @ counts
+    return bool(excess > max(MATERIAL * counts.sum(), np.sqrt((chances * (1 - chances)) @ counts)))

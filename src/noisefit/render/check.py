@@ -106,7 +106,7 @@ def _repairs(examination: Examination) -> list[str]:
     def urgency(name: str) -> int:
         found = examination.judgements[name]
         if found.distorts_others:
-            return 0
+            return -1 if name == "outliers" else 0
         return 1 if name == "linearity" or (isinstance(found, Independence) and found.is_strong) else 2
 
     return sorted(examination.judgements, key=urgency)
