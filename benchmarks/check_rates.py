@@ -303,6 +303,8 @@ def advice():
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (false_alarms, settings, families, dependent, power, advice)}
+    studies = {
+        study.__name__: study for study in (false_alarms, settings, families, dependent, power, advice)
+    }
     for study in [studies[sys.argv[1]]] if sys.argv[1:] else studies.values():
         study(*sys.argv[2:])

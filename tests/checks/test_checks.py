@@ -88,7 +88,7 @@ def test_p_values_are_near_uniform_although_parameters_are_estimated():
         ("shape", {"law": stats.t(3)}, "noise='"),
         ("shape", {"law": stats.skewnorm(5)}, "noise='skew_"),
         ("constant_scale", {"scale": 1 + 3 * pl.col("x")}, "scale='~ x'"),
-        ("linearity", {"shift": 4 * pl.col("x") ** 2}, "ns(x, 4)"),
+        ("linearity", {"shift": 4 * pl.col("x") ** 2}, "ns(x, "),
     ],
 )
 def test_the_right_finding_fails(finding, options, advice):

@@ -55,6 +55,11 @@ def random_intercept(spec: Spec, column: str) -> Change:
     return Change({"formula": rewritten(spec, added=[term])}, f"adding {term} to the formula")
 
 
+def logged_response(spec: Spec) -> Change:
+    logged = f"log({spec.response.text})"
+    return Change({"formula": rewritten(spec, response=logged)}, logged)
+
+
 def term_texts(formula: Formula, replaced: Mapping[Node, str] | None = None) -> list[str]:
     """Return each term as a formula spells it, with other text in place of some variables."""
     replaced = replaced or {}

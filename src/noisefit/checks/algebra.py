@@ -16,6 +16,8 @@ from noisefit.numerics.symmetric import invert, scaled, whitening
 _RIDGE = 1e-10
 _ALIASED = 1e-10  # the share of a column's squares below which nothing is left of it
 _BATCH = 16
+ROWS_PER_COLUMN = 10  # with fewer, advised terms would fit the noise
+_WIDEST_SPLINE = 30
 
 
 def inverted(gram: Floats) -> Floats:
@@ -41,6 +43,17 @@ def centred_ranks(values: Floats, counts: Floats) -> Floats:
     places = np.unique(values, return_inverse=True)[1]
     shares = np.bincount(places, counts) / counts.sum()
     return np.asarray((2 * np.cumsum(shares) - shares - 1)[places])
+
+
+def most_spline_columns(column: Floats) -> int:
+    """Return the most columns up to which every natural spline of this variable has distinct knots."""
+    ordered = np.sort(column)
+    most = min(int(np.count_nonzero(np.diff(ordered))), len(column) // ROWS_PER_COLUMN + 1, _WIDEST_SPLINE)
+    for columns in range(2, most + 1):
+        knots = ordered[np.rint(np.linspace(0, len(column) - 1, columns + 1)).astype(int)]
+        if np.diff(knots).min() <= 0:
+            return columns - 1
+    return most
 
 
 class Addition(NamedTuple):

@@ -52,16 +52,14 @@ class Calibration(Judgement):
             f"{percent(self.predicted + self.effect)}."
         )
         advice = advise("Try a curve or an interaction in the formula.") if case.training else REFIT
-        if case.training and case.fails("linearity"):
-            advice = case.judgements["linearity"].describe(case)[1]
-        return self._unless_harmless(message, advice)
+        return self._unless_harmless(message, (case.remedy("linearity") if case.training else None) or advice)
 
 
 class CalibrationCheck(Assumption):
     name = "calibration"
 
     def __init__(self, context: CheckContext) -> None:
-        self.bins, self.link = FittedBins.of(context, _BINS), context.solution.family.link
+        self.bins, self.link = FittedBins.of(context, _BINS, by_trials=True), context.solution.family.link
 
     @classmethod
     def applies(cls, context: CheckContext) -> bool:

@@ -68,7 +68,7 @@ class ScaleChange(Judgement):
             where = f"where {name} is {trend.widest} as where it is {trend.narrowest}"
         ratio = f"{trend.ratio:.2f}" if trend.ratio < 10 else "ten or more"
         message = f"{'Beyond the model, the' if stated else 'The'} scale is {ratio} times as large {where}."
-        advice = scale_advice(case, self.scales, trend.widest == "high")
+        advice = scale_advice(case, self.scales, trend.widest == "high", trend.factor)
         if self.answered:
             allowed = f"The {fitted.covariance} errors allow for that, but prediction intervals do not."
             return f"{message} {allowed}", advice if self.scales else NO_ADVICE
@@ -113,8 +113,7 @@ class ConstantScaleCheck(Assumption):
         scales: tuple[str, ...] = ()
         if verdict != "ok" and material:
             variables = [worst, *sorted(material, key=lambda trend: -trend.strength)]
-            bends = not worst.factor and "middling" in (worst.widest, worst.narrowest)
-            scales = ranked_scales(context, [trend.variable for trend in variables], bends)
+            scales = ranked_scales(context, [trend.variable for trend in variables])
         return ScaleChange(verdict, p_value, worst.ratio, worst, answered, scales)
 
 

@@ -110,10 +110,10 @@ def _advice(case: Case) -> Advice:
     fitted = case.fitted
     if not case.training:
         return REFIT
-    # Wrong intervals are a symptom, so the remedy is that of their cause.
-    for name, found in case.judgements.items():
-        if name not in ("coverage", "independence") and found.verdict == "fail":
-            return found.describe(case)[1]
+    if remedy := case.remedy(
+        "support", "linearity", "dispersion", "zeros", "constant_scale", "shape", "outliers"
+    ):
+        return remedy
     if fitted.model.layout.known_scale is not None:
         return FREE_SCALE
     if case.rivals or fitted.model.spec.dependent:

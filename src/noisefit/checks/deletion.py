@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from noisefit.checks.support import ResponseSupport
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -14,6 +13,7 @@ from scipy.special import ndtr
 from noisefit.checks.context import CheckContext
 from noisefit.checks.outliers import FEW, FULL, Outliers, is_material
 from noisefit.checks.residuals import ResidualRows
+from noisefit.checks.support import ResponseSupport
 from noisefit.checks.verdict import CLEAR, FEWEST, SUGGESTIVE, Judgement, sidak_adjust, verdict_of
 from noisefit.design.blocks import Block, Design, OneBlock
 from noisefit.errors import NoisefitError
@@ -110,7 +110,10 @@ def reconsider(
         # Such rows may just be the tail of another noise, or the best evidence of a real fault.
         caused = [name for name in failed if name != "shape" and without[name].p_value >= SUGGESTIVE]
     verdict = "fail" if caused else outliers.verdict
-    return replace(outliers, verdict=verdict, gross=gross, caused=tuple(caused))
+    sound = all(without[name].verdict != "fail" for name in ("shape", "support"))
+    return replace(
+        outliers, verdict=verdict, dominant=gross or (bool(caused) and sound), caused=tuple(caused)
+    )
 
 
 def _unmasked(context: CheckContext, outliers: Outliers) -> tuple[Outliers, Deletion | None]:

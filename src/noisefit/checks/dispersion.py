@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtr, chdtrc
+from scipy.special import chdtr, chdtrc, ndtr
 
 from noisefit.checks.advice import FREE_SCALE, NO_ADVICE, Advice, advise, change, random_intercept
 from noisefit.checks.context import CheckContext
@@ -107,8 +108,11 @@ class DispersionCheck(Assumption):
             return FEW_ROWS
         # The sum is referred to the chi-squared distribution that has its skewness.
         df = 8 * variance**3 / max(third, 1e-3 * variance) ** 2
-        statistic = max(df + total * (2 * df / variance / allowance.whole.size) ** 0.5, 0.0)
-        lower = chdtr(df, statistic) if statistic else float(total > -slope * (1 - 1e-9) and df < 1)
+        standard = total / math.sqrt(variance * allowance.whole.size)
+        statistic = max(df + standard * math.sqrt(2 * df), 0.0)
+        lower = chdtr(df, statistic)
+        if not context.solution.family.support.continuous:  # A sum of counts can fall short of its floor.
+            lower = max(lower, ndtr(standard))
         p_value = min(2 * float(min(lower, chdtrc(df, statistic))), 1.0)
         ratio = max(1 + total / slope, 0.0)
         answered = (

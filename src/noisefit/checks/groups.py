@@ -20,17 +20,21 @@ SMALLEST = 20  # rows of a group that is judged; in fewer, the residuals depend 
 
 
 class FittedBins(NamedTuple):
-    """Bins of about equally many rows, by their fitted value."""
+    """Bins of about equally many rows or trials, by their fitted value."""
 
     edges: Floats  # in the coordinates of `ResidualRows.fitted`
     labels: Sequence[str]  # in the response's units
 
     @classmethod
-    def of(cls, context: CheckContext, most: int) -> FittedBins:
+    def of(cls, context: CheckContext, most: int, by_trials: bool = False) -> FittedBins:
         rows, solution = context.rows, context.solution
         _, first, places = np.unique(context.standard(rows.fitted), return_index=True, return_inverse=True)
-        bins = int(min(max(context.nobs // (1.5 * SMALLEST), 1), most))
-        shares = np.cumsum(np.bincount(places, rows.counts))[:-1] / rows.counts.sum()
+        sizes = (
+            rows.counts * rows.block.trials if by_trials and rows.block.trials is not None else rows.counts
+        )
+        total = context.nobs * sizes.sum() / rows.counts.sum()
+        bins = int(min(max(round(total) // (1.5 * SMALLEST), 1), most))
+        shares = np.cumsum(np.bincount(places, sizes))[:-1] / sizes.sum()
         # An edge lies midway between two values, where rounding cannot move a row across it.
         cuts = sorted({int(np.abs(shares - k / bins - 1e-9).argmin()) for k in range(1, bins) if len(shares)})
         edges = np.array([rows.fitted[first[cut]] / 2 + rows.fitted[first[cut + 1]] / 2 for cut in cuts])

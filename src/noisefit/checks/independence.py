@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc, fdtrc, ndtr
 
-from noisefit.checks.advice import NO_ADVICE, Advice, Change, advise, change, clustered_by, random_intercept
+from noisefit.checks.advice import NO_ADVICE, Advice, advise, change, clustered_by, random_intercept
 from noisefit.checks.context import CheckContext, date_columns
 from noisefit.checks.contract import Assumption
 from noisefit.checks.inflation import Allowance
-from noisefit.checks.listing import listing_column
+from noisefit.checks.listing import Listing, counting_column, listing_of
 from noisefit.checks.neighbours import Along, NeighbourScan, Serial, group_keys, kept_share
 from noisefit.checks.residuals import LARGEST_SIZE, ResidualRows
 from noisefit.checks.verdict import (
@@ -62,14 +62,14 @@ class Independence(Judgement):
     asked: bool  # the user or the fit named the arrangement
     lags: int = 1  # of the autoregression that would take it up, or 0 if the times allow none
     tied: bool = False  # many neighbours share their time
-    listed_by: str | None = None  # a column of groups that explains why neighbouring rows are alike
+    listing: Listing | None = None  # groups that explain why neighbouring rows are alike
     autocorrelations: Autocorrelations | None = None
     tested: str = ""  # the orders that were tried unasked, in words
 
     @property
     def is_strong(self) -> bool:
         """Whether it is to be repaired before a wrong scale or shape."""
-        explained = self.asked or self.along.order is not None or self.listed_by is not None
+        explained = self.asked or self.along.order is not None or self.listing is not None
         return not self.lag or abs(self.effect) >= (_STRONG if explained else 2 * _STRONG)
 
     def describe(self, case: Case) -> tuple[str, Advice]:
@@ -84,8 +84,8 @@ class Independence(Judgement):
             message += f", so standard errors may be off by a factor of {math.sqrt(self.variance_factor):.2g}"
             if case.fitted.covariance.kind == "hac" and self.lag:
                 message += f", and {case.fitted.covariance} does not make up for that"
-        if self.listed_by:
-            message += f". They are listed by {self.listed_by}"
+        if self.listing is not None:
+            message += f". They are listed by {self.listing.column}"
         return self._unless_harmless(f"{message}.", self._advice(case.fitted))
 
     def _subject(self) -> str:
@@ -101,28 +101,33 @@ class Independence(Judgement):
         spec, family, (order, group) = fitted.model.spec, fitted.solution.family, self.along
         gaussian = family.quadratic and family.support is Support.REAL and not fitted.solution.free_shape
         plain = gaussian and not (spec.censored or spec.counts or isinstance(spec.scale, str))
-        alike = self.listed_by or (group if not self.lag else order if self.tied else None)
+        alike = group if not self.lag else order if self.tied else None
+        if self.listing is not None:
+            alike = self.listing.column
         if alike is not None:
             if plain and not (spec.correlation or spec.mean.absorbed or alike in spec.mean.grouping_columns):
-                return advise("Try ", random_intercept(spec, alike), ", or ", clustered_by(alike), ".")
+                intercept, clustered = random_intercept(spec, alike), clustered_by(alike)
+                if self.listing is None or not self.listing.serial:
+                    return advise("Try ", intercept, ", or ", clustered, ".")
+                # A shared effect is not all that they share, and clustered errors allow for the rest.
+                both = Change({**intercept.options, **clustered.options}, intercept.words)
+                return advise("Try ", both, ", together with ", clustered, ".")
             return advise("Try ", clustered_by(alike), ".")
         if spec.mean.grouping_columns:
             return advise("Try ", clustered_by(group or spec.mean.grouping_columns[0]), ".")
         series = {name: column for name, column in self.along._asdict().items() if column is not None}
-        remedies: list[str | Change] = [change(cov="hac", **series)]
-        if plain and self.lags:
-            own = change(correlation=f"ar({self.lags})", **series)
-            remedies = (
-                [own] if spec.correlation or fitted.covariance.kind == "hac" else [own, ", or ", *remedies]
-            )
-        elif group is not None:
-            remedies = [clustered_by(group)]
+        robust = change(cov="hac", **series) if group is None else clustered_by(group)
+        modelled = change(correlation=f"ar({self.lags})", **series) if plain and self.lags else None
         if self.asked or order is not None:
-            return advise("Try ", *remedies, ".")
-        return advise(
-            "If the rows run in time, try ",
-            *remedies,
-            ". If they are listed group by group, use a random effect or clustered errors.",
+            if modelled is None:
+                return advise("Try ", robust, ".")
+            return advise("Try ", modelled, ". For the standard errors alone, ", robust, " will do.")
+        # Nothing says that the rows run in time, so the first remedy is the one that changes no prediction.
+        advice = advise("Try ", robust, ", whose errors allow for it.")
+        if modelled is not None:
+            advice = advice.followed_by(" If the rows run in time, ", modelled, " describes it.")
+        return advice.followed_by(
+            " If they are listed group by group, use a random effect or clustered errors."
         )
 
 
@@ -194,7 +199,9 @@ class IndependenceCheck(Assumption):
             return worst, replace(declared, groups=tuple(dict.fromkeys([*declared.groups, str(self.group)])))
         serial = serials[worst.along]
         if worst.verdict == "fail" and worst.along == Along(None) and not worst.asked and serial is not None:
-            worst = replace(worst, listed_by=listing_column(context, serial))
+            worst = replace(worst, along=Along(counting_column(context)))
+            if worst.along.order is None:
+                worst = replace(worst, listing=listing_of(context, serial))
         return worst, replace(declared, serial=serial)
 
     def _along_series(self, context: CheckContext, serial: Serial) -> Independence:

@@ -8,8 +8,8 @@ from itertools import combinations
 
 import numpy as np
 
-from noisefit.checks.advice import NO_ADVICE, Advice, Change, advise, rewritten, term_texts
-from noisefit.checks.algebra import additions
+from noisefit.checks.advice import NO_ADVICE, Advice, Change, advise, logged_response, rewritten, term_texts
+from noisefit.checks.algebra import ROWS_PER_COLUMN, additions, most_spline_columns
 from noisefit.checks.context import CheckContext
 from noisefit.checks.contract import Assumption
 from noisefit.checks.inflation import Allowance
@@ -32,7 +32,7 @@ from noisefit.numerics import Floats
 
 MATERIAL = 0.125  # standard deviations of the noise; where a parabola is worst it is off by over twice that
 _SPLINE_COLUMNS = 4  # a natural spline needs so many to follow a cubic
-_ROWS_PER_COLUMN = 10  # fewer would let the advised terms fit the noise
+_MOST_ADDED = 10  # columns, however strong the evidence
 _TIED = Skipped.because("Too many rows lie exactly on the fitted quantile to judge.")
 
 
@@ -42,6 +42,7 @@ class Linearity(Judgement):
 
     variable: Node | None  # None for the fitted value
     convex: bool  # the residuals are high at both ends
+    strength: float  # the chi-squared statistic less its mean
     spline_columns: int  # the most that the variable's quantiles give distinct knots for
 
     def describe(self, case: Case) -> tuple[str, Advice]:
@@ -59,7 +60,8 @@ class Linearity(Judgement):
         spec = case.fitted.model.spec
         curves = [node for node in spec.mean.variables if width_of(node) and node.parts[0] == variable]
         old = curves[0] if curves else variable
-        wanted = (width_of(old) or 0) + _SPLINE_COLUMNS
+        # The stronger the evidence, the finer the detail that a spline must follow for none to be left.
+        wanted = (width_of(old) or 0) + int(np.clip(2 * self.strength**0.25, _SPLINE_COLUMNS, _MOST_ADDED))
         new = f"ns({variable.text}, {min(wanted, self.spline_columns)})"
         if self.spline_columns <= (width_of(old) or 1):
             new = f"poly({variable.text}, {(width_of(old) or 1) + 1})"
@@ -72,18 +74,16 @@ class Linearity(Judgement):
     def _along_fitted(self, case: Case) -> Advice:
         fitted, spec = case.fitted, case.fitted.model.spec
         additive = fitted.solution.family.support is Support.REAL
-        if additive and case.fails("support") and case.judgements["support"].describe(case)[1].options:
-            return case.judgements["support"].describe(case)[1]
+        if case.judgements["support"].distorts_others and (remedy := case.remedy("support")):
+            return remedy
         plain = additive and spec.response.kind == "name" and spec.censor is None and not spec.mean.offsets
         if plain and self.convex and case.response.positive:
-            logged = f"log({spec.response.text})"
-            other = Change({"formula": rewritten(spec, response=logged)}, logged)
-            return advise("Try ", other, " as the response, or an interaction.")
+            return advise("Try ", logged_response(spec), " as the response, or an interaction.")
         mains = [
             text for term, text in zip(spec.mean.terms, term_texts(spec.mean), strict=True) if len(term) == 1
         ]
         columns = fitted.solution.rank * (fitted.solution.rank + 1) / 2
-        if len(mains) == len(spec.mean.terms) > 1 and columns * _ROWS_PER_COLUMN <= fitted.tally.nobs:
+        if len(mains) == len(spec.mean.terms) > 1 and columns * ROWS_PER_COLUMN <= fitted.tally.nobs:
             formula = rewritten(spec, added=map(":".join, combinations(mains, 2)))
             return advise(
                 "Try ", Change({"formula": formula}, f"interactions, as in ({' + '.join(mains)})^2"), "."
@@ -125,7 +125,13 @@ class LinearityCheck(Assumption):
         verdict, column = verdict_of(p_value, effect * context.sensitivity >= MATERIAL), columns[variable]
         convex = bool((tests[variable].curve * rows.counts) @ np.square(column) > 0)
         return Linearity(
-            verdict, p_value, effect, variable, convex, 0 if verdict == "ok" else _most_columns(column)
+            verdict,
+            p_value,
+            effect,
+            variable,
+            convex,
+            tests[variable].strength,
+            0 if verdict == "ok" else most_spline_columns(column),
         )
 
 
@@ -138,12 +144,3 @@ def _powers(column: Floats, decorrelated: bool) -> Floats:
         powers -= np.outer(powers @ column / (column @ column), column)
         powers[np.abs(powers).max(axis=1) < 1e-6] = 0.0
     return powers
-
-
-def _most_columns(column: Floats) -> int:
-    """Return the most columns that a natural spline of this variable can have, with all fewer possible too."""
-    most = min(len(np.unique(column)) - 1, len(column) // _ROWS_PER_COLUMN + 1, 5 * _SPLINE_COLUMNS)
-    for columns in range(2, most + 1):
-        if np.diff(np.quantile(column, np.linspace(0, 1, columns + 1))).min() <= 0:
-            return columns - 1
-    return most

@@ -1,13 +1,14 @@
-"""The columns that the model leaves unused. No verdict rests on them, but advice may name one."""
+"""The columns that may explain the order of the rows. No verdict rests on them, but advice names them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from noisefit.checks.context import CheckContext
-from noisefit.checks.neighbours import Serial
+from noisefit.checks.neighbours import Serial, is_regular
 from noisefit.checks.verdict import FEWEST
 from noisefit.errors import NoisefitError
 from noisefit.numerics import Array
@@ -17,8 +18,15 @@ _MOST_COLUMNS = 50
 _FEWEST_GROUPS = 5  # fewer are no ground for a random effect or for clustered errors
 
 
-def listing_column(context: CheckContext, serial: Serial) -> str | None:
-    """Return a column by whose groups the rows are listed, if neighbours are alike only within those."""
+class Listing(NamedTuple):
+    """A column by whose groups the rows are listed."""
+
+    column: str
+    serial: bool  # within a group, neighbours are more alike than other rows
+
+
+def listing_of(context: CheckContext, serial: Serial) -> Listing | None:
+    """Return an unused column by whose groups the rows are listed, if neighbours are alike within those."""
     best, least = None, np.inf
     for name, labels in _unused_labels(context):
         inside = serial.positions < len(labels)
@@ -32,8 +40,25 @@ def listing_column(context: CheckContext, serial: Serial) -> str | None:
         within, across = steps[~changes].mean(), steps[changes].mean()
         deviance = np.log(within) * np.count_nonzero(~changes) + np.log(across) * (groups - 1)
         if 1 - across < (1 - within) / 2 and deviance < least:
-            best, least = name, deviance
+            codes = np.cumsum(np.append(False, changes))
+            centred = residuals - (np.bincount(codes, residuals) / np.bincount(codes))[codes]
+            correlation = 1 - within * (len(labels) - groups) / (centred @ centred)
+            best, least = Listing(name, bool(correlation > 2 / np.sqrt(len(labels) - groups))), deviance
     return best
+
+
+def counting_column(context: CheckContext) -> str | None:
+    """Return a column of the model that rises along the rows in regular steps, as a year does."""
+    block = context.sample
+    for name in dict.fromkeys(name for node in context.variables for name in node.columns()):
+        column = block.columns[name]
+        if not isinstance(column, Factor):
+            times = np.asarray(column, dtype=float)
+            if (times == np.round(times)).all() and is_regular(times[:-1], times[1:], dated=False):
+                steps = np.diff(times) / np.diff(block.positions())
+                if np.median(steps) == steps.min():
+                    return name
+    return None
 
 
 def naming_column(context: CheckContext) -> str | None:

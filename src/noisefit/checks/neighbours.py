@@ -27,6 +27,7 @@ _KEPT_GROUPS = 200  # at least, where large data is thinned by whole groups
 _LAGS = 12  # a year of months
 _ROWS_PER_LAG = 5
 _SORTED = 0.01  # a p-value, which may be lenient since it only skips a test that nobody asked for
+_CONTRARY = 0.3  # of the steps; groups of four sorted rows have fewer, and a lopsided cycle has more
 _TIED = 1e-9  # of the range
 
 
@@ -206,7 +207,7 @@ class NeighbourScan:
             leverage=float(np.mean(leverages / (1 - leverages))),
             variance=float(np.var((residuals[1:] * residuals[:-1])[adjacent]) / (1 + correlations[0] ** 2)),
             tied=bool(np.mean(earlier == later) >= 1 / 4),
-            regular=_is_regular(earlier, later, self.dated),
+            regular=is_regular(earlier, later, self.dated),
             follows_rows=bool(np.mean(np.abs(np.diff(kept.positions)[adjacent]) <= 2) >= 3 / 4),
             clustered=bool((np.mean(np.diff(kept.clusters, axis=0)[adjacent] == 0, axis=0) >= 1 / 2).any()),
             sorted_by_response=_is_sorted(_steps(kept.responses)[adjacent], _steps(kept.fitted)[adjacent]),
@@ -215,7 +216,8 @@ class NeighbourScan:
         )
 
 
-def _is_regular(earlier: Floats, later: Floats, dated: bool) -> bool:
+def is_regular(earlier: Floats, later: Floats, dated: bool) -> bool:
+    """Return whether these neighbouring times rise by whole numbers of one step."""
     spacing = Spacing.of(earlier, later)
     if spacing.smallest <= 0 or (spacing.coded_dates and not dated and spacing.largest > spacing.smallest):
         return False
@@ -238,8 +240,9 @@ def _is_sorted(responses: Floats, fitted: Floats) -> bool:
             return True
         for chosen in fitted == 0, fitted != rising:
             rises, falls = (np.count_nonzero(responses[chosen] == step) for step in (rising, -rising))
-            if rises > 1 and (
-                bdtr(falls, rises + falls, 0.5) < _SORTED or (not falls and chosen.mean() > 0.9)
-            ):
+            seldom = falls <= _CONTRARY * (rises + falls) and bdtr(falls, rises + falls, 0.5) < _SORTED
+            # A table of cells that was expanded into rows has too few steps for any test.
+            expanded = rises > 1 and not falls and chosen.mean() > 1 - _CONTRARY / 3
+            if seldom or expanded:
                 return True
     return False

@@ -63,12 +63,12 @@ class Outliers(Judgement):
     widening: float  # the share by which they widen the scale
     distance: float  # of the farthest row, in standard deviations of the noise
     levers: tuple[tuple[float, int], ...]  # minus a high leverage, and its row's position
-    gross: bool = False  # they are a few, and far beyond the other rows
+    dominant: bool = False  # they are far beyond the other rows, or alone spoil the noise's shape
     caused: tuple[str, ...] = ()  # the findings that fail only with them
 
     @property
     def distorts_others(self) -> bool:
-        return self.gross
+        return self.dominant
 
     def describe(self, case: Case) -> tuple[str, Advice]:
         if self.verdict == "ok":
@@ -88,6 +88,10 @@ class Outliers(Judgement):
                 message += f" and {'widens' if one else 'widen'} the scale by {amount}"
             message += "."
         advice = advise(f"Look at {'that row' if one else 'those rows'} for a mistake.")
+        # Rows that belong to a long tail or to a wide part of the data need another model, not less weight.
+        remedy = None if self.distorts_others else case.remedy("dispersion", "support", "shape")
+        if self.verdict == "fail" and remedy is not None and remedy.options:
+            return message, advice.followed_by(" Far rows may also just show another fault. ", *remedy.pieces)
         other = _forgiving_noise(case) if self.verdict == "fail" else None
         if other is not None:
             advice = advice.followed_by(

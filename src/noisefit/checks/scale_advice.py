@@ -1,107 +1,164 @@
-"""Which model of the scale to advise: each is tried on the sizes of some residuals, without a new fit."""
+"""Which model of the scale to advise. Each is tried on the sizes of some residuals."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from noisefit.checks.advice import Advice, Change, advise, change, clustered_by, rewritten, term_texts
-from noisefit.checks.algebra import standard_units
+from noisefit.checks.advice import Advice, advise, change, clustered_by, logged_response, term_texts
+from noisefit.checks.algebra import most_spline_columns, standard_units
 from noisefit.checks.context import CheckContext
+from noisefit.checks.groups import FactorLevels
 from noisefit.checks.verdict import Case
-from noisefit.design.spec import MEAN_SCALES
+from noisefit.design.blocks import OneBlock
 from noisefit.design.support import Support
+from noisefit.errors import NoisefitError
 from noisefit.formula.syntax import Node
-from noisefit.numerics import Floats
+from noisefit.model.families import GAUSSIAN
+from noisefit.numerics import EPSILON, Floats, Ints
+from noisefit.solvers.choose import maximise, starting_point
+from noisefit.solvers.covariance.kinds import MODEL
 
 _ROWS = 2000
-_SLOPES = np.linspace(-3.0, 3.0, 61)[:, None]  # of the log scale, per standard deviation of a variable
+_SLOPES = np.linspace(-3.0, 3.0, 31)[:, None]  # of the log scale, per standard deviation of a variable
+_TURNS = (-0.75, 0.0, 0.75)  # where it may turn, in the same units
 _FLOORS = np.geomspace(1e-3, 10.0, 25)[:, None]  # of a relative scale, over the typical fitted value
-_LEAD = 1.0  # in log-likelihood, by which a formula must beat a scale that stays sound beyond the data
+_LEAD = 1.0  # in log-likelihood, by which a model must beat one that is plainer or sounder beyond the data
+_LONG_TAIL = 4.0  # standard deviations; the exponential of a variable that reaches further runs wild
+_CLEAR_OF_ZERO = 0.05  # of the range of the fitted values, for a power of them to hold in new rows too
 _MOST_TERMS = 3
 
 
-def ranked_scales(context: CheckContext, variables: Sequence[Node | None], bends: bool) -> tuple[str, ...]:
+class _Sizes(NamedTuple):
+    """The sizes of some residuals of the sample, at weight 1."""
+
+    rows: Ints
+    sizes: Floats
+    counts: Floats
+
+    @classmethod
+    def of(cls, context: CheckContext) -> _Sizes:
+        rows, solution = context.rows, context.solution
+        sizes = np.abs(rows.z - context.scores.median) * rows.scale / solution.location.unit
+        if rows.block.weights is not None:
+            sizes *= rows.block.weights**solution.family.weight_power
+        chosen = np.flatnonzero(rows.usable)[:: rows.block.size // _ROWS + 1]
+        return cls(chosen, sizes[chosen], rows.counts[chosen])
+
+    def gain(self, log_scales: Floats) -> float:
+        """Return the best log-likelihood among rows of log scales, under a loss that resists wild rows."""
+        total = self.counts.sum()
+        spreads = np.exp(-log_scales) @ (self.sizes * self.counts) / total
+        return float(np.max(-total * np.log(spreads) - log_scales @ self.counts))
+
+
+def ranked_scales(context: CheckContext, variables: Sequence[Node | None]) -> tuple[str, ...]:
     """Return values for `scale`, the best first, given the variables along which it changes most."""
-    spec = context.fitted.model.spec
-    if spec.dependent or not context.solution.family.support.continuous:
+    spec, support = context.fitted.model.spec, context.solution.family.support
+    if spec.dependent or not support.continuous:
         return ()
-    rows = context.rows
-    chosen = np.flatnonzero(rows.usable)[:: rows.block.size // _ROWS + 1]
-    sizes = (np.abs(rows.z - context.scores.median) * rows.scale / context.solution.location.unit)[chosen]
-    if rows.block.weights is not None:
-        sizes *= rows.block.weights[chosen] ** context.solution.family.weight_power
-    counts = rows.counts[chosen]
-
-    def gain(log_scales: Floats) -> float:
-        """Return the best log-likelihood of these log scales, under a loss that no wild row can sway."""
-        spreads = np.exp(-log_scales) @ (sizes * counts) / counts.sum()
-        return float(np.max(-counts.sum() * np.log(spreads) - log_scales @ counts))
-
-    def term(node: Node) -> tuple[float, str]:
-        if node not in context.variables:
-            return np.inf, node.text
-        values = context.variables[node][chosen]
-        forms = [(gain(_SLOPES * standard_units(values, counts)), node.text)]
-        if context.variables[node].min() > 0:
-            forms.append(
-                (gain(_SLOPES * standard_units(np.log(values), counts)) - _LEAD, f"log({node.text})")
-            )
-        return max(forms)
-
+    sizes, candidates = _Sizes.of(context), []
     named = list(dict.fromkeys(node for node in variables if node is not None))
-    stated = term_texts(spec.log_scale) if spec.log_scale else []
-    candidates: list[tuple[float, str]] = []
     if named:
-        score, text = term(named[0])
-        if named[0] in context.variables and (bends or text in stated):
-            stated = [each for each in stated if each != text]
-            score, text = np.inf, f"ns({named[0].text}, 3)"
-        if variables[0] is None:  # The fitted value explains more than any one variable.
-            score = -np.inf
-        others = [term(node)[1] for node in named[1:_MOST_TERMS]] if variables[0] is None else []
-        candidates.append((score - _LEAD, f"~ {' + '.join(dict.fromkeys([*stated, text, *others]))}"))
-    if spec.scale is None and None in variables:
-        candidates += [(gain(logs), name) for name, logs in _mean_scales(context, chosen)]
-    ranked = [scale for _, scale in sorted(candidates, reverse=True)]
-    # Of the two scales that follow the mean, only the better is worth naming.
-    return tuple(
-        scale
-        for at, scale in enumerate(ranked)
-        if not (scale in MEAN_SCALES and set(ranked[:at]) & set(MEAN_SCALES))
-    )
+        stated = term_texts(spec.log_scale) if spec.log_scale else []
+        by_fitted = variables[0] is None  # The fitted value explains more than any one variable.
+        terms = [
+            max(_terms(context, sizes, node, stated)) for node in named[: _MOST_TERMS if by_fitted else 1]
+        ]
+        texts = [text for _, text in terms]
+        # A spline holds the line, so it takes its place.
+        kept = [old for old in stated if f"ns({old}, 3)" not in texts]
+        candidates.append((terms[0][0] - _LEAD, f"~ {' + '.join(dict.fromkeys([*kept, *texts]))}"))
+    if spec.scale is None and support is Support.REAL and None in variables:
+        ranked = sorted(_mean_scales(context, sizes), reverse=True)
+        candidates += next(([each] for each in ranked if _can_be_fitted(context, sizes.rows, each[1])), [])
+    return tuple(scale for _, scale in sorted(candidates, reverse=True))
 
 
-def _mean_scales(context: CheckContext, chosen: np.ndarray) -> Iterator[tuple[str, Floats]]:
-    """Yield each scale that follows the mean, with the log scales of some rows over a grid of its shape."""
-    if context.solution.family.support is not Support.REAL:
+def _terms(
+    context: CheckContext, sizes: _Sizes, node: Node, stated: Sequence[str]
+) -> Iterator[tuple[float, str]]:
+    """Yield the forms in which a variable may enter a scale formula, each with its merit."""
+    if node not in context.variables:
+        model = context.fitted.model
+        codes = FactorLevels(node, model.numberings[node.key]).codes(context.rows)[sizes.rows]
+        means = (
+            np.bincount(codes, sizes.sizes * sizes.counts)[codes] / np.bincount(codes, sizes.counts)[codes]
+        )
+        yield sizes.gain(np.log(np.maximum(means, means.max() * EPSILON))[None]), node.text
         return
+    values = context.variables[node]
+    forms = [(node.text, values, 0.0)]
+    if node.kind == "name" and values.min() >= 0:
+        logged = (
+            (f"log({node.text})", np.log(values))
+            if values.min() > 0
+            else (f"log1p({node.text})", np.log1p(values))
+        )
+        if standard_units(values, context.rows.counts).max() > _LONG_TAIL:
+            forms = [(*logged, 0.0)]
+        elif values.min() > 0:
+            forms.append((*logged, _LEAD))
+    for text, column, cost in forms:
+        standard = standard_units(column[sizes.rows], sizes.counts)
+        yield -np.inf if text in stated else sizes.gain(_SLOPES * standard) - cost, text
+        if most_spline_columns(column) >= 3 and np.abs(standard).max() <= _LONG_TAIL:
+            bent = max(sizes.gain(_SLOPES * np.abs(standard - turn)) for turn in _TURNS)
+            yield bent - cost - 4 * _LEAD, f"ns({text}, 3)"
+
+
+def _mean_scales(context: CheckContext, sizes: _Sizes) -> Iterator[tuple[float, str]]:
+    """Yield the scales that follow the mean, each with its merit."""
     fitted = context.rows.fitted + context.solution.basis.y_shift
-    size = np.abs(fitted[chosen]) / np.abs(fitted).mean()
-    # A power needs a mean that stays clear of 0, in new rows too.
-    if np.abs(fitted).min() > np.ptp(fitted) / 20 and np.ptp(np.sign(fitted)) == 0:
-        yield "power", _SLOPES * standard_units(np.log(size), context.rows.counts[chosen])
-    yield "relative", np.log(np.hypot(_FLOORS, size))
+    relative = np.abs(fitted[sizes.rows]) / np.abs(fitted).mean()
+    if np.abs(fitted).min() > _CLEAR_OF_ZERO * np.ptp(fitted) and np.ptp(np.sign(fitted)) == 0:
+        yield sizes.gain(_SLOPES * standard_units(np.log(relative), sizes.counts)), "power"
+    yield sizes.gain(np.log(np.hypot(_FLOORS, relative))), "relative"
 
 
-def scale_advice(case: Case, scales: Sequence[str], growing: bool) -> Advice:
-    """Return the advice for a scale that changes. `growing` says that it rises with its variable."""
+def _can_be_fitted(context: CheckContext, rows: Ints, scale: str) -> bool:
+    """Return whether these rows have a fit with that scale, which a mean near zero can prevent."""
+    solution, block = context.solution, context.rows.block.take(rows)
+    layout = replace(context.design.layout, names=tuple(solution.location.names), mean_scale=scale)
+    design = OneBlock(replace(block, y=block.y + solution.basis.y_shift), layout)
+    try:
+        maximise(
+            design, GAUSSIAN if solution.family.pinball else solution.family, MODEL, starting_point(design)
+        )
+    except NoisefitError:
+        return False
+    return True
+
+
+def scale_advice(case: Case, scales: Sequence[str], growing: bool, by_level: bool) -> Advice:
+    """Return the advice for a scale that changes. It may be `growing` with a number, or differ `by_level`."""
     fitted, spec, family = case.fitted, case.fitted.model.spec, case.fitted.solution.family
     robust = change(cov="HC1")
     if spec.mean.grouping_columns:
         robust = clustered_by(spec.mean.grouping_columns[0])
-    if case.fails("dispersion"):
-        return case.judgements["dispersion"].describe(case)[1]
+    if remedy := case.remedy("dispersion"):
+        return remedy
     if not scales:
         plain = family.support is Support.REAL and spec.response.kind == "name" and spec.censor is None
         if plain and growing and case.response.positive:
-            logged = f"log({spec.response.text})"
-            other = Change({"formula": rewritten(spec, response=logged)}, logged)
+            other = logged_response(spec)
             return advise(
                 "Try ", other, " as the response. For the standard errors alone, ", robust, " will do."
             )
         return advise("Try ", robust, ", whose errors allow for it. Prediction intervals stay off.")
+    if family.support is Support.POSITIVE and not by_level and fitted.covariance.trusts_model:
+        # The log scale of a log is twice an exponent, so a slope in it can run wild beyond the data.
+        modelled = change(scale=scales[0])
+        return advise(
+            "Try ",
+            robust,
+            ", whose errors allow for it. Within the data's range, ",
+            modelled,
+            " describes it.",
+        )
     # The Laplace loss has a corner, and so takes no model of the scale.
     smooth = {"noise": "logistic"} if family.pinball is not None else {}
     advice = advise("Try ", change(scale=scales[0], **smooth))

@@ -7,7 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc, eval_legendre
 
-from noisefit.checks.advice import FREE_SCALE, NO_ADVICE, Advice, Change, advise, change, rewritten
+from noisefit.checks.advice import (
+    FREE_SCALE,
+    NO_ADVICE,
+    Advice,
+    advise,
+    change,
+    logged_response,
+)
 from noisefit.checks.context import CheckContext
 from noisefit.checks.contract import Assumption
 from noisefit.checks.coverage import severity
@@ -66,19 +73,13 @@ class Shape(Judgement):
     def _advice(self, case: Case) -> Advice:
         fitted, solution, spec = case.fitted, case.fitted.solution, case.fitted.model.spec
         family = solution.family
-        for cause in "dispersion", "zeros":
-            if case.fails(cause):
-                return case.judgements[cause].describe(case)[1]
-        if case.fails("support") and case.judgements["support"].distorts_others:
-            return case.judgements["support"].describe(case)[1]
+        if remedy := case.remedy("dispersion", "zeros", "support"):
+            return remedy
         if fitted.model.layout.known_scale is not None and not spec.dependent:
             return FREE_SCALE
         if spec.dependent:
             if self.skew > 0 and case.response.positive and spec.response.kind == "name":
-                logged = f"log({spec.response.text})"
-                return advise(
-                    "Try ", Change({"formula": rewritten(spec, response=logged)}, logged), " as the response."
-                )
+                return advise("Try ", logged_response(spec), " as the response.")
             return advise(
                 "Dependent noise can only be Gaussian. The coefficients hardly rest on that, but prediction "
                 "intervals do: try a transformed response."

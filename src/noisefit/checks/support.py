@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from noisefit.checks.advice import NO_ADVICE, Advice, Change, advise, change, rewritten
+from noisefit.checks.advice import NO_ADVICE, Advice, Change, advise, change, logged_response, rewritten
 from noisefit.checks.algebra import inverted
 from noisefit.checks.context import CheckContext
 from noisefit.checks.contract import Assumption
 from noisefit.checks.inflation import Allowance
 from noisefit.checks.residuals import ResidualRows, response_of
-from noisefit.checks.ties import FEW_VALUES
+from noisefit.checks.ties import HEAP
 from noisefit.checks.verdict import Case, Judgement, sidak_adjust, verdict_of
 from noisefit.checks.wording import percent
 from noisefit.design.blocks import ABOVE, EXACT, Block
@@ -22,7 +22,6 @@ from noisefit.design.support import Support
 from noisefit.numerics import Floats
 
 MATERIAL = 0.025  # of the probability; with more beyond a limit, a typical 95% interval crosses it
-_HEAP = 0.05  # of the rows, at the response's smallest or largest value
 _ROWS = 4096  # are enough to average a probability over
 _WORSE_MEAN = 1.05  # times the error of the additive fit, from which a log link is not advised
 
@@ -78,17 +77,14 @@ class ResponseSupport(Judgement):
 
     def _advice(self, case: Case, limit: Limit) -> Advice:
         response, spec = case.response, case.fitted.model.spec
-        if response.distinct == 2 or (response.distinct <= FEW_VALUES and response.smallest != 0):
+        if response.distinct == 2 or response.rating_like:
             return few_values_advice(case)
         if spec.dependent:
             if limit.heaped or not response.positive or limit.side > 0:
                 return advise(
                     "Only Gaussian noise can be dependent: try another noise with clustered errors."
                 )
-            logged = f"log({spec.response.text})"
-            return advise(
-                "Try ", Change({"formula": rewritten(spec, response=logged)}, logged), " as the response."
-            )
+            return advise("Try ", logged_response(spec), " as the response.")
         counts = response.counts_like and limit.side < 0 and not (spec.censored or spec.weights or spec.scale)
         if limit.heaped and not (counts and limit.value <= 1):
             bounds = list(spec.censor or (None, None))
@@ -97,7 +93,12 @@ class ResponseSupport(Judgement):
             return advise(f"If {limit.value:.10g} is a limit of what can be recorded, try ", censored, ".")
         if limit.side > 0:
             return advise("If the response is a share of some trials, fit the successes with binomial noise.")
-        if case.rivals or not (counts or response.positive):
+        if not (counts or response.positive or spec.censored):
+            root = f"sqrt({spec.response.text})"
+            return advise(
+                "Try ", Change({"formula": rewritten(spec, response=root)}, root), " as the response."
+            )
+        if case.rivals:
             return advise("Try a transformed response, or fit quantiles, which assume no shape.")
         if not self.multiplicative:
             return advise(
@@ -190,7 +191,7 @@ def _limits(context: CheckContext, smallest: float, largest: float) -> list[Limi
         if unit_range:
             limits[1] = Limit(1.0, 1)
     heap = response.heap
-    if heap is not None and heap.share >= _HEAP and not (spec.event or spec.mean.interval):
+    if heap is not None and heap.share >= HEAP and not (spec.event or spec.mean.interval):
         farthest = smallest if heap.side < 0 else largest
         if abs(farthest - heap.value) <= slack + 1e-9 * abs(heap.value):
             limits[heap.side] = Limit(heap.value, heap.side, heaped=True)

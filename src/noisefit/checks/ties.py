@@ -10,6 +10,7 @@ import numpy as np
 from noisefit.numerics import Floats
 
 FEW_VALUES = 7  # a response with no more is a rating or a class, not a rounded measurement
+HEAP = 0.05  # of the rows: so many at the smallest or the largest value are more than a tail
 _RESOLUTION = 2.0**-36  # of the range: values that differ by less do so by rounding
 _GRID_SLACK = 0.01  # steps
 _FEWEST_TIES = 3  # rows; a pair is often a repeated record
@@ -34,6 +35,7 @@ class ResponseValues(NamedTuple):
     step: float = 0.0  # of the grid that they lie on, or 0
     whole: bool = False  # every value is a whole number
     heap: Heap | None = None
+    top_share: float = 0.0  # of the rows, at the largest value
 
     @classmethod
     def of(cls, response: Floats, counts: Floats | None) -> ResponseValues:
@@ -51,11 +53,24 @@ class ResponseValues(NamedTuple):
             unit < _GRID_SLACK and step > 1 / 2 and np.abs(values - np.round(values)).max() < 16 * unit
         )
         smallest, largest = (float(f"{value:.12g}") for value in values[[0, -1]])
-        return cls(len(values), smallest, largest, step if on_grid else 0.0, whole, _heap(values, rows))
+        return cls(
+            len(values),
+            smallest,
+            largest,
+            step if on_grid else 0.0,
+            whole,
+            _heap(values, rows),
+            float(rows[-1] / rows.sum()),
+        )
 
     @property
     def positive(self) -> bool:
         return self.smallest > 0
+
+    @property
+    def rating_like(self) -> bool:
+        """Whether they are a few values that do not tail off from 0, as small counts would."""
+        return self.distinct <= FEW_VALUES and (self.smallest != 0 or self.top_share >= HEAP)
 
     @property
     def counts_like(self) -> bool:

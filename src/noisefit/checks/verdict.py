@@ -32,8 +32,12 @@ class Case(NamedTuple):
     judgements: Mapping[str, Judgement]
     rivals: tuple[str, ...]  # the noises that a comparison has tried already
 
-    def fails(self, name: str) -> bool:
-        return name in self.judgements and self.judgements[name].verdict == "fail"
+    def remedy(self, *causes: str) -> Advice | None:
+        """Return the advice of the first of these findings that fails. A symptom has its cause's remedy."""
+        for name in causes:
+            if name in self.judgements and self.judgements[name].verdict == "fail":
+                return self.judgements[name].describe(self)[1]
+        return None
 
 
 @dataclass(frozen=True)

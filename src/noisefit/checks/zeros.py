@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from noisefit.model.families.negative_binomial import NegativeBinomial
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +15,7 @@ from noisefit.checks.verdict import Case, Judgement, verdict_of
 from noisefit.checks.wording import percent
 from noisefit.design.support import Support
 from noisefit.inference.standardised import scale_unit
+from noisefit.model.families.negative_binomial import NegativeBinomial
 from noisefit.model.family import LOCATION, Predictors
 from noisefit.model.observation import row_derivatives
 
@@ -50,7 +50,9 @@ class Zeros(Judgement):
             allowed = f"The {fitted.covariance} errors allow for that, but prediction intervals do not."
             return f"{message} {allowed}", NO_ADVICE
         if self.effect > 0 and not self.inflated:
-            advice = advise("Try ", change(noise="negative_binomial"), ", whose wider spread gives more zeros.")
+            advice = advise(
+                "Try ", change(noise="negative_binomial"), ", whose wider spread gives more zeros."
+            )
             return self._unless_harmless(message, advice)
         advice = advise(
             "Try ",
@@ -92,8 +94,12 @@ class ZerosCheck(Assumption):
         p_value, effect = min(2 * float(min(at_least, at_most)), 1.0), excess / counts.sum()
         answered = not context.fitted.covariance.trusts_model
         verdict = verdict_of(p_value, abs(effect) >= MATERIAL and not answered)
-        inflated = verdict != "ok" and effect > 0 and (bool(solution.free_shape) or _beyond_overdispersion(context))
-        return Zeros(verdict, p_value, float(effect), float(expected / counts.sum()), answered, bool(inflated))
+        inflated = (
+            verdict != "ok" and effect > 0 and (bool(solution.free_shape) or _beyond_overdispersion(context))
+        )
+        return Zeros(
+            verdict, p_value, float(effect), float(expected / counts.sum()), answered, bool(inflated)
+        )
 
 
 def _beyond_overdispersion(context: CheckContext) -> bool:

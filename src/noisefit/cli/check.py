@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -51,4 +52,5 @@ def command(model: str, data: str, **options: Any) -> None:
             fit.report(options["report"], rows, **series)
         common.deliver({"save": None, "report": None, "as_json": options["as_json"]}, None, check)
     if not check.ok:
-        raise SystemExit(FAILS)
+        sys.stdout.flush()
+        click.get_current_context().exit(FAILS)
