@@ -59,7 +59,9 @@ def test_a_calibration_line_fails_on_its_scale():
     for seed in range(10):
         y = 0.02 + 0.1 * x + np.hypot(0.01, 0.004 * x) * np.random.default_rng(seed).normal(size=40)
         check = nf.fit("y ~ x", {"x": x, "y": y}).check()
-        assert check["constant_scale"].verdict == "fail" and "'relative'" in check["constant_scale"].suggestion
+        assert (
+            check["constant_scale"].verdict == "fail" and "'relative'" in check["constant_scale"].suggestion
+        )
 
 
 def test_the_curve_that_is_advised_along_time_forecasts_soundly():
@@ -94,7 +96,9 @@ def test_support_is_the_probability_of_impossible_values():
 @pytest.mark.parametrize("noise", ["gaussian", "student_t"])
 def test_a_code_for_missing_is_told_from_a_limit(noise, tmp_path):
     data = rows_of(0, lambda r, x, w, g: r.normal(15 + 5 * w, 8))
-    data.with_columns(y=pl.when(pl.col("x") < 1 / 3).then(-99.99).otherwise("y")).write_csv(tmp_path / "a.csv")
+    data.with_columns(y=pl.when(pl.col("x") < 1 / 3).then(-99.99).otherwise("y")).write_csv(
+        tmp_path / "a.csv"
+    )
     check = nf.fit("y ~ w", tmp_path / "a.csv", noise=noise).check()
     assert check["support"].options == {"missing": [-99.99]}
     assert "missing=[-99.99]" in str(check).split("Next: ")[1] and "censor" not in str(check)
@@ -140,12 +144,16 @@ def test_a_rewritten_formula_means_the_same(formula):
 
 
 def test_the_command_checks_a_saved_model_and_spells_its_advice(tmp_path, capsys):
-    data, model, table = rows_of(0, FAULTS["wide level"][1]), str(tmp_path / "m.json"), str(tmp_path / "a.csv")
+    data, model, table = (
+        rows_of(0, FAULTS["wide level"][1]),
+        str(tmp_path / "m.json"),
+        str(tmp_path / "a.csv"),
+    )
     data.with_columns(t=pl.int_range(600), s=signal.lfilter([1], [1, -0.8], data["w"])).write_csv(table)
     assert main(["fit", table, "y ~ w + g", "--no-check", "--save", model]) == 0
     capsys.readouterr()
     assert main(["check", model, table]) == 1
-    advice = shlex.split(capsys.readouterr().out.split("Next: Try ")[1])[:2]
+    advice = shlex.split(capsys.readouterr().out.split("Next: Try ")[1].split(". For")[0])[:2]
     assert advice == ["--scale", "~ g"]
     assert main(["fit", table, "y ~ w + g", *advice, "--no-check", "--save", model]) == 0
     capsys.readouterr()

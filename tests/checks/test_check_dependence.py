@@ -22,7 +22,9 @@ def panel(seed, groups=40, size=5, effects=None):
     unit, x = np.arange(groups).repeat(size), random.normal(size=groups * size)
     effects = random.normal(size=groups) if effects is None else effects
     y = x + effects[unit] + random.normal(size=len(x))
-    return pl.DataFrame({"unit": [f"u{at}" for at in unit], "visit": np.arange(len(x)) % size, "x": x, "y": y})
+    return pl.DataFrame(
+        {"unit": [f"u{at}" for at in unit], "visit": np.arange(len(x)) % size, "x": x, "y": y}
+    )
 
 
 def shuffled(data):
@@ -78,7 +80,9 @@ def test_hac_is_judged_by_whether_its_lags_suffice():
     data = series(0, 400, (0.77,))
     for cov, verdict in ("hac(0)", "fail"), ("hac(2)", "fail"), ("hac(20)", "minor"), ("hac", "minor"):
         assert nf.fit("y ~ x + t", data, cov=cov).check()["independence"].verdict == verdict, cov
-    assert nf.fit("y ~ x + t", shuffled(data), cov="hac(20)").check(order="t")["independence"].verdict == "fail"
+    assert (
+        nf.fit("y ~ x + t", shuffled(data), cov="hac(20)").check(order="t")["independence"].verdict == "fail"
+    )
 
 
 def test_autocorrelations_are_those_of_the_residuals():

@@ -59,7 +59,10 @@ TRUE_MODELS = {
     "binary": (binary, {"noise": "binomial"}),
     "trials": (successes, {"noise": "binomial", "trials": "n"}),
     "gamma": (gamma, {"noise": "gamma"}),
-    "gamma_scale": (lambda random, eta: random.gamma(np.exp(eta), np.exp(-eta)), {"noise": "gamma", "scale": "~x+w"}),
+    "gamma_scale": (
+        lambda random, eta: random.gamma(np.exp(eta), np.exp(-eta)),
+        {"noise": "gamma", "scale": "~x+w"},
+    ),
     "events": (survival, {"noise": "weibull", "event": "seen"}),
     "intervals": (intervals, {"noise": "lognormal", "formula": "interval(low, high) ~ x + w"}),
 }
@@ -106,11 +109,15 @@ def test_too_little_variance_is_named():
 
 @pytest.mark.parametrize("noise", ["poisson", "negative_binomial"])
 def test_too_many_zeros_are_named_first(noise):
-    data = rows_of(0, lambda random, eta: poisson(random, eta + 1) * (random.uniform(size=len(eta)) > 0.2), 1000)
+    data = rows_of(
+        0, lambda random, eta: poisson(random, eta + 1) * (random.uniform(size=len(eta)) > 0.2), 1000
+    )
     fit = nf.fit("y ~ x + w", data, noise=noise)
     check, mean = fit.check(), np.asarray(fit.predict(data))
     theta = fit.shape.get("theta")
-    chances = stats.poisson.pmf(0, mean) if theta is None else stats.nbinom.pmf(0, theta, theta / (theta + mean))
+    chances = (
+        stats.poisson.pmf(0, mean) if theta is None else stats.nbinom.pmf(0, theta, theta / (theta + mean))
+    )
     assert check["zeros"].effect == pytest.approx((data["y"] == 0).mean() - chances.mean())
     assert check["zeros"].message.startswith("Too many zeros") and "fails on zeros" in str(check)
 
@@ -162,7 +169,9 @@ def test_curved_log_odds_of_a_rare_event_fail():
 )
 def test_influence_matches_statsmodels(name, family):
     data = rows_of(0, TRUE_MODELS[name][0])
-    peer = sm.GLM(data["y"].to_numpy(), sm.add_constant(data.select("x", "w").to_numpy()), family).fit(tol=1e-12)
+    peer = sm.GLM(data["y"].to_numpy(), sm.add_constant(data.select("x", "w").to_numpy()), family).fit(
+        tol=1e-12
+    )
     theirs, ours = peer.get_influence(observed=False), fit_true(name, data).influence()
     np.testing.assert_allclose(ours["leverage"], theirs.hat_matrix_diag, rtol=1e-5)
     np.testing.assert_allclose(ours["cooks_distance"], theirs.cooks_distance[0], rtol=1e-4, atol=1e-9)
@@ -173,8 +182,12 @@ def test_influence_matches_statsmodels(name, family):
 def test_classical_tests_work_or_are_refused_by_name():
     data = rows_of(0, poisson).with_columns(cost=rows_of(0, gamma)["y"])
     counts = nf.fit("y ~ x + w", data, noise="poisson")
-    peer = sm.GLM(data["y"].to_numpy(), sm.add_constant(data.select("x", "w").to_numpy()), sm.families.Poisson())
-    assert diagnostics.durbin_watson(counts) == pytest.approx(sm.stats.durbin_watson(peer.fit().resid_pearson))
+    peer = sm.GLM(
+        data["y"].to_numpy(), sm.add_constant(data.select("x", "w").to_numpy()), sm.families.Poisson()
+    )
+    assert diagnostics.durbin_watson(counts) == pytest.approx(
+        sm.stats.durbin_watson(peer.fit().resid_pearson)
+    )
     for test in diagnostics.breusch_pagan, diagnostics.shapiro_wilk:
         with pytest.raises(nf.NoisefitError, match="poisson"):
             test(counts)

@@ -16,6 +16,7 @@ from noisefit.numerics.symmetric import invert, scaled, whitening
 _RIDGE = 1e-10
 _ALIASED = 1e-10  # the share of a column's squares below which nothing is left of it
 _BATCH = 16
+_NOTABLE = 10.0  # a smaller statistic is no clear evidence, so no closer look at it is needed
 ROWS_PER_COLUMN = 10  # with fewer, advised terms would fit the noise
 _WIDEST_SPLINE = 30
 
@@ -63,6 +64,7 @@ class Addition(NamedTuple):
     df_left: float
     statistic: float  # the explained sum of squares over the variance of what is left
     robust: float  # the same, allowing for a changing scale
+    jackknifed: float  # the same from the residuals that the columns leave, as in HC3
     curve: Floats  # the part of the target that they explain
 
     @property
@@ -112,13 +114,22 @@ def additions(
             axes = whitening(pair @ pair.T, _ALIASED).T @ pair
             df, along = len(axes), axes @ target
             if not df or freedom <= df or not total:
-                yield Addition(0, freedom, 0.0, 0.0, np.zeros(x.size))
+                yield Addition(0, freedom, 0.0, 0.0, 0.0, np.zeros(x.size))
                 continue
-            explained, sandwiched = float(along @ along), np.inf
+            explained, sandwiched, jackknifed = float(along @ along), np.inf, 0.0
             variance = max(total - explained, total * EPSILON) / (freedom - df)
             if robust:
                 meat = (axes * squares) @ axes.T * (counts.sum() / freedom)
                 sandwiched = float(along @ np.linalg.pinv(meat) @ along)
+                if explained / variance > _NOTABLE:
+                    room = freedom / counts.sum() - np.square(axes * unweighting).sum(axis=0)
+                    left = (target - along @ axes) * unweighting / np.maximum(room, _ALIASED)
+                    jackknifed = float(along @ np.linalg.pinv((axes * np.square(left)) @ axes.T) @ along)
             yield Addition(
-                df, freedom - df, explained / variance, sandwiched, (axes @ drawn) @ axes * unweighting
+                df,
+                freedom - df,
+                explained / variance,
+                sandwiched,
+                jackknifed,
+                (axes @ drawn) @ axes * unweighting,
             )

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc, fdtrc, ndtr
 
-from noisefit.checks.advice import NO_ADVICE, Advice, advise, change, clustered_by, random_intercept
+from noisefit.checks.advice import NO_ADVICE, Advice, Change, advise, change, clustered_by, random_intercept
 from noisefit.checks.context import CheckContext, date_columns
 from noisefit.checks.contract import Assumption
 from noisefit.checks.inflation import Allowance
-from noisefit.checks.listing import Listing, counting_column, listing_of
+from noisefit.checks.listing import Listing, counting_column, is_sorted_in_groups, listing_of
 from noisefit.checks.neighbours import Along, NeighbourScan, Serial, group_keys, kept_share
 from noisefit.checks.residuals import LARGEST_SIZE, ResidualRows
 from noisefit.checks.verdict import (
@@ -183,7 +183,11 @@ class IndependenceCheck(Assumption):
             elif by_row and serial is not None and serial.sorted_by_response:
                 obstacle = _SORTED
             elif serial is not None:
-                tests.append(self._along_series(context, serial))
+                test = self._along_series(context, serial)
+                if by_row and test.verdict != "ok" and is_sorted_in_groups(context, serial):
+                    obstacle = _SORTED
+                else:
+                    tests.append(test)
         if self.group is not None and (within := _within_groups(context, self.group, groups)):
             tests.append(within)
         declared = Allowance(context, serials.get(self.hac or Along("")), context.fitted.covariance.clusters)

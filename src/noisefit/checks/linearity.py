@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from noisefit.checks.advice import NO_ADVICE, Advice, Change, advise, logged_response, rewritten, term_texts
-from noisefit.checks.algebra import ROWS_PER_COLUMN, additions, most_spline_columns
+from noisefit.checks.algebra import ROWS_PER_COLUMN, Addition, additions, centred_ranks, most_spline_columns
 from noisefit.checks.context import CheckContext
 from noisefit.checks.contract import Assumption
 from noisefit.checks.inflation import Allowance
@@ -18,6 +18,7 @@ from noisefit.checks.verdict import (
     CLEAR,
     NO_VARIABLE,
     PREFERENCE,
+    SUGGESTIVE,
     Case,
     Judgement,
     Skipped,
@@ -32,6 +33,7 @@ from noisefit.numerics import Floats
 
 MATERIAL = 0.125  # standard deviations of the noise; where a parabola is worst it is off by over twice that
 _SPLINE_COLUMNS = 4  # a natural spline needs so many to follow a cubic
+_EVEN_SCALE = 0.15  # a p-value above which not even a mild change of scale is likely
 _MOST_ADDED = 10  # columns, however strong the evidence
 _TIED = Skipped.because("Too many rows lie exactly on the fitted quantile to judge.")
 
@@ -109,7 +111,11 @@ class LinearityCheck(Assumption):
         columns = context.variables_and(fitted)
         pairs = (_powers(column, decorrelated) for column in columns.values())
         found = additions(block.x, rows.deviation, pairs, rows.counts, solution.location.unit / rows.scale)
-        tests = {node: added for node, added in zip(columns, found, strict=True) if added.df}
+        tests = {
+            node: _sharpened(context, added, column)
+            for (node, column), added in zip(columns.items(), found, strict=True)
+            if added.df
+        }
         if not tests:
             return NO_VARIABLE
         p_values = {
@@ -133,6 +139,22 @@ class LinearityCheck(Assumption):
             tests[variable].strength,
             0 if verdict == "ok" else most_spline_columns(column),
         )
+
+
+def _sharpened(context: CheckContext, added: Addition, column: Floats) -> Addition:
+    """Return the test with a sharper guard against a changing scale, if the curve leaves no sign of one.
+
+    The usual guard takes the curve itself for noise, which blinds it to a strong one along a long tail.
+    """
+    if added.jackknifed <= added.robust:
+        return added
+    rows = context.rows
+    sizes = centred_ranks(np.abs(rows.deviation - added.curve).round(6), rows.counts)
+    rank = centred_ranks(column, rows.counts)
+    (trend,) = additions(
+        rows.block.x.ones_like(), sizes, [np.stack([rank, rank * rank])], rows.counts, robust=False
+    )
+    return added._replace(robust=added.jackknifed) if trend.df and trend.p_value(1.0) > _EVEN_SCALE else added
 
 
 def _powers(column: Floats, decorrelated: bool) -> Floats:

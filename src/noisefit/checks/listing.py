@@ -1,8 +1,9 @@
-"""The columns that may explain the order of the rows. No verdict rests on them, but advice names them."""
+"""The columns that may explain the order of the rows. They can excuse an alarm, and advice names them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,25 @@ def listing_of(context: CheckContext, serial: Serial) -> Listing | None:
             correlation = 1 - within * (len(labels) - groups) / (centred @ centred)
             best, least = Listing(name, bool(correlation > 2 / np.sqrt(len(labels) - groups))), deviance
     return best
+
+
+def is_sorted_in_groups(context: CheckContext, serial: Serial) -> bool:
+    """Return whether the response only rises, or only falls, within the runs of some column's labels.
+
+    A yes-or-no response has too few steps for this to show without the column.
+    """
+    if context.solution.family.support.continuous or context.dataset is None:
+        return False
+    own = (
+        column.codes for column in context.dataset.rows.first().columns.values() if isinstance(column, Factor)
+    )
+    for labels in chain(own, (labels for _, labels in _unused_labels(context))):
+        labels = labels[serial.positions[serial.positions < len(labels)]]
+        within = labels[1:] == labels[:-1]
+        steps = serial.response_steps[: len(within)][within]
+        if within.mean() > 1 / 2 and abs(steps.sum()) == np.abs(steps).sum() > 1:
+            return True
+    return False
 
 
 def counting_column(context: CheckContext) -> str | None:

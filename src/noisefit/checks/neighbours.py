@@ -110,6 +110,7 @@ class Serial(NamedTuple):
     sorted_by_response: bool
     positions: Ints  # of the rows behind all this, in their order
     residuals: Floats
+    response_steps: Floats  # from each to the next: 1 for a rise, -1 for a fall, 0 for a tie or a gap
 
     @property
     def correlation(self) -> float:
@@ -200,6 +201,7 @@ class NeighbourScan:
         correlations = np.clip(np.divide(sums, pairs), -LARGEST_CORRELATION, LARGEST_CORRELATION)
         leverages = np.minimum(kept.leverages, 0.5)
         earlier, later = kept.times.real[:-1][adjacent], kept.times.real[1:][adjacent]
+        steps = _steps(kept.responses) * adjacent
         return Serial(
             self.along,
             correlations,
@@ -210,9 +212,10 @@ class NeighbourScan:
             regular=is_regular(earlier, later, self.dated),
             follows_rows=bool(np.mean(np.abs(np.diff(kept.positions)[adjacent]) <= 2) >= 3 / 4),
             clustered=bool((np.mean(np.diff(kept.clusters, axis=0)[adjacent] == 0, axis=0) >= 1 / 2).any()),
-            sorted_by_response=_is_sorted(_steps(kept.responses)[adjacent], _steps(kept.fitted)[adjacent]),
+            sorted_by_response=_is_sorted(steps[adjacent], _steps(kept.fitted)[adjacent]),
             positions=kept.positions,
             residuals=residuals,
+            response_steps=steps,
         )
 
 

@@ -25,6 +25,7 @@ from noisefit.checks.support import few_values_advice
 from noisefit.checks.ties import FEW_VALUES
 from noisefit.checks.verdict import TWO_OUTCOMES, Case, Judgement, Skipped, verdict_of
 from noisefit.checks.wording import percent
+from noisefit.design.blocks import ABOVE, BELOW
 from noisefit.design.support import Support
 from noisefit.numerics import Floats
 
@@ -135,7 +136,7 @@ class ShapeCheck(Assumption):
         weight = float(np.sign(errors) @ severities)
         largest = max(abs(lean), severities.max())
         return Shape(
-            verdict_of(p_value, largest >= 1),
+            verdict_of(p_value, largest >= _observed_share(context)),
             p_value,
             float(np.abs(np.cumsum(cells / count - MASSES)).max()),
             tuple(below.tolist()),
@@ -144,3 +145,11 @@ class ShapeCheck(Assumption):
             int(np.sign(weight)) if abs(weight) >= min(largest / 2, 1) else 0,
             cells,
         )
+
+
+def _observed_share(context: CheckContext) -> float:
+    """Return the share of a fault that shows, since a row beyond a bound gets a residual without it."""
+    kinds = context.rows.block.censored
+    if kinds is None:
+        return 1.0
+    return float(np.average((kinds != BELOW) & (kinds != ABOVE), weights=context.rows.counts))
