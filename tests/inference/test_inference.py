@@ -152,7 +152,9 @@ def test_slopes_cover_on_few_rows_under_a_slant():
     """Wald's intervals at the limit, where nearly all these fits end, would have no width."""
     random, covered = np.random.default_rng(0), []
     for _ in range(40):
-        table = nf.fit_arrays(random.normal(size=(24, 8)), random.normal(size=24), noise="skew_normal").table()
+        table = nf.fit_arrays(
+            random.normal(size=(24, 8)), random.normal(size=24), noise="skew_normal"
+        ).table()
         covered += list((table["lower"] < 0) & (table["upper"] > 0))[1:]
     assert 0.91 < np.mean(covered) < 0.99
 

@@ -9,8 +9,15 @@ from itertools import combinations
 import numpy as np
 
 from noisefit.checks.advice import NO_ADVICE, Advice, Change, advise, logged_response, rewritten, term_texts
-from noisefit.checks.algebra import ROWS_PER_COLUMN, Addition, additions, centred_ranks, most_spline_columns
-from noisefit.checks.context import CheckContext
+from noisefit.checks.algebra import (
+    ROWS_PER_COLUMN,
+    Addition,
+    additions,
+    centred_ranks,
+    most_spline_columns,
+    standard_units,
+)
+from noisefit.checks.context import CheckContext, date_columns
 from noisefit.checks.contract import Assumption
 from noisefit.checks.inflation import Allowance
 from noisefit.checks.residuals import FITTED
@@ -18,7 +25,6 @@ from noisefit.checks.verdict import (
     CLEAR,
     NO_VARIABLE,
     PREFERENCE,
-    SUGGESTIVE,
     Case,
     Judgement,
     Skipped,
@@ -44,7 +50,7 @@ class Linearity(Judgement):
 
     variable: Node | None  # None for the fitted value
     convex: bool  # the residuals are high at both ends
-    strength: float  # the chi-squared statistic less its mean
+    added_columns: int  # that a spline needs to follow the curve
     spline_columns: int  # the most that the variable's quantiles give distinct knots for
 
     def describe(self, case: Case) -> tuple[str, Advice]:
@@ -62,8 +68,7 @@ class Linearity(Judgement):
         spec = case.fitted.model.spec
         curves = [node for node in spec.mean.variables if width_of(node) and node.parts[0] == variable]
         old = curves[0] if curves else variable
-        # The stronger the evidence, the finer the detail that a spline must follow for none to be left.
-        wanted = (width_of(old) or 0) + int(np.clip(2 * self.strength**0.25, _SPLINE_COLUMNS, _MOST_ADDED))
+        wanted = (width_of(old) or 0) + self.added_columns
         new = f"ns({variable.text}, {min(wanted, self.spline_columns)})"
         if self.spline_columns <= (width_of(old) or 1):
             new = f"poly({variable.text}, {(width_of(old) or 1) + 1})"
@@ -130,15 +135,15 @@ class LinearityCheck(Assumption):
         effect = math.sqrt(max(tests[node].strength for node in clear) / rows.counts.sum())
         verdict, column = verdict_of(p_value, effect * context.sensitivity >= MATERIAL), columns[variable]
         convex = bool((tests[variable].curve * rows.counts) @ np.square(column) > 0)
-        return Linearity(
-            verdict,
-            p_value,
-            effect,
-            variable,
-            convex,
-            tests[variable].strength,
-            0 if verdict == "ok" else most_spline_columns(column),
+        # Stronger evidence shows finer detail. But along time, the fewer the knots the sounder the forecast.
+        added = int(np.clip(2 * tests[variable].strength ** 0.25, _SPLINE_COLUMNS, _MOST_ADDED))
+        dated = variable is not None and not set(variable.columns()).isdisjoint(
+            date_columns(context.fitted.model)
         )
+        if dated or allowance.serial is not None or solution.dependence is not None:
+            added = _SPLINE_COLUMNS
+        most = 0 if verdict == "ok" else most_spline_columns(column)
+        return Linearity(verdict, p_value, effect, variable, convex, added, most)
 
 
 def _sharpened(context: CheckContext, added: Addition, column: Floats) -> Addition:
@@ -149,7 +154,8 @@ def _sharpened(context: CheckContext, added: Addition, column: Floats) -> Additi
     if added.jackknifed <= added.robust:
         return added
     rows = context.rows
-    sizes = centred_ranks(np.abs(rows.deviation - added.curve).round(6), rows.counts)
+    left = np.abs(rows.deviation - added.curve)
+    sizes = centred_ranks(standard_units(left, rows.counts), rows.counts)
     rank = centred_ranks(column, rows.counts)
     (trend,) = additions(
         rows.block.x.ones_like(), sizes, [np.stack([rank, rank * rank])], rows.counts, robust=False

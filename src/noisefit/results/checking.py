@@ -57,7 +57,7 @@ class Checking(FitAndRows):
             >>> rows = {"x": list(range(40)), "y": [(x - 20) ** 2 + x % 3 for x in range(40)]}
             >>> finding = nf.fit("y ~ x", rows).check()["linearity"]
             >>> finding.verdict, finding.suggestion
-            ('fail', 'Try ns(x, 5) in place of x.')
+            ('fail', 'Try ns(x, 4) in place of x.')
         """
         from noisefit.results.check import Check
 
