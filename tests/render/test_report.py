@@ -239,6 +239,11 @@ def test_a_comparison_is_drawn_beside_least_squares(comparison):
     assert len(pickle.loads(pickle.dumps(comparison)).plot().axes) == 2
 
 
+def test_a_comparison_of_outcomes_shows_calibration(data):
+    figure = nf.compare("I(y > 14) ~ x + z", data).plot()
+    assert panel(figure, "Winner: calibration").get_ylabel() == "observed share"
+
+
 @pytest.fixture(scope="module")
 def browser():
     if not (chromium := shutil.which("chromium")):
@@ -306,6 +311,7 @@ def test_a_comparisons_report_names_the_winner(browser, comparison, tmp_path):
     page = opened(browser, tmp_path / "compare.html")
     assert f"Best: {comparison.best.noise} noise" in page.inner_text(".verdict")
     assert f"{comparison.best.bic:.1f}" in page.locator("tr.marked").first.inner_text()
+    assert numbers_off_a_phones_screen(page) == 0
 
 
 def test_users_text_stays_text(browser, data, tmp_path):

@@ -9,80 +9,112 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from noisefit.checks.pictures import Evidence, has_residuals
+from noisefit.checks.pictures import Evidence, calibration, has_residuals
 from noisefit.inference.fitted import Fitted
 from noisefit.render.comparison import noise_text, scale_text
-from noisefit.render.plots.canvas import BLUE, COLOURS, GREY, PALE, RED, Panel, figure, label, legend
+from noisefit.render.page import shortened
+from noisefit.render.plots.canvas import (
+    BLUE,
+    COLOURS,
+    GREY,
+    PALE,
+    RED,
+    Panel,
+    figure,
+    label,
+    legend,
+    sentences,
+)
 from noisefit.render.plots.data import scene_panel
-from noisefit.render.plots.residuals import quantile_panel
+from noisefit.render.plots.residuals import calibration_panel, quantile_panel
 from noisefit.render.summary import formula_text
 from noisefit.selection.effects import largest_first
-from noisefit.selection.ranking import Ranking
+from noisefit.selection.ranking import Entry, Ranking
 
-_BASELINE = "Least squares"
 _RANKS_SHOWN = 12
 _TERMS_SHOWN = 10
+_NOISE_LENGTH, _SCALE_LENGTH = 32, 18  # characters
+_STRONG = 10.0  # a difference in the criterion that is strong evidence
+_FORMULA_COLOURS = COLOURS[::-1]
 
 
 def comparison_figure(ranking: Ranking, best: Evidence | None, baseline: Evidence | None) -> Figure:
-    scenes, quantiles = paired_panels(best, baseline)
-    return figure([ranking_panel(ranking), *scenes, *shift_panels(ranking), *quantiles])
+    """Return the ranking, and where there are rows the winner beside least squares."""
+    scenes, diagnostics = paired_panels(best, baseline)
+    return figure([ranking_panel(ranking), *scenes, *shift_panels(ranking), *diagnostics])
 
 
 def paired_panels(best: Evidence | None, baseline: Evidence | None) -> tuple[list[Panel], list[Panel]]:
-    """The fits with their bands, and their Q-Q plots. The Gaussian fit comes first."""
-    named = [(name, each) for name, each in ((_BASELINE, baseline), ("Winner", best)) if each]
-    alike = [each.scene for _, each in named]
-    scenes = [scene_panel(each.scene, _titled(name, each.examination.fitted), alike) for name, each in named]
-    judged = [(name, each.examination) for name, each in named if has_residuals(each.examination)]
-    return scenes, [quantile_panel(each, f"{name}: Q-Q plot") for name, each in judged]
+    """Return the fits with their bands, and their Q-Q plots or calibration. Least squares comes first."""
+    alike = [evidence.scene for evidence in (baseline, best) if evidence]
+    scenes, diagnostics = [], []
+    # With censored rows, the Gaussian fit is not least squares.
+    censored = baseline is not None and baseline.examination.fitted.model.layout.censored
+    for name, evidence in ("Gaussian" if censored else "Least squares", baseline), ("Winner", best):
+        if evidence is None:
+            continue
+        examination, fitted = evidence.examination, evidence.examination.fitted
+        title = name if evidence is baseline else f"{name}: {_candidate_name(fitted)}"
+        scenes.append(scene_panel(evidence.scene, title, alike))
+        if (table := calibration(examination)) is not None:
+            diagnostics.append(calibration_panel(table)._replace(title=f"{name}: calibration"))
+        elif has_residuals(examination):
+            diagnostics.append(quantile_panel(examination, f"{name}: Q-Q plot"))
+    return scenes, diagnostics
 
 
-def _titled(name: str, fitted: Fitted) -> str:
-    changing = ", changing scale" * (fitted.solution.scale.constant is None)
-    return name if name == _BASELINE else f"{name}: {noise_text(fitted)}{changing}"
+def _candidate_name(fitted: Fitted) -> str:
+    scale, noise = fitted.model.spec.scale, shortened(noise_text(fitted), _NOISE_LENGTH)
+    return noise if scale is None else f"{noise}, {shortened(scale_text(scale), _SCALE_LENGTH)}"
 
 
 def ranking_panel(ranking: Ranking) -> Panel:
-    entries, name = ranking.entries[:_RANKS_SHOWN], ranking.criterion.upper()
-    differences = ranking.differences[: len(entries)]
+    """Return a bar for each of the best candidates, and for least squares wherever it stands."""
+    entries, several = _shown_entries(ranking), ranking.several_formulas
+    differences = np.array([ranking.behind(entry) for entry in entries])
     formulas = [formula_text(entry.fitted) for entry in entries]
-    hues = dict(zip(dict.fromkeys(formulas), cycle(COLOURS[::-1]), strict=False))
-    several = len({formula_text(entry.fitted) for entry in ranking.entries}) > 1
-    names, colours = [], []
-    for fitted, formula in zip((entry.fitted for entry in entries), formulas, strict=True):
-        scale = fitted.model.spec.scale
-        names.append(
-            label(noise_text(fitted), 18) + f", {label(scale_text(scale), 18)}" * (scale is not None)
-        )
-        colours.append(RED if fitted is ranking.baseline and not several else hues[formula])
+    hues = dict(zip(dict.fromkeys(formulas), cycle(_FORMULA_COLOURS), strict=False))
+    colours = [
+        RED if entry.fitted is ranking.baseline and not several else hues[formula]
+        for entry, formula in zip(entries, formulas, strict=True)
+    ]
 
     def draw(axes: Axes) -> None:
-        longest = max(differences[np.isfinite(differences)].max(), 10.0)
+        longest = max(differences[np.isfinite(differences)].max(), _STRONG)
         # The winner gets a stub, so that its colour shows.
         bars = axes.barh(range(len(entries)), np.clip(differences, longest / 70, longest), 0.7, color=colours)
-        texts = ["best", *(f"{each:,.{int(each < 100)}f}" for each in differences[1:])]
+        texts = ["best", *(f"{each:.1f}" if each < 100 else f"{each:,.0f}" for each in differences[1:])]
         axes.bar_label(bars, texts, padding=3, fontsize=8.5)[0].set(color=BLUE, fontweight="bold")
+        names = [label(_candidate_name(entry.fitted), 50) for entry in entries]
         axes.set_yticks(range(len(entries)), names, fontsize=8.5)
-        keys = {label(formula, 30): bars[formulas.index(formula)] for formula in list(hues)[: len(COLOURS)]}
-        headroom = (len(keys) + 1) * len(entries) / 11 * several
-        axes.set(xlabel=f"{name} behind the best", xlim=(0, 1.25 * longest))
-        axes.set_ylim(len(entries) - 0.4, -0.6 - headroom)
+        axes.set(xlabel=f"{ranking.criterion.upper()} behind the best", xlim=(0, 1.25 * longest))
         axes.locator_params(axis="x", nbins=3)
+        headroom = 0.0
         if several:
+            keys = {
+                label(each, 30): bars[formulas.index(each)] for each in list(hues)[: len(_FORMULA_COLOURS)]
+            }
             legend(axes, keys, loc="upper right")
+            headroom = (len(keys) + 1) * len(entries) / 11
+        axes.set_ylim(len(entries) - 0.4, -0.6 - headroom)
 
-    caption = (
-        "Shorter is better. A gap under 2 is no evidence, and one over 10 is strong. A formula after a "
-        "noise is that of its scale."
+    caption = sentences(
+        f"Shorter is better. A gap under 2 is no evidence, and one over {_STRONG:g} is strong. A formula "
+        "after a noise is that of its scale.",
+        (RED in colours and not several, "Least squares is red."),
     )
-    caption += " Least squares is red." * (RED in colours and not several)
-    more = f": {len(entries)} of {len(ranking.entries)}" * (len(entries) < len(ranking.entries))
+    more = f": {len(entries)} of {len(ranking.entries)}" if len(entries) < len(ranking.entries) else ""
     return Panel(f"The ranking{more}", caption, draw)
 
 
+def _shown_entries(ranking: Ranking) -> list[Entry]:
+    first, rest = ranking.entries[:_RANKS_SHOWN], ranking.entries[_RANKS_SHOWN:]
+    baseline = [entry for entry in rest if entry.fitted is ranking.baseline]
+    return [*first[: _RANKS_SHOWN - len(baseline)], *baseline]
+
+
 def shift_panels(ranking: Ranking) -> Iterator[Panel]:
-    """One, unless there is nothing to set side by side."""
+    """Yield one panel of how the effects on the mean move, unless there is nothing to set side by side."""
     moved = largest_first(ranking.changes)[:_TERMS_SHOWN]
 
     def draw(axes: Axes) -> None:
