@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
 
 import numpy as np
@@ -19,7 +20,7 @@ from noisefit.numerics.threads import add, fold_in_threads
 BATCH = 8  # the kernels multiply this many columns in the time of one
 
 
-def batches(columns: int) -> list[slice]:
+def _batches(columns: int) -> list[slice]:
     """Return the runs of columns that are worth a thread each."""
     return [slice(first, first + BATCH) for first in range(0, columns, BATCH)]
 
@@ -101,7 +102,7 @@ class CellTable:
         if _is_large(len(self), values.shape[1]):
             times = _kernels().times
             parts = fold_in_threads(
-                batches(values.shape[1]), lambda some: [times(self, values[:, some])], add
+                _batches(values.shape[1]), lambda some: [times(self, values[:, some])], add
             )
             return np.asarray(parts[0] if len(parts) == 1 else np.hstack(parts))
         rows, first = self._rows(values), self.first_codes()
@@ -130,6 +131,25 @@ class CellTable:
         from noisefit.numerics.compiled.laplacian import ApproximateCholesky
 
         return ApproximateCholesky(self.starts, self.codes[:, 0], self.weights, self.levels).solve
+
+    def solve(
+        self,
+        precondition: Callable[[Floats], Floats],
+        targets: Floats,
+        limits: Floats,
+        steps: int,
+        patient: bool,
+    ) -> tuple[Floats, bool]:
+        """Solve S by `conjugate_gradients`, on all cores. Returns the solutions and whether all converged."""
+        from noisefit.numerics.compiled.conjugate_gradients import conjugate_gradients
+
+        times = partial(_kernels().times, self)
+
+        def of_batch(some: slice) -> list[tuple[Floats, bool]]:
+            return [conjugate_gradients(times, precondition, targets[:, some], limits[some], steps, patient)]
+
+        found = fold_in_threads(_batches(len(limits)), of_batch, add)
+        return np.hstack([solved for solved, _ in found]), all(converged for _, converged in found)
 
     def _rows(self, values: Floats) -> Floats:
         return np.asarray(values[self.codes].sum(axis=1))

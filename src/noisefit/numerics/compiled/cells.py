@@ -8,7 +8,7 @@ import numpy as np
 
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.compiled.cache import callee, kernel
-from noisefit.numerics.compiled.plans import aligned_zeros, padded
+from noisefit.numerics.compiled.plans import aligned_zeros, in_vectors, padded
 from noisefit.numerics.compiled.vectors import (
     LANES,
     add_scaled,
@@ -95,19 +95,16 @@ def spread(table: Cells, means: Floats, width: int) -> Floats:
 
 
 def times(table: Cells, values: Floats) -> Floats:
-    aligned, product = in_vectors(values), aligned_zeros(len(values), padded(values.shape[1], LANES))
+    ready = (
+        values.flags.c_contiguous and values.shape[1] % LANES == 0 and values.ctypes.data % (8 * LANES) == 0
+    )
+    aligned = values if ready else in_vectors(values)
+    product = aligned_zeros(*aligned.shape)
     if table.codes.shape[1] == 1 and len(table.weights):
         _times_one_factor(table.starts, table.codes.ravel(), table.weights, aligned, product)
     else:
         _times(table.starts, table.codes, table.weights, aligned, product)
     return product[:, : values.shape[1]]
-
-
-def in_vectors(values: Floats) -> Floats:
-    """Return a copy whose rows are whole vectors, each within a cache line."""
-    aligned = aligned_zeros(len(values), padded(values.shape[1], LANES))
-    aligned[:, : values.shape[1]] = values
-    return aligned
 
 
 def connected_sets(table: Cells, factor: int) -> Ints:

@@ -13,7 +13,7 @@ import numpy as np
 
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.compiled.cache import callee, kernel
-from noisefit.numerics.compiled.cells import in_vectors
+from noisefit.numerics.compiled.plans import in_vectors
 from noisefit.numerics.compiled.vectors import LANES, fetch, multiply_add, splat, store
 from noisefit.numerics.hashing import uniform_hash
 
@@ -53,9 +53,9 @@ class ApproximateCholesky:
         # Low degrees go first, and ties at random, which keeps the factor sparse.
         degrees = np.bincount(vertices, minlength=count)
         self._order = np.argsort(np.floor(np.log2(degrees + 1.0)) + uniform_hash(np.arange(count)))
-        self._turns = np.empty(count, np.int64)
-        self._turns[self._order] = np.arange(count)
-        turns, edges = self._turns[vertices], _COPIES * len(vertices)
+        turns = np.empty(count, np.int64)
+        turns[self._order] = np.arange(count)
+        turns, edges = turns[vertices], _COPIES * len(vertices)
         room = edges + count
         while True:
             self._factor = _Factor(
@@ -71,14 +71,16 @@ class ApproximateCholesky:
             )
             arrays: list[Any] = [*lists, *star, *self._factor]
             if _factorise(starts, turns, weights, *arrays):
-                return
+                break
             room *= 4
+        rows = self._factor.rows[: self._factor.ends[-1]]
+        rows[:] = self._order[rows]
 
     def solve(self, values: Floats) -> Floats:
         """Return approximate solutions, which are 0 at one vertex of each connected set."""
-        solved = in_vectors(values.take(self._order, axis=0))
-        _solve(*self._factor, solved)
-        return solved.take(self._turns, axis=0)[:, : values.shape[1]]
+        solved = in_vectors(values)
+        _solve(self._order, *self._factor, solved)
+        return solved[:, : values.shape[1]]
 
 
 @callee
@@ -173,16 +175,16 @@ def _factorise(
 
 
 @kernel
-def _solve(ends: Ints, rows: Ints, shares: Floats, reciprocals: Floats, values: Floats) -> None:
+def _solve(order: Ints, ends: Ints, rows: Ints, shares: Floats, reciprocals: Floats, values: Floats) -> None:
     width = values.shape[1]
     for lane in range(0, width, LANES):
-        for vertex in range(len(reciprocals)):
-            own = fetch(values, vertex * width + lane)
-            for entry in range(ends[vertex], ends[vertex + 1]):
+        for turn in range(len(reciprocals)):
+            own = fetch(values, order[turn] * width + lane)
+            for entry in range(np.uint64(ends[turn]), np.uint64(ends[turn + 1])):
                 to = rows[entry] * width + lane
                 store(values, to, multiply_add(splat(shares[entry]), own, fetch(values, to)))
-        for vertex in range(len(reciprocals) - 1, -1, -1):
-            own = fetch(values, vertex * width + lane) * splat(reciprocals[vertex])
-            for entry in range(ends[vertex], ends[vertex + 1]):
+        for turn in range(len(reciprocals) - 1, -1, -1):
+            own = fetch(values, order[turn] * width + lane) * splat(reciprocals[turn])
+            for entry in range(np.uint64(ends[turn]), np.uint64(ends[turn + 1])):
                 own = multiply_add(splat(shares[entry]), fetch(values, rows[entry] * width + lane), own)
-            store(values, vertex * width + lane, own)
+            store(values, order[turn] * width + lane, own)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from noisefit.numerics import Array, Floats, Ints
+from noisefit.numerics.compiled.vectors import LANES
 from noisefit.numerics.parts import Coded, Dense, MatrixParts
 
 RUN = 128  # rows of the matrix in a tile
@@ -126,3 +127,10 @@ def aligned_zeros(rows: int, columns: int) -> Floats:
 
 def padded(count: int, multiple: int = 8) -> int:
     return -(-count // multiple) * multiple
+
+
+def in_vectors(values: Floats) -> Floats:
+    """Return a copy whose rows are whole vectors, each within a cache line."""
+    aligned = aligned_zeros(len(values), padded(values.shape[1], LANES))
+    aligned[:, : values.shape[1]] = values
+    return aligned

@@ -14,11 +14,9 @@ import numpy as np
 
 from noisefit.errors import FitError
 from noisefit.numerics import EPSILON, Floats
-from noisefit.numerics.cells import BATCH, CellTable, batches
-from noisefit.numerics.conjugate_gradients import column_products, conjugate_gradients
+from noisefit.numerics.cells import BATCH, CellTable
 from noisefit.numerics.hashing import uniform_hash
 from noisefit.numerics.matrix import Matrix
-from noisefit.numerics.threads import add, fold_in_threads
 from noisefit.solvers.dependent.absorbed.crossing import Crossing
 
 # The error that is left in the effects of a column, as a share of what the first factor leaves of it.
@@ -99,12 +97,12 @@ class EffectEquations:
 
         Raises FitError unless the residuals, computed afresh, confirm each column's limit.
         """
-        solved, residuals, totals = np.zeros(targets.shape), targets, self.totals[self.first :, None]
+        solved, residuals, totals = np.zeros(targets.shape), targets, self.totals[self.first :]
         for _ in range(_ROUNDS):
             solved += self._step(residuals, limits)
             residuals = targets - self._times(solved)
-            rounding = 100 * EPSILON * np.sqrt(column_products(solved, solved * totals))
-            if (np.sqrt(column_products(residuals, residuals / totals)) <= 10 * limits + rounding).all():
+            rounding = 100 * EPSILON * np.sqrt(totals @ solved**2)
+            if (np.sqrt((1 / totals) @ residuals**2) <= 10 * limits + rounding).all():
                 return solved, residuals
         raise FitError(UNCONVERGED)
 
@@ -171,25 +169,14 @@ class EffectEquations:
         """Solve for the iterated levels alone."""
         if not self._split:
             return targets
-        times = self._links.times
-
-        def search(precondition: Callable[[Floats], Floats], rest: Floats) -> tuple[Floats, bool]:
-            steps = _STEPS if self._thin else _DIAGONAL_STEPS
-
-            def of_batch(batch: slice) -> list[tuple[Floats, bool]]:
-                return [
-                    conjugate_gradients(times, precondition, rest[:, batch], limits[batch], steps, self._thin)
-                ]
-
-            found = fold_in_threads(batches(len(limits)), of_batch, add)
-            return np.hstack([solved for solved, _ in found]), all(converged for _, converged in found)
-
         if not self._thin:
-            solved, converged = search(self._diagonal, targets)
+            solved, converged = self._links.solve(
+                self._diagonal, targets, limits, _DIAGONAL_STEPS, patient=False
+            )
             if converged:
                 return solved
             self._thin = True
-        solved, converged = search(self._factored, targets)
+        solved, converged = self._links.solve(self._factored, targets, limits, _STEPS, patient=True)
         if not converged:
             raise FitError(UNCONVERGED)
         return solved

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from noisefit.numerics import Floats, Ints
-from noisefit.numerics.conjugate_gradients import column_products
 from noisefit.solvers.dependent.absorbed.equations import TOLERANCE, EffectEquations
 
 if TYPE_CHECKING:
@@ -83,4 +82,4 @@ class EffectVariances:
         contrasts[others, np.arange(len(first))] += 1.0
         sizes = np.sqrt((1 / equations.totals[equations.first + others]).sum(axis=0))
         solved, residuals = equations.solve_others(contrasts, TOLERANCE * sizes)
-        return column_products(contrasts + residuals, solved)
+        return np.asarray(((contrasts + residuals) * solved).sum(axis=0))
