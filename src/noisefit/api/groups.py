@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from noisefit.api.fit import fit
+from noisefit.api.fit import NoiseOption, fit
 from noisefit.api.options import names_its_options
 from noisefit.design.blocks import Block
 from noisefit.design.dataset import Dataset
@@ -21,7 +21,8 @@ from noisefit.model.compatibility import spec_for
 from noisefit.model.families import parse_family
 from noisefit.numerics import Ints
 from noisefit.results.fit import Fit
-from noisefit.results.groups import GroupFits, Outcome
+from noisefit.results.groups import FAILED, GroupFits, GroupRows, Outcome
+from noisefit.results.tables import Data
 from noisefit.solvers.covariance.kinds import MODEL, parse_covariance
 from noisefit.solvers.least_squares.groups import MAX_CELLS, solve_groups
 from noisefit.sources.base import Role, Source
@@ -30,10 +31,10 @@ from noisefit.sources.base import Role, Source
 @names_its_options
 def fit_groups(
     formula: str,
-    data: Any,
+    data: Data,
     by: str | Sequence[str],
     *,
-    noise: Any = "gaussian",
+    noise: NoiseOption = "gaussian",
     scale: float | str | None = None,
     weights: str | None = None,
     counts: str | None = None,
@@ -46,7 +47,28 @@ def fit_groups(
     group: str | None = None,
     reml: bool = True,
 ) -> GroupFits:
-    """`fit` on the rows of each value of the `by` columns. A group that cannot be fitted gets a status."""
+    """Fit one model to each group of rows.
+
+    Args:
+        formula, data: As in `fit`. The rows may be in any order.
+        by: The column, or the list of columns, whose values name the groups.
+        noise, scale, weights, counts, censor, cov: As in `fit`.
+        trials, event, correlation, order, group, reml: As in `fit`.
+
+    Returns:
+        A mapping from each group to its `Fit`, with `table()`, `predict()` and `save()`. A group that cannot
+        be fitted gets a `status` that says why, and does not stop the others.
+
+    Raises:
+        NoisefitError: The request itself is at fault, so that every group fails for the same reason.
+
+    Example:
+        >>> import noisefit as nf
+        >>> rows = {"g": list("aaabbb"), "x": [1, 2, 3, 1, 2, 3], "y": [1.1, 1.9, 3.1, 2.0, 4.1, 6.0]}
+        >>> fits = nf.fit_groups("y ~ x", rows, by="g")
+        >>> {group: round(fit.coef["x"], 2) for group, fit in fits.items()}
+        {'a': 1.0, 'b': 2.0}
+    """
     names = _column_names(by)
     asked = parse_covariance(cov)
     clusters = asked.clusters if asked else ()
@@ -94,9 +116,9 @@ def fit_groups(
         except (DataError, FitError, FormulaError) as error:
             outcomes.append(Outcome.of_failure(number, error))
     statuses = {outcome.status for outcome in outcomes}
-    if len(statuses) == 1 and all(outcome.status.startswith("failed") for outcome in outcomes):
+    if len(statuses) == 1 and all(outcome.status.startswith(FAILED) for outcome in outcomes):
         fit_one(next(groups.sources([0]))[1])  # the fault is in the request, not in a group: raise it
-    return GroupFits(formula, names, groups, outcomes, fit_one)
+    return GroupFits(formula, names, outcomes, GroupRows(groups, fit_one))
 
 
 def _column_names(by: Any) -> tuple[str, ...]:
@@ -107,7 +129,7 @@ def _column_names(by: Any) -> tuple[str, ...]:
 
 
 def _together(dataset: Dataset, spec: Spec, groups: Groups) -> list[Outcome]:
-    """Least squares for the groups whose columns are those of the whole data, and well behaved."""
+    """Return least squares for the groups whose columns are those of the whole data, and well behaved."""
     if transforms_of(spec):  # each group learns its own centres and knots
         return []
     try:

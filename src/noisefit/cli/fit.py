@@ -12,6 +12,8 @@ from noisefit.cli import common
 from noisefit.errors import NoisefitError
 from noisefit.model.families import FAMILIES
 from noisefit.noise import NOISES
+from noisefit.results.fit import Fit
+from noisefit.results.tables import TitledTable
 
 _NOISE_NAMES = ["gaussian (default)", *list(NOISES)[1:], *FAMILIES, "auto"]
 
@@ -30,6 +32,14 @@ _NOISE_NAMES = ["gaussian (default)", *list(NOISES)[1:], *FAMILIES, "auto"]
 )
 @click.option("--group", metavar="COLUMN", help="Tells series or groups apart, for the noise and the check.")
 @click.option("--no-check", is_flag=True, help="Do not check the noise assumption.")
+@click.option("--anova", is_flag=True, help="Test each term as a whole, after all that do not contain it.")
+@click.option("--effects", is_flag=True, help="Show each variable's average effect on the mean.")
+@click.option(
+    "--means",
+    multiple=True,
+    metavar="FACTOR",
+    help="Show adjusted means and their pairs: 'a', 'a,b' or 'a|b'.",
+)
 @common.result_options
 @common.read_options
 def command(data: str, formula: str, **options: Any) -> None:
@@ -41,8 +51,9 @@ def command(data: str, formula: str, **options: Any) -> None:
     \b
     noisefit fit engel.csv "foodexp ~ income" --noise student_t
     """
-    if options["by"] and (options["save"] or options["report"]):
-        raise NoisefitError("--by gives many fits, but --save and --report are for one. Use --json.")
+    for name in "report", "anova", "effects", "means":
+        if options["by"] and options[name]:
+            raise NoisefitError(f"--by gives many fits, but --{name} is for one. Leave one of them out.")
     arguments = common.model_arguments(options)
     arguments.update(noise=options["noise"], scale=common.number_or_text(options["scale"]))
     arguments.update(correlation=options["correlation"], reml=options["reml"])
@@ -56,8 +67,29 @@ def command(data: str, formula: str, **options: Any) -> None:
         if options["by"]:
             from noisefit.api.groups import fit_groups
 
-            common.deliver(options, None, fit_groups(formula, rows, by=list(options["by"]), **arguments))
-        else:
-            fitted = fit(formula, replace(rows, read_again=not options["no_check"]), **arguments)
-            checks = {} if options["no_check"] else {"check": fitted.check(**series)}
-            common.deliver(options, fitted, fitted, checks)
+            fits = fit_groups(formula, replace(rows, read_again=True), by=list(options["by"]), **arguments)
+            common.deliver(options, fits, fits)
+            return
+        read_again = not options["no_check"] or any(options[name] for name in ("effects", "means", "save"))
+        fitted = fit(formula, replace(rows, read_again=read_again), **arguments)
+        extras = _answers(fitted, options)
+        if not options["no_check"]:
+            extras["check"] = fitted.check(**series)
+        common.deliver(options, fitted, fitted, extras)
+
+
+def _answers(fitted: Fit, options: common.Options) -> dict[str, Any]:
+    """Return the tables that were asked for, by their keys in the JSON object."""
+    answers: dict[str, Any] = {}
+    if options["anova"]:
+        answers["anova"] = TitledTable("Tests of whole terms (type 2)", fitted.anova())
+    if options["effects"]:
+        answers["effects"] = TitledTable("Average effects on the mean", fitted.effects())
+    for text in options["means"]:
+        factors, by = (
+            [name.strip() for name in part.split(",") if name.strip()] for part in text.partition("|")[::2]
+        )
+        suffix = f": {text}" if len(options["means"]) > 1 else ""
+        means = answers[f"means{suffix}"] = fitted.means(*factors, by=by)
+        answers[f"pairs{suffix}"] = TitledTable("Pairs, with Tukey's adjustment", means.pairs())
+    return answers

@@ -4,54 +4,48 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import click
 import numpy as np
 
 from noisefit.api.load import load
 from noisefit.cli import common
-from noisefit.design.dataset import model_roles, require_columns
-from noisefit.design.model import Model
-from noisefit.design.spec import TERMS_ONLY, Needs
 from noisefit.errors import NoisefitError, quoted
-from noisefit.results.fit import Fit
-from noisefit.results.predicting import KINDS
+from noisefit.inference.row_status import OK
+from noisefit.numerics import Flags
+from noisefit.render.page import plain
+from noisefit.results.batch import BatchOptions, batch_for
+from noisefit.results.predicting import CENTERS, KINDS
 from noisefit.sources import open_source
-from noisefit.sources.base import Source
-from noisefit.sources.columns import level_text
-from noisefit.sources.memory import ChunkSource
+from noisefit.sources.base import Factor
 from noisefit.sources.output import atomic_write, write_csv
+from noisefit.sources.written import WrittenRows
 
-if TYPE_CHECKING:
-    import polars as pl
-
-    from noisefit.results.classifier import Classifier
-
+_STATUSES_SHOWN = 8
 _OTHER_FORMATS = "parquet pq arrow feather ipc xlsx xls ods json jsonl ndjson html tsv gz bz2 xz zst zip"
-
-
-class _Job(NamedTuple):
-    model: Model
-    needs: Needs
-    columns: Callable[[Source], Mapping[str, Any]]
 
 
 @click.command("predict")
 @click.argument("model")
 @click.argument("data")
-@click.option("--level", type=float, default=0.95, metavar="LEVEL", help="Coverage of the intervals: 0.95.")
+@click.option("--level", type=float, metavar="LEVEL", help="Coverage of the intervals: 0.95.")
 @click.option("--kind", type=click.Choice(KINDS), help="For a new response (default), or for the mean.")
+@click.option("--center", type=click.Choice(CENTERS), help="Estimate the mean (default) or the median.")
 @click.option("--original-scale", is_flag=True, help="For a response such as log(y), predict y itself.")
 @click.option("--observed", is_flag=True, help="For a censored fit, predict the response as it is recorded.")
+@click.option("--population", is_flag=True, help="Predict for a new group, without any group's own effect.")
+@click.option("--status", is_flag=True, help="Add a column row_status: ok, or what is wrong with the row.")
 @click.option("-o", "--output", metavar="OUT", help="Write the CSV to this file, not to standard output.")
 @common.read_options
 def command(model: str, data: str, **options: Any) -> None:
     """Write the rows of DATA as CSV, each with the prediction of a saved MODEL.
 
-    A fit adds estimate, lower and upper. A classifier adds class, and p_NAME for each class.
+    A fit adds estimate, lower and upper. A classifier adds class, and p_NAME for each class. A row that
+    cannot be predicted is left empty, and standard error counts the rows that are not ok.
 
     \b
     noisefit predict engel.json households.csv -o predictions.csv
@@ -63,62 +57,66 @@ def command(model: str, data: str, **options: Any) -> None:
             f"Predictions are written as plain CSV, but {quoted(output)} ends in {ending}. "
             "Name a file that ends in .csv."
         )
-    loaded = load(model)
-    job = _fit_job(loaded, options) if isinstance(loaded, Fit) else _classifier_job(loaded)
-    roles = model_roles(job.model, job.needs)
+    batch = batch_for(load(model), BatchOptions(*(options[name] for name in BatchOptions._fields)))
+    counts = _RowCounts()
     with common.opened(data, options) as files:
-        source = open_source(files, list(roles), empty_rows=True)
-        require_columns(job.model, roles, source)
+        source = open_source(files, batch.expected_columns, empty_rows=True)
+        roles = batch.roles(source)
+        for remark in batch.remarks:
+            common.remark(remark)
 
-        def frames() -> Iterator[pl.DataFrame]:
-            for frame, chunk in source.records(roles):
-                added = job.columns(ChunkSource(chunk))
-                names = [_free_name(name, frame.columns, chunk.start == 0) for name in added]
-                yield frame.with_columns(**dict(zip(names, added.values(), strict=True)))
+        def blocks() -> Iterator[WrittenRows]:
+            for rows, chunk in source.records(roles):
+                added, statuses, empty = batch.score(chunk)
+                counts.add(statuses, empty)
+                if options["status"]:
+                    added["row_status"] = _texts(statuses)
+                names = [_free_name(name, rows.columns, chunk.start == 0) for name in added]
+                yield rows.with_columns(**dict(zip(names, added.values(), strict=True)))
 
         with atomic_write(output) if output else nullcontext(sys.stdout.buffer) as file:
-            write_csv(frames(), file)
+            write_csv(blocks(), file)
+    for remark in counts.remarks(options["status"]):
+        common.remark(remark)
 
 
-def _fit_job(fit: Fit, options: common.Options) -> _Job:
-    scales = {name: options[name] for name in ("original_scale", "observed")}
-    one_quantile = fit._fitted.solution.family.target_quantile is not None
-    kind = options["kind"] or ("confidence" if one_quantile else "prediction")
-    if one_quantile and not options["kind"]:
-        common.remark(f"the bounds are those of the estimated {fit.noise}, not of a new response")
-    needs, _ = fit._interval_job(fit._predictor(**scales), options["level"], kind)
-    remarked = False
+class _RowCounts:
+    """The rows of each status, apart for those with and without an estimate."""
 
-    def columns(rows: Source) -> Mapping[str, Any]:
-        nonlocal remarked
-        table = fit.predict_interval(rows, options["level"], kind, **scales)
-        if not remarked and (table["estimate"].is_nan() & table["lower"].is_not_nan()).any():
-            common.remark(f"the mean does not exist under {fit.noise} noise, so estimate is left empty")
-            remarked = True
-        return {name: table[name] for name in ("estimate", "lower", "upper")}
+    def __init__(self) -> None:
+        self.predicted: Counter[str] = Counter()
+        self.empty: Counter[str] = Counter()
 
-    return _Job(fit._fitted.model, needs, columns)
+    def add(self, statuses: Factor, empty: Flags) -> None:
+        for counter, codes in (self.predicted, statuses.codes[~empty]), (self.empty, statuses.codes[empty]):
+            for status, rows in zip(statuses.levels, np.bincount(codes).tolist(), strict=False):
+                counter[str(status)] += rows
+
+    def remarks(self, has_column: bool) -> Iterator[str]:
+        total = self.predicted.total() + self.empty.total()
+        no_mean, _ = self.empty.pop(OK, 0), self.predicted.pop(OK, 0)
+        if no_mean:
+            yield (
+                f"{no_mean:,} of {total:,} rows have no estimate, because the mean does not exist under this "
+                "noise or is too large. --center median gives the median"
+            )
+        for counter, verb in (self.empty, "have no estimate"), (self.predicted, "are predicted but not ok"):
+            found = (+counter).most_common()
+            if found:
+                shown = ", ".join(f"{rows:,} {plain(status)}" for status, rows in found[:_STATUSES_SHOWN])
+                more = ", and others" if len(found) > _STATUSES_SHOWN else ""
+                yield f"{counter.total():,} of {total:,} rows {verb} ({shown}{more})"
+        if not has_column and self.empty.total() + self.predicted.total():
+            yield "--status adds a column that says which"
 
 
-def _classifier_job(classifier: Classifier) -> _Job:
+def _texts(labels: Factor) -> Any:
     import polars as pl
 
-    context = click.get_current_context()
-    for name in ("level", "kind", "original_scale", "observed"):
-        if context.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT:
-            raise NoisefitError(f"--{name.replace('_', '-')} is for a fit, not a classifier. Leave it out.")
-    labels = [level_text(level) for level in classifier.classes]
-
-    def columns(rows: Source) -> Mapping[str, Any]:
-        probabilities = classifier.predict_proba(rows)
-        places = np.where(np.isnan(probabilities[:, 0]), len(labels), probabilities.argmax(axis=1))
-        by_class = {f"p_{label}": column for label, column in zip(labels, probabilities.T, strict=True)}
-        return {"class": pl.Series([*labels, None]).gather(places), **by_class}
-
-    return _Job(classifier._trained.model, TERMS_ONLY, columns)
+    return pl.Series(list(labels.levels)).gather(labels.codes)
 
 
-def _free_name(name: str, taken: list[str], tell: bool) -> str:
+def _free_name(name: str, taken: Sequence[str], tell: bool) -> str:
     free = name
     while free in taken:
         free += "_predicted"

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from noisefit.design.blocks import Block, Design
-from noisefit.design.dataset import Dataset, source_for
+from noisefit.design.dataset import Dataset, model_roles, source_for
 from noisefit.design.per_row import per_row
 from noisefit.design.spec import TERMS_ONLY, Needs
 from noisefit.design.support import Support
 from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.inference.prediction import Predictor, has_mean
+from noisefit.inference.row_status import RowJudge, scorable
 from noisefit.inference.tails import checked_level, checked_probs
 from noisefit.numerics import Array, Floats
 from noisefit.results.tables import Data, Table
@@ -177,18 +178,10 @@ class Predicting(FitAndRows):
             >>> fit.row_status({"x": [2, 9, None, 2], "g": ["a", "a", "b", "z"]}).tolist()
             ['ok', 'outside: x', 'missing: x', 'unseen: g']
         """
-        from noisefit.inference.row_status import RowJudge
-
         model = self._fitted.model
-        needs = TERMS_ONLY._replace(dependence=True, known_groups=not population)
-        source = source_for(model, data, list(model.spec.roles(needs)))
-        # Only some predictions need these parts, so they are judged where the data has their columns.
-        for part in "scale", "weights", "bounds":
-            wider = needs._replace(**{part: True})
-            if model.spec.roles(wider).keys() - model.spec.roles(needs).keys() <= {*source.names}:
-                needs = wider
-        judge = RowJudge(model, needs, (), self._fitted.solution, population, self._extents)
-        return judge.statuses(self._new_rows(source, needs))
+        source = source_for(model, data, list(model.spec.roles(TERMS_ONLY)))
+        judge = self._judge(source.names, population)
+        return judge.statuses(self._new_rows(source, judge.needs))
 
     def log_density(self, data: Data, *, original_scale: bool = False, population: bool = False) -> Floats:
         """Return the log density of each row's response, or its log probability if it is a count or censored.
@@ -233,8 +226,7 @@ class Predicting(FitAndRows):
         self, data: Data, needs: Needs, on_unknown: str, compute: Callable[[Block], Any], linear: bool = False
     ) -> tuple[Floats, Any]:
         """Return quantities by rows, and the rows' index if they came in a pandas frame."""
-        if on_unknown not in UNKNOWNS:
-            raise NoisefitError(f"unknown must be 'error' or 'missing', not {quoted(on_unknown)}.")
+        require_known_policy(on_unknown)
         model = self._fitted.model
         if data is None:
             training = self._rows().dataset
@@ -244,10 +236,17 @@ class Predicting(FitAndRows):
             return figures[:-1], None if index is None else index[figures[-1].astype(np.intp)]
         dataset = self._new_rows(data, needs)
         if on_unknown == "missing":
-            from noisefit.inference.row_status import scorable
-
             dataset = scorable(self._fitted, dataset, population=not needs.known_groups)
         return per_row(dataset.design(model), compute, linear), dataset.source.index
+
+    def _judge(self, columns: Collection[str], population: bool) -> RowJudge:
+        model, needs = self._fitted.model, TERMS_ONLY._replace(dependence=True, known_groups=not population)
+        # Only some predictions need these parts, so they are judged where the data has their columns.
+        for part in "scale", "weights", "bounds":
+            wider = needs._replace(**{part: True})
+            if model_roles(model, wider).keys() - model_roles(model, needs).keys() <= set(columns):
+                needs = wider
+        return RowJudge(model, needs, (), self._fitted.solution, population, self._extents)
 
     def _interval_job(
         self, predictor: Predictor, level: float, kind: str
@@ -300,6 +299,12 @@ class Predicting(FitAndRows):
                 f"{family} noise estimates one quantile and says nothing of the others. For prediction "
                 "intervals use nf.fit_quantiles; kind='confidence' gives the interval of this quantile."
             )
+
+
+def require_known_policy(on_unknown: object) -> None:
+    """Refuse a value of `unknown=` that means nothing."""
+    if on_unknown not in UNKNOWNS:
+        raise NoisefitError(f"unknown must be 'error' or 'missing', not {quoted(on_unknown)}.")
 
 
 def _stacked(design: Design, compute: Callable[[Block], list[Any]]) -> Floats:

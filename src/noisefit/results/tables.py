@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from noisefit.render.page import Heading, Page, Printable
 from noisefit.results.base import plain_data
 from noisefit.sources.tables import make_table
 
@@ -27,6 +29,25 @@ def records(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
 def columns_of(table: Table) -> dict[str, list[Any]]:
     """Return the columns of a frame of either library."""
     return {name: table[name].to_list() for name in table.columns}
+
+
+@dataclass(frozen=True, repr=False)
+class TitledTable(Printable):
+    """A table of estimates or tests, as the command prints it."""
+
+    title: str
+    table: Table
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the table's rows as plain values."""
+        return {"table": records(columns_of(self.table))}
+
+    def _page(self) -> Page:
+        from noisefit.render.answers import answer_grid
+
+        columns = columns_of(self.table)
+        notes = dict.fromkeys(filter(None, columns.pop("note", ())))
+        return [Heading(self.title), answer_grid(columns), *(f"Note: {note}" for note in notes)]
 
 
 def effects_table(columns: Mapping[str, Any], pandas: bool) -> Table:

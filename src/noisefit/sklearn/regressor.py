@@ -11,8 +11,10 @@ from sklearn.utils import assert_all_finite
 
 from noisefit.api.fit import fit_spec
 from noisefit.design.arrays import array_problem
+from noisefit.design.spec import Spec, make_spec
 from noisefit.errors import DataError
 from noisefit.formula.coding import INTERCEPT
+from noisefit.formula.terms import read_formula
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
 from noisefit.results.fit import Fit
@@ -23,8 +25,9 @@ from noisefit.solvers.covariance.kinds import parse_covariance
 class NoiseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Linear regression by maximum likelihood. The options are those of `fit_arrays`.
 
-    `fit_` is the whole fit, with the terms x0, x1, ... `coef_` holds 0 for an aliased one. Under a noise
-    with a link, `coef_` and `intercept_` are on the link's scale.
+    `fit_` is the whole fit. Its terms are a frame's column names, or x0, x1, ... for an array and where a
+    `scale` formula uses those. `coef_` holds 0 for an aliased term. Under a noise with a link, `coef_` and
+    `intercept_` are on the link's scale.
     """
 
     fit_: Fit
@@ -45,7 +48,7 @@ class NoiseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.cov = cov
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A row's weight multiplies its log-likelihood.
+        """Fit the model, and return the estimator. A row's weight multiplies its log-likelihood.
 
         Whole weights are counts of repeated rows. Other ones are relative, and are scaled to average 1.
         """
@@ -55,10 +58,14 @@ class NoiseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if len(y) == 1 and counts is None:
             raise DataError("There is 1 sample, which cannot show the noise. Use more rows.")
         counts, relative = as_counts(counts)
-        spec, source = array_problem(X, y, self.fit_intercept, self.scale, None, counts, self.censor)
+        self._names = self._usable_names()
+        if self._names:
+            spec, data = self._named_problem(X, y, counts)
+        else:
+            spec, data = array_problem(X, y, self.fit_intercept, self.scale, None, counts, self.censor)
         try:
             fit = fit_spec(
-                spec._replace(relative_counts=relative), source, self.noise, parse_covariance(self.cov)
+                spec._replace(relative_counts=relative), data, self.noise, parse_covariance(self.cov)
             )
         except DataError:
             _refuse_gaps(X, y)
@@ -66,23 +73,47 @@ class NoiseRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if fit.n_dropped:
             _refuse_gaps(X, y)
         coef = dict(fit.coef)
-        self.coef_ = np.array([coef.get(term, 0.0) for term in source.terms])
+        self.coef_ = np.array([coef.get(term, 0.0) for term in self._names or spec.dot])
         self.intercept_ = coef.get(INTERCEPT, 0.0)
         self._center = "mean" if fit.has_mean else "median"
-        if (
-            fit.link == "identity" and fit.scale is not None
-        ):  # so that X @ coef_ + intercept_ is the prediction
+        if fit.link == "identity" and fit.scale is not None:
+            # This makes X @ coef_ + intercept_ the prediction.
             self.intercept_ += fit.scale * _noise_centre(fit)
         self.fit_ = fit
         return self
 
     def predict(self, X: Any) -> Floats:
-        """The mean of y; its quantile for `quantile` noise; its median where the noise has no mean."""
+        """Return the mean of y: its quantile for `quantile` noise, and its median where there is no mean."""
         X = read_matrix(self, X, False)
-        predicted = self.fit_.predict(X, center=self._center)
+        predicted = self.fit_.predict(
+            dict(zip(self._names, X.T, strict=True)) if self._names else X, center=self._center
+        )
         if math.isnan(predicted.sum()):
             _refuse_gaps(X)
         return predicted
+
+    def _usable_names(self) -> list[str]:
+        """Return the frame's column names, or none where they cannot name the terms."""
+        names = list(getattr(self, "feature_names_in_", ()))
+        if not all(names) or INTERCEPT in names or len(set(names)) < len(names):
+            return []
+        if not all(np.isscalar(each) or each is None for each in (self.scale, *(self.censor or ()))):
+            return []
+        is_formula = isinstance(self.scale, str) and "~" in self.scale
+        return [] if is_formula and not set(read_formula(self.scale).mentioned) <= set(names) else names
+
+    def _named_problem(self, X: Any, y: Floats, counts: Floats | None) -> tuple[Spec, Any]:
+        data = dict(zip(self._names, X.T, strict=True))
+
+        def added(name: str, values: Floats) -> str:
+            while name in data:
+                name += "_"
+            data[name] = values
+            return name
+
+        formula = f"{added('y', y)} ~ {'.' if self.fit_intercept else '0 + .'}"
+        counted = None if counts is None else added("counts", counts)
+        return make_spec(formula, self.scale, None, counted, self.censor), data
 
     def __sklearn_is_fitted__(self) -> bool:
         return "fit_" in vars(self)
