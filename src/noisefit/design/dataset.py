@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -34,7 +34,6 @@ from noisefit.sources.totals import refuse_totals
 
 # A command that has just parsed a file has not loaded the compiled kernels, and may not gain by it.
 _COMPILED_FROM_PARSED_CELLS = 4_000_000
-_COPIED_CELLS = 4_000_000
 
 
 class Prepared(NamedTuple):
@@ -154,15 +153,6 @@ class Dataset:
                 return extents_of(screen.apply(chunk, learnt), names)
 
         return self.rows.fold(summarise, joined_extents, rows_per_block(model)) if names else {}
-
-    def copied(self) -> Dataset | None:
-        """Return the same rows in arrays that the caller cannot change, or None if they are many."""
-        rows = self.rows
-        if not isinstance(rows, MemoryRows) or rows.chunk.size * len(self.roles) > _COPIED_CELLS:
-            return None
-        dataset = copy(self)
-        dataset.rows = deepcopy(rows)
-        return dataset
 
     def compiles(self, model: Model) -> bool:
         least = _COMPILED_FROM_PARSED_CELLS if self.rows.from_text else COMPILED_FROM_CELLS

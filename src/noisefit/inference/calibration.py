@@ -52,36 +52,20 @@ class Calibration:
         grid = _search_grid(extent)
         band = self._band(grid)
         grid, band = _around_the_data(grid, band, extent)
-        figures = np.full((3, len(responses)), np.nan)
-        # Each end lies between a point that passes its test and one that fails it.
-        passing, failing = np.full((2, 3, len(responses)), np.nan)
-        rising = np.zeros(len(responses), bool)
+        # The estimate, the lower and the upper bound each lie between two neighbours on the grid.
+        brackets, rising = np.full((3, 2, len(responses)), np.nan), np.zeros(len(responses), bool)
         for row, response in enumerate(responses.tolist()):
             at = self._crossing(grid, band[0], response, extent)
-            if at is None:
-                continue
-            rising[row] = band[0, at + 1] > band[0, at]
-            passing[0, row], failing[0, row] = grid[at : at + 2]
-            first, last = _monotone_stretch(band[0], at)
-            inside = first + np.flatnonzero(_covers(band[:, first : last + 1], response))
-            lowest, highest = min(inside.min(initial=len(grid)), at + 1), max(inside.max(initial=-1), at)
-            if lowest == first:
-                figures[1, row] = -np.inf
-            else:
-                passing[1, row], failing[1, row] = grid[lowest] if lowest <= at else np.nan, grid[lowest - 1]
-            if highest == last:
-                figures[2, row] = np.inf
-            else:
-                passing[2, row], failing[2, row] = (
-                    grid[highest] if highest > at else np.nan,
-                    grid[highest + 1],
-                )
-        figures[0] = _bisected(passing[0], failing[0], lambda x: (self._band(x)[0] <= responses) == rising)
-        for side in 1, 2:
-            start = np.where(np.isnan(passing[side]), figures[0], passing[side])
-            found = _bisected(start, failing[side], lambda x: _covers(self._band(x), responses))
-            figures[side] = np.where(np.isinf(figures[side]), figures[side], found)
-        return dict(zip(("estimate", "lower", "upper"), figures, strict=True))
+            if at is not None:
+                rising[row] = band[0, at + 1] > band[0, at]
+                brackets[:, :, row] = grid[at : at + 2], *_exits(grid, band, at, response)
+        estimate = _bisected(*brackets[0], lambda x: (self._band(x)[0] <= responses) == rising)
+        columns = {"estimate": estimate}
+        for name, outer, (inside, outside) in zip(("lower", "upper"), (np.minimum, np.maximum), brackets[1:], strict=True):
+            is_open = np.isinf(outside)
+            ends = outer(inside, estimate), np.where(is_open, np.nan, outside)
+            columns[name] = np.where(is_open, outside, _bisected(*ends, lambda x: _covers(self._band(x), responses)))
+        return columns
 
     def _crossing(self, grid: Floats, curve: Floats, response: float, extent: Extent) -> int | None:
         """Return the place after which the curve passes the response: within the data, or nearest to them."""
@@ -165,6 +149,26 @@ def _around_the_data(grid: Floats, band: Floats, extent: Extent) -> tuple[Floats
         undefined[undefined >= middle].min(initial=len(grid)),
     )
     return grid[own], band[:, own]
+
+
+def _exits(grid: Floats, band: Floats, at: int, response: float) -> list[tuple[float, float]]:
+    """Return for each side the neighbours between which the band leaves the response, the inner one first.
+
+    The outer one is infinite where the band does not close before the curve turns or ends.
+    """
+    first, last = _monotone_stretch(band[0], at)
+    covered = _covers(band, response)
+    sides = np.arange(at, first - 1, -1), np.arange(at + 1, last + 1)
+    # Under a doubtful slope the band is open on one side, and comes back from far out on the other.
+    doubtful = any(covered[places].all() for places in sides)
+    exits = []
+    for direction, places in zip((-1, 1), sides, strict=True):
+        if covered[places].all() or (doubtful and covered[places[-1]]):
+            exits.append((np.nan, direction * np.inf))
+        else:
+            outside = places[covered[places].argmin()]
+            exits.append((grid[outside - direction], grid[outside]))
+    return exits
 
 
 def _monotone_stretch(curve: Floats, at: int) -> tuple[int, int]:

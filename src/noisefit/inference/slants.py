@@ -4,21 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from noisefit.design.blocks import Design
 from noisefit.inference.tails import critical_value, critical_values
 from noisefit.solvers.solution import Solution
 
 # The edge of a steep noise is drawn in toward the rows, which biases the intercept. Stretching its critical
 # value as from one degree of freedom of chi-squared to three restores the coverage in simulation.
 _STEEP_STRETCH = 1.43
-
-
-def has_doubtful_slant(solution: Solution, nobs: int) -> bool:
-    return solution.slant_profile is not None
-
-
-def slant_intervals(design: Design, solution: Solution, level: float) -> dict[str, tuple[float, float]]:
-    return intervals_along_slant(solution, level)
 
 
 def intervals_along_slant(solution: Solution, level: float) -> dict[str, tuple[float, float]]:

@@ -49,7 +49,7 @@ class Answers(Predicting):
             >>> rows = {"x": [0, 1, 2, 3, 4, 5], "y": [1.1, 3.9, 5.2, 4.8, 4.1, 0.9]}
             >>> peak = nf.fit("y ~ x + I(x^2)", rows).estimate("-x / (2 * I(x^2))")
             >>> round(peak["estimate"][0], 2), round(peak["se"][0], 2)
-            (2.48, 0.04)
+            (2.48, 0.05)
         """
         from noisefit.inference.questions import estimate_columns
 

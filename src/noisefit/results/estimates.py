@@ -24,6 +24,7 @@ class Estimates:
 
     @property
     def formula(self) -> str:
+        """The formula, as it was given."""
         return self._fitted.model.spec.formula
 
     @property
@@ -33,10 +34,12 @@ class Estimates:
 
     @property
     def coef(self) -> Named:
+        """The coefficients of the location, by term. Aliased terms are left out."""
         return Named(self._fitted.terms, self._fitted.solution.location.coef)
 
     @property
     def se(self) -> Named:
+        """The standard error of each coefficient, under `cov`."""
         return Named(self._fitted.terms, self._fitted.se)
 
     @cached_property
@@ -45,10 +48,12 @@ class Estimates:
 
     @property
     def statistic(self) -> Named:
+        """Each coefficient over its standard error: a t or z statistic."""
         return Named(self._fitted.terms, self._tests.statistic)
 
     @property
     def p_value(self) -> Named:
+        """The two-sided p-value of each coefficient against 0."""
         return Named(self._fitted.terms, self._tests.p_value)
 
     @property
@@ -66,6 +71,7 @@ class Estimates:
 
     @property
     def scale_se(self) -> float | None:
+        """The standard error of `scale`, where that was estimated."""
         errors = standard_errors.scale_errors(self._fitted.solution)
         return float(errors[0]) if self.scale is not None and len(errors) else None
 
@@ -77,13 +83,14 @@ class Estimates:
 
     @property
     def scale_coef_se(self) -> Named | None:
+        """The standard error of each of `scale_coef`."""
         if self._fitted.solution.scale.constant is not None:
             return None
         return Named(self._fitted.scale_terms, standard_errors.scale_errors(self._fitted.solution))
 
     @property
     def noise(self) -> Noise | Family:
-        """With its estimated shape filled in."""
+        """The noise with its estimated shape filled in, which `noise=` takes again."""
         return self._fitted.solution.family.option
 
     @property
@@ -105,41 +112,47 @@ class Estimates:
 
     @property
     def shape(self) -> Named:
+        """The noise's shape parameters, stated or estimated, by name."""
         return Named(list(self.noise.shape), [self.noise.stated(name) for name in self.noise.shape])
 
     @property
     def shape_se(self) -> Named:
-        """Of the shape parameters that were estimated."""
+        """The standard errors of the shape parameters that were estimated."""
         return Named(self._fitted.solution.free_shape, standard_errors.shape_errors(self._fitted.solution))
 
     @property
     def loglik(self) -> float:
+        """The maximum of the log-likelihood, with every constant. It is never the restricted one of REML."""
         return float(self._fitted.solution.loglik)
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion, which counts every estimated parameter. Lower is better."""
         return float(self._fitted.aic)
 
     @property
     def bic(self) -> float:
+        """The Bayesian criterion, which counts every estimated parameter. Lower is better."""
         return float(self._fitted.bic)
 
     @property
     def nobs(self) -> int:
+        """The number of rows that were used, each as often as its count says."""
         return self._fitted.tally.nobs
 
     @property
     def n_dropped(self) -> int:
-        """Rows left out for a missing value."""
+        """The number of rows left out for a missing value."""
         return self._fitted.tally.dropped
 
     @property
     def n_censored(self) -> tuple[int, int]:
-        """Observations at the lower and at the upper bound."""
+        """The numbers of observations at the lower and at the upper bound."""
         return self._fitted.solution.censored[:2]
 
     @property
     def df_resid(self) -> int:
+        """`nobs` less the coefficients of the location, absorbed ones included."""
         return self._fitted.df_resid
 
     @property
@@ -149,6 +162,7 @@ class Estimates:
 
     @property
     def r2(self) -> float | None:
+        """The share of the variation that least squares explains; uncentred without an intercept."""
         return self._fitted.r2
 
     @property
@@ -158,11 +172,12 @@ class Estimates:
 
     @property
     def adj_r2(self) -> float | None:
+        """`r2`, adjusted for the number of coefficients."""
         return self._fitted.adj_r2
 
     @property
     def f_test(self) -> TestResult | None:
-        """That every coefficient but the intercept is zero."""
+        """For least squares, the test that every coefficient but the intercept is zero."""
         return self._fitted.f_test
 
     @property
@@ -172,12 +187,14 @@ class Estimates:
 
     @property
     def at_boundary(self) -> tuple[str, ...]:
+        """The names of the parameters whose estimate lies at a limit, such as a variance of 0."""
         return self._fitted.solution.at_boundary
 
     @property
     def notes(self) -> tuple[str, ...]:
+        """Sentences on what to know about this fit. The summary prints them."""
         return self._fitted.notes
 
     def to_dict(self) -> dict[str, Any]:
-        """Every member above, as plain numbers, text, lists and dicts."""
+        """Return the fit's numbers and settings, from `formula` to `notes`, as plain values."""
         return properties_of(self, Estimates)

@@ -6,17 +6,18 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from noisefit.design.dataset import Prepared
 from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.inference.fitted import Fitted
-from noisefit.inference.tails import LEVEL, checked_level
+from noisefit.inference.tails import checked_level
 from noisefit.model.parameters import ConstantScale, ScaleFormula
 from noisefit.numerics import Floats
-from noisefit.render.page import Page, Printable, as_html, as_text
+from noisefit.render.page import Page, Printable
 from noisefit.render.summary import summary_page
 from noisefit.results.answers import Answers
 from noisefit.results.checking import Checking
@@ -24,7 +25,7 @@ from noisefit.results.estimates import Estimates
 from noisefit.results.fit_file import extents_from_json, extents_to_json, fitted_from_json, fitted_to_json
 from noisefit.results.scoring import Scoring
 from noisefit.results.storage import Path, read_floats, write_model
-from noisefit.results.tables import Data
+from noisefit.results.tables import Data, Summary, Table
 from noisefit.solvers.choose import dependent_solver
 from noisefit.sources.base import Role
 from noisefit.sources.tables import make_table
@@ -37,6 +38,10 @@ if TYPE_CHECKING:
 
 class Fit(Estimates, Answers, Checking, Scoring, Printable):
     """A maximum-likelihood fit. It never changes.
+
+    Printing it shows the summary. Its numbers are members such as `coef`, `se` and `loglik`. `table`,
+    `estimate`, `effects`, `means` and `anova` answer questions, `predict` takes new rows, and `check` says
+    whether the model is believable.
 
     A method with a `data` argument that may be left out uses the training rows. A loaded or unpickled fit
     does not hold them, and needs that argument.
@@ -61,25 +66,40 @@ class Fit(Estimates, Answers, Checking, Scoring, Printable):
         }
 
     def table(
-        self, level: float = 0.95, *, include_noise: bool = False, exp: bool = False, data: Any = None
-    ) -> Any:
-        """Return estimates, tests and intervals.
+        self, level: float = 0.95, *, include_noise: bool = False, exp: bool = False, data: Data = None
+    ) -> Table:
+        """Tabulate the estimates with their tests and intervals.
 
-        With `include_noise`, rows for the scale and the shape follow. With `exp`, the coefficients and their
-        bounds are exponentiated, to odds, rate or time ratios; `se` stays that of the coefficient.
+        Args:
+            level: The coverage of the intervals.
+            include_noise: Whether rows for the scale and the shape follow the coefficients.
+            exp: Whether to exponentiate the coefficients and their bounds, to odds, rate or time ratios.
+                `se` stays that of the coefficient.
+            data: The training rows. Only a skewed fit from a model file of version 1 can need them.
+
+        Returns:
+            A table of `term, estimate, se, statistic, p_value, lower, upper`: a pandas frame if the data was
+            one, and else a polars frame.
+
+        Example:
+            >>> import noisefit as nf
+            >>> fit = nf.fit("n ~ g", {"g": list("aabb"), "n": [4, 6, 9, 11]}, noise="poisson")
+            >>> fit.table(exp=True)["estimate"].round(6).to_list()
+            [5.0, 2.0]
         """
-        profiled = self._profiled
-        if profiled and checked_level(level) != LEVEL:
-            profiled = self._slant_intervals(level, data)
-        table = self._fitted.table(level, profiled, include_noise)
+        table = self._fitted.table(level, self._slant_intervals(checked_level(level), data), include_noise)
         if exp:
             with np.errstate(over="ignore"):
                 for column in table.estimate, table.lower, table.upper:
                     column[: len(self.coef)] = np.exp(column[: len(self.coef)])
         return make_table(table._asdict(), self._pandas)
 
-    def group_effects(self, grouping: str) -> Any:
-        """Return `level, term, estimate, se` for the random or absorbed effects of one grouping."""
+    def group_effects(self, grouping: str) -> Table:
+        """Return `level, term, estimate, se` for the random or absorbed effects of one grouping.
+
+        `grouping` is spelt as in the formula, such as "subject" or "school:class". The `se` of an absorbed
+        effect may be NaN. A fit without that grouping raises NoisefitError.
+        """
         dependence = self._fitted.solution.dependence
         if dependence is None or not dependence.groupings:
             raise NoisefitError(
@@ -90,8 +110,20 @@ class Fit(Estimates, Answers, Checking, Scoring, Printable):
             raise NoisefitError(unknown("grouping", grouping, dependence.groupings))
         return make_table(dependence.group_effects(grouping)._asdict(), self._pandas)
 
-    def profile_interval(self, name: str, level: float = 0.95, *, data: Any = None) -> tuple[float, float]:
-        """The likelihood-ratio interval of a term, "scale", "scale:" and a term, or a shape parameter."""
+    def profile_interval(self, name: str, level: float = 0.95, *, data: Data = None) -> tuple[float, float]:
+        """Find the interval of one parameter by the likelihood ratio, refitting the others along the way.
+
+        Args:
+            name: A term, "scale", "scale:" and a term, a shape parameter, or a key of `dependence`.
+            level: The coverage of the interval.
+            data: The training rows, for a fit that was loaded.
+
+        Returns:
+            The lower and the upper end. The interval trusts the noise, whatever `cov` is.
+
+        Raises:
+            NoisefitError: The name is unknown, or the training rows are not at hand.
+        """
         from noisefit.inference.profile import profile_interval
 
         fitted, design = self._fitted, self._training(data).design
@@ -103,10 +135,22 @@ class Fit(Estimates, Answers, Checking, Scoring, Printable):
         )
         return lower, upper
 
-    def loglik_at(self, coef: Any, scale: Any = None, *, data: Any = None) -> float:
-        """The log-likelihood at other values. What is left out keeps its fitted value.
+    def loglik_at(
+        self,
+        coef: Mapping[str, float] | ArrayLike,
+        scale: Mapping[str, float] | ArrayLike | None = None,
+        *,
+        data: Data = None,
+    ) -> float:
+        """Return the log-likelihood at other values. What is left out keeps its fitted value.
 
-        `coef` is a mapping or a sequence. So is `scale` for the coefficients of a scale formula.
+        Args:
+            coef: All the coefficients in order, or a mapping of some.
+            scale: A scale, or the coefficients of a scale formula in the same forms as `coef`.
+            data: Other rows, in place of the training ones.
+
+        Raises:
+            NoisefitError: A term is unknown, a value is not finite, or the noise is dependent.
         """
         fitted, solution = self._fitted, self._fitted.solution
         if solution.dependence is not None:
@@ -127,7 +171,7 @@ class Fit(Estimates, Answers, Checking, Scoring, Printable):
         return moved.log_likelihood(moved.working(self._rows(data).design))
 
     def explain(self) -> Explanation:
-        """The steps from this fit's noise to the loss that it minimised, with its own numbers."""
+        """Return the steps from this fit's noise to the loss that it minimised, with its own numbers."""
         from noisefit.render.explain_fit import explain_fit
 
         return explain_fit(self._fitted)
@@ -179,30 +223,11 @@ class Fit(Estimates, Answers, Checking, Scoring, Printable):
         return [*page, *mean_effects_page(self._fitted)]
 
 
-class Summary(str):
-    """The text of a page. It shows itself without quotes, and in a notebook as a table."""
-
-    _html: str
-
-    def __new__(cls, page: Page) -> Self:
-        text = super().__new__(cls, as_text(page))
-        text._html = as_html(page)
-        return text
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return str, (str(self),)
-
-    def __repr__(self) -> str:
-        return str(self)
-
-    def _repr_html_(self) -> str:
-        return self._html
-
-
 def _in_order(option: str, given: Any, names: Sequence[str], fitted: Floats) -> Floats:
     if hasattr(given, "keys"):
-        for name in set(given.keys()).difference(names):
-            raise NoisefitError(unknown("term", name, names))
+        strangers = [name for name in dict(given) if name not in names]
+        if strangers:
+            raise NoisefitError(unknown("term", strangers[0], names))
         given = [given.get(name, value) for name, value in zip(names, fitted, strict=True)]
     try:
         values = np.array(given, dtype=float).reshape(len(names))

@@ -17,6 +17,7 @@ from noisefit.inference.fitted import Fingerprint, Fitted
 from noisefit.model.families import parse_family
 from noisefit.model.mean_scale import MEAN_SCALE_KINDS, MeanScale
 from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale, ScaleFormula, ScaleModel
+from noisefit.model.slant_profile import SlantProfile
 from noisefit.numerics import Floats
 from noisefit.results.storage import lower_triangle, read_float, read_floats, read_symmetric, read_tally
 from noisefit.solvers.choose import dependent_solver
@@ -28,6 +29,7 @@ _AS_THEY_ARE = ("loglik", "free_shape", "df", "term_df", "at_boundary", "censore
 
 
 def fitted_to_json(fitted: Fitted) -> dict[str, Any]:
+    """Return the entries of a model file that hold this record."""
     solution = fitted.solution
     adjusted, dependence, directions = (
         solution.adjusted,
@@ -47,6 +49,7 @@ def fitted_to_json(fitted: Fitted) -> dict[str, Any]:
             and {"noise": adjusted.family.spec(), "scale": _scale_to_json(adjusted.scale)},
             "dependence": dependence and {"kind": dependence.kind, **dependence.to_json()},
             "root_sums_of_squares": solution.root_sums_of_squares and asdict(solution.root_sums_of_squares),
+            "slant_profile": solution.slant_profile and solution.slant_profile._asdict(),
             "covariance": lower_triangle(solution.covariance),
             "unidentified_directions": None if directions is None else lower_triangle(directions),
         },
@@ -57,6 +60,7 @@ def fitted_to_json(fitted: Fitted) -> dict[str, Any]:
 
 
 def fitted_from_json(document: Mapping[str, Any]) -> Fitted:
+    """Return the record that `fitted_to_json` wrote. Damaged content may raise any plain error."""
     model, saved = Model.from_json(document["model"]), document["solution"]
     family = parse_family(document["noise"] + "")
     location = _coefficients(Coefficients, saved["location"], model.layout.names)
@@ -73,11 +77,13 @@ def fitted_from_json(document: Mapping[str, Any]) -> Fitted:
     dependence = None
     if model.spec.dependent:
         dependence = dependent_solver(model).DEPENDENCE.from_json(saved["dependence"], model)
+    size = rank + len(scale.names) + len(free_shape)
     solution = Solution(
         family=family,
         location=location,
         scale=scale,
-        covariance=read_symmetric(saved["covariance"], rank + len(scale.names) + len(free_shape)),
+        covariance=read_symmetric(saved["covariance"], size),
+        slant_profile=_slant_profile(saved["slant_profile"], rank, size),
         loglik=read_float(saved["loglik"]),
         free_shape=free_shape,
         df=read_float(saved["df"]),
@@ -121,6 +127,19 @@ def extents_from_json(saved: Mapping[str, Any] | None, model: Model) -> Extents 
             raise ValueError(f"the range of {name} is empty")
         extents[name] = Extent(low, high, mean, nobs, bool(saved[name]["only_ends"]))
     return extents
+
+
+def _slant_profile(saved: Mapping[str, Any] | None, rank: int, size: int) -> SlantProfile | None:
+    if saved is None:
+        return None
+    count, places = len(saved["slants"]), np.arange(size)[np.array(saved["places"], dtype=np.intp)]
+    slants, values, slopes = (read_floats(saved[name], count) for name in ("slants", "values", "slopes"))
+    centres, errors = (read_floats(saved[name], count, len(places)) for name in ("centres", "errors"))
+    adjusted = (
+        None if saved[name] is None else read_floats(saved[name], rank) for name in ("coef_errors", "coef_df")
+    )
+    steepest, steep = read_float(saved["steepest"]), bool(saved["steep"])
+    return SlantProfile(slants, values, slopes, places, centres, errors, steepest, steep, *adjusted)
 
 
 def _mean_effects(saved: Mapping[str, Any] | None) -> dict[str, list[Any]] | None:

@@ -105,8 +105,8 @@ class GroupRouter:
             row = int(unknown.argmax())
             (label,) = Grouping.of(self.by, _taken(chunk.columns, np.array([row]))).labels()
             raise DataError(
-                f"There is no fit for the group {quoted(label)} of {row_label(chunk.start + row)}: it is new, "
-                "or its fit failed. Leave such rows out, or pass unknown='missing'."
+                f"There is no fit for the group {quoted(label)} of {row_label(chunk.start + row)}: it is "
+                "new, or its fit failed. Leave such rows out, or pass unknown='missing'."
             )
 
 

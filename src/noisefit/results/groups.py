@@ -76,7 +76,7 @@ class Outcome(NamedTuple):
             scale,
             status,
             " ".join(fit.notes),
-            fit._has_doubtful_slant(),
+            bool(fit._profiled),
         )
 
     @classmethod
@@ -312,8 +312,7 @@ class GroupFits(Immutable, Printable, Mapping[Any, Fit]):
         groups, lower, upper = groups[order], coef - reach, coef + reach
         for each in filter(lambda each: each.profiled, outcomes):
             group = int(each.groups[0])
-            fit = self[self._keys[group]]
-            profiled = fit._profiled if level == LEVEL else fit._slant_intervals(level, None)
+            profiled = self[self._keys[group]]._slant_intervals(level, None)
             for at, term in enumerate(each.terms, int(groups.searchsorted(group))):
                 lower[at], upper[at] = profiled.get(term or "", (lower[at], upper[at]))
         own = {

@@ -38,6 +38,7 @@ def _fit_from_1(document: dict[str, Any]) -> dict[str, Any]:
         "adjusted": adjusted,
         "dependence": None,
         "term_df": None,
+        "slant_profile": None,
         "root_sums_of_squares": old["variation"],
         "unidentified_directions": old["blind"],
     }

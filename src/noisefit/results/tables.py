@@ -1,13 +1,13 @@
-"""What the results' tables share."""
+"""The tables and pages that results hand out."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from noisefit.render.page import Heading, Page, Printable
+from noisefit.render.page import Heading, Page, Printable, as_html, as_text
 from noisefit.results.base import plain_data
 from noisefit.sources.tables import make_table
 
@@ -71,3 +71,23 @@ def _frame_with_plot(pandas: bool) -> type:
         (type(make_table({}, pandas)),),
         {"plot": plot, "__reduce_ex__": reduce, "__module__": __name__},
     )
+
+
+class Summary(str):
+    """The text of a page. It shows itself without quotes, and in a notebook as a table."""
+
+    _html: str
+
+    def __new__(cls, page: Page) -> Self:
+        text = super().__new__(cls, as_text(page))
+        text._html = as_html(page)
+        return text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self._html

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,8 @@ from noisefit.design.encode import Encoded
 from noisefit.design.extents import Extents
 from noisefit.errors import DataError, NoisefitError
 from noisefit.inference.fitted import Fingerprint, Fitted, Intervals
-from noisefit.inference.tails import LEVEL
+from noisefit.inference.slants import intervals_along_slant
+from noisefit.inference.tails import LEVEL, critical_value
 from noisefit.results.base import Immutable
 from noisefit.solvers.least_squares import solve as least_squares
 
@@ -26,11 +28,12 @@ class FitAndRows(Immutable):
 
     @cached_property
     def _profiled(self) -> Intervals:
-        return self._slant_intervals(LEVEL, None)
+        """The 95% intervals that replace Wald's. A model file of version 1 holds only these."""
+        return intervals_along_slant(self._fitted.solution, LEVEL)
 
     @cached_property
     def _extents(self) -> Extents | None:
-        """They cost a pass, so they wait until they are wanted. Without the rows they stay unknown."""
+        """The predictors' ranges. They cost a pass, so they wait until they are wanted."""
         if self._prepared is None:
             return None
         design = self._prepared.design
@@ -38,42 +41,31 @@ class FitAndRows(Immutable):
             return design.extents
         try:
             return self._rows().dataset.extents(self._fitted.model)
-        except (
-            DataError
-        ):  # The data has been changed or removed, which must not keep the fit from being saved.
+        except DataError:
+            # The data has been changed or removed, which must not keep the fit from being saved.
             return None
 
     def _slant_intervals(self, level: float, data: Any) -> Intervals:
-        if not self._has_doubtful_slant():
-            return {}
-        from noisefit.inference.slants import slant_intervals
+        solution = self._fitted.solution
+        if level == LEVEL or not self._profiled:
+            return self._profiled
+        if solution.slant_profile is not None:
+            return intervals_along_slant(solution, level)
+        from noisefit.inference.profile import profile_intervals
 
-        return slant_intervals(self._training(data).design, self._fitted.solution, level)
-
-    def _has_doubtful_slant(self) -> bool:
-        if not self._fitted.solution.free_shape:
-            return False
-        from noisefit.inference.slants import has_doubtful_slant
-
-        return has_doubtful_slant(self._fitted.solution, self._fitted.tally.nobs)
+        # The fit is from a file of version 1, which has no profile to read them from.
+        design = self._training(data).design
+        return profile_intervals(design, solution, list(self._profiled), critical_value(level, math.inf))
 
     def _secure(self) -> None:
-        """Make sure that the summary can be printed whatever becomes of the data."""
-        if self._prepared is None:
-            return
-        if self._fitted.scale_moves_mean and self._fitted.mean_effects is None:
+        """Work out what the summary needs of the rows, so that printing never computes."""
+        fitted = self._fitted
+        if self._prepared is not None and fitted.scale_moves_mean and fitted.mean_effects is None:
             from noisefit.inference.effects import effects_for_summary
 
-            effects = effects_for_summary(self._fitted, self._prepared.dataset)
-            vars(self)["_fitted"] = replace(self._fitted, mean_effects=effects)
-        # Profile intervals cost many passes, so where a copy is cheap they wait until they are wanted.
-        if not self._has_doubtful_slant():
-            return
-        if dataset := self._prepared.dataset.copied():
-            design = dataset.design(self._fitted.model)
-            vars(self)["_prepared"] = self._prepared._replace(dataset=dataset, design=design)
-        else:
-            _ = self._profiled
+            vars(self)["_fitted"] = replace(
+                fitted, mean_effects=effects_for_summary(fitted, self._prepared.dataset)
+            )
 
     def _rows(self, data: Any = None) -> Prepared:
         """Return any rows with this fit's columns; by default the training rows."""
