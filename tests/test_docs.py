@@ -47,4 +47,7 @@ def test_the_reference_names_everything_public():
 
 
 def test_the_readme_shows_the_real_output():
-    assert str(nf.fit("foodexp ~ income", ROOT / "examples" / "engel.csv", scale="power")) in PAGES[0].read_text()
+    assert (
+        str(nf.fit("foodexp ~ income", ROOT / "examples" / "engel.csv", scale="power"))
+        in PAGES[0].read_text()
+    )

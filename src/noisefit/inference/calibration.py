@@ -59,12 +59,18 @@ class Calibration:
             if at is not None:
                 rising[row] = band[0, at + 1] > band[0, at]
                 brackets[:, :, row] = grid[at : at + 2], *_exits(grid, band, at, response)
-        estimate = _bisected(*brackets[0], lambda x: (self._band(x)[0] <= responses) == rising)
+        estimate = _bisected(
+            brackets[0, 0], brackets[0, 1], lambda x: (self._band(x)[0] <= responses) == rising
+        )
         columns = {"estimate": estimate}
-        for name, outer, (inside, outside) in zip(("lower", "upper"), (np.minimum, np.maximum), brackets[1:], strict=True):
+        for name, outer, (inside, outside) in zip(
+            ("lower", "upper"), (np.minimum, np.maximum), brackets[1:], strict=True
+        ):
             is_open = np.isinf(outside)
             ends = outer(inside, estimate), np.where(is_open, np.nan, outside)
-            columns[name] = np.where(is_open, outside, _bisected(*ends, lambda x: _covers(self._band(x), responses)))
+            columns[name] = np.where(
+                is_open, outside, _bisected(*ends, lambda x: _covers(self._band(x), responses))
+            )
         return columns
 
     def _crossing(self, grid: Floats, curve: Floats, response: float, extent: Extent) -> int | None:
