@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -113,36 +113,51 @@ class Search:
     def _run_in_stages(self, families: Sequence[Family]) -> None:
         """Fit every family with one scale, search the scales for a few, and offer the best to the others.
 
-        Which scale suits the rows depends on the link far more than on the noise, so this finds the same
-        winner as all pairs would nearly always, in a fraction of the fits.
+        Which scale suits the rows depends on the link far more than on the noise, so this does about as
+        well as all pairs, in a fraction of the fits.
         """
-        constant = [(family, self._enter_scale(family, None)) for family in families]
+        constant = dict(self._enter_constant_scales(families))
         for support in Support.REAL, Support.POSITIVE:
             costs = {
                 family: self._cost(candidate)
-                for family, candidate in constant
-                if candidate is not None
-                and family.support is support
-                and self._takes_scale(family, candidate)
+                for family, candidate in constant.items()
+                if family.support is support and self._takes_scale(family, candidate)
             }
-            # A slant makes each fit several times dearer.
-            quick = [
-                family for family in costs if not any(isinstance(each, Slant) for each in family.parameters)
-            ]
-            leaders = sorted(quick, key=costs.__getitem__)[:1]
-            searched = [
-                family
-                for family in quick
-                if (family.quadratic and support is Support.REAL) or family in leaders
-            ]
-            found = [self._enter_scale(family, scale) for family in searched for scale in DEFAULT_SCALES]
-            best = min(filter(None, found), key=self._cost, default=None)
+            best = self._best_scale(costs)
             if best is None or best.fitted.model.spec.scale is None:
                 continue
             spec = self.spec._replace(scale=best.fitted.model.spec.scale)
             for family, cost in costs.items():
-                if support is Support.POSITIVE or cost < costs.get(GAUSSIAN, math.inf) + CLEAR_LEAD:
-                    self._enter(family, spec, quiet=True, fees=best.fees)
+                if cost < costs.get(GAUSSIAN, math.inf) + CLEAR_LEAD:
+                    offered = self._enter(family, spec, quiet=True, fees=best.fees)
+                    if offered is None and _slant_of(family) is not None:
+                        break  # The families that follow have a slant too, and would fail more slowly.
+
+    def _enter_constant_scales(self, families: Sequence[Family]) -> Iterator[tuple[Family, Candidate]]:
+        """A slant's way to its limit is long, so once one has gone there the others are held short of it."""
+        limit = None
+        for family in families:
+            slant = _slant_of(family)
+            if slant is not None and limit is not None:
+                self._enter_held(
+                    family.with_shape({slant: math.copysign(_STEEPEST_SLANT, limit)}), self.spec, 0.0
+                )
+            elif (candidate := self._enter_scale(family, None)) is not None:
+                if slant is not None and math.isinf(candidate.fitted.solution.family.stated(slant)):
+                    limit = candidate.fitted.solution.family.stated(slant)
+                yield family, candidate
+
+    def _best_scale(self, costs: Mapping[Family, float]) -> Candidate | None:
+        """Enter the scales of Gaussian noise and of the best family without a slant, and return the best."""
+        quick = sorted((family for family in costs if _slant_of(family) is None), key=costs.__getitem__)
+        searched = dict.fromkeys([GAUSSIAN, *quick[:1]] if GAUSSIAN in costs else quick[:1])
+        found = []
+        for scale in DEFAULT_SCALES:
+            for family in searched:
+                if (candidate := self._enter_scale(family, scale)) is None:
+                    break  # A scale that the simpler noise cannot take is not worth a slower try.
+                found.append(candidate)
+        return min(found, key=self._cost, default=None)
 
     def _takes_scale(self, family: Family, constant: Candidate) -> bool:
         """Return whether a changing scale is possible, and could give a regular fit."""
@@ -182,10 +197,13 @@ class Search:
         candidate = outcome._replace(fees=fees)
         self.candidates.append(candidate)
         if (regular := _nearest_regular(family, outcome.fitted)) is not None:
-            # The shape that is now stated came from the data, so it is paid for like a parameter.
-            price = penalty(self.request.criterion, outcome.fitted.tally.nobs)
-            self._enter(regular, spec, quiet=True, fees=fees + price)
+            self._enter_held(regular, spec, fees)
         return candidate
+
+    def _enter_held(self, family: Family, spec: Spec, fees: float) -> None:
+        """The shape that is held came from the data, so it is paid for like a parameter."""
+        nobs = self.prepared(self._adapted(family, spec)).design.tally.nobs
+        self._enter(family, spec, quiet=True, fees=fees + penalty(self.request.criterion, nobs))
 
     def _attempt(self, family: Family, spec: Spec, trial: bool = False) -> Candidate | NoisefitError:
         """A `trial` is only a step of a search, so it gets the cheapest errors."""
@@ -209,7 +227,7 @@ class Search:
         prepared, plain = self.prepared(spec), spec._replace(scale=None)
         # Under another scale formula an estimate's coefficients mean something else.
         warm = [solution for each in dict.fromkeys([plain, spec]) for solution in self._warm.get(each, ())]
-        covariance = _nearest(asked, family, prepared.design.layout)
+        covariance = _nearest_covariance(asked, family, prepared.design.layout)
         fitted = fit_prepared(prepared, family, covariance, self.start(spec), warm)
         self._warm.setdefault(spec, []).append(fitted.solution)
         return Candidate(fitted, prepared)
@@ -246,20 +264,25 @@ class Search:
         return self._enter(family, self.spec._replace(scale=formula), fees=fees)
 
 
+def _slant_of(family: Family) -> str | None:
+    """Return the name of the family's slant, if it has one that is free."""
+    slants = (each.name for each in family.parameters if isinstance(each, Slant))
+    return next((name for name in slants if family.shape[name] is None), None)
+
+
 def _nearest_regular(family: Family, fitted: Fitted) -> Family | None:
-    """Return the family with its one free shape held short of where the fit lost its errors or its mean."""
-    solution = fitted.solution
-    if len(solution.free_shape) != 1 or irregularity(fitted) is None:
+    """Return the family with a free shape held short of where the fit lost its errors or its mean."""
+    if irregularity(fitted) is None:
         return None
-    (shape,) = solution.parameters.shapes.kinds
-    if isinstance(shape, Slant):
-        return family.with_shape(
-            {shape.name: math.copysign(_STEEPEST_SLANT, solution.family.stated(shape.name))}
-        )
-    return family.with_shape({"df": _LEAST_DF}) if isinstance(family.option, StudentT) else None
+    slant, solution = _slant_of(family), fitted.solution
+    if slant is not None and math.isinf(limit := solution.family.stated(slant)):
+        return family.with_shape({slant: math.copysign(_STEEPEST_SLANT, limit)})
+    if isinstance(family.option, StudentT) and solution.free_shape:
+        return family.with_shape({"df": _LEAST_DF})
+    return None
 
 
-def _nearest(asked: Covariance | None, family: Family, layout: Layout) -> Covariance | None:
+def _nearest_covariance(asked: Covariance | None, family: Family, layout: Layout) -> Covariance | None:
     """A covariance that only some noises have must not put the others out of the running."""
     try:
         settle_covariance(asked, family, is_least_squares(family, layout), layout.known_scale is not None)
