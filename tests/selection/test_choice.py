@@ -174,3 +174,12 @@ def test_an_exponential_of_a_long_tailed_predictor_does_not_win():
         data["brain"] - nf.fit(formula, data, noise=noise).predict(data) for noise in ("auto", "gaussian")
     ]
     assert np.linalg.norm(errors[0]) < 1.3 * np.linalg.norm(errors[1])
+
+
+def test_options_that_a_response_cannot_take():
+    data = drawn(lambda random, at: random.normal(at), 50).with_columns(yes=pl.col("y") > 1, w=2.0)
+    comparison = nf.compare("y ~ x", data, noises=["gamma", "gaussian"])
+    assert comparison.best.link == "identity" and "values above 0" in comparison.failures[-1].reason
+    for options, message in ({"weights": "w"}, "Use trials="), ({"scale": "power"}, "no scale"):
+        with pytest.raises(nf.NoisefitError, match=message):
+            nf.fit("yes ~ x", data, noise="auto", **options)

@@ -20,6 +20,9 @@ from noisefit.selection.ranking import ANY_NOISE, Failure, Ranking, noise_label
 _RANKS_SHOWN = 12
 _TERMS_SHOWN = 20
 _NAMES_SHOWN = 4
+_COVERAGE_LEGEND = (
+    "in 95%: the rows inside their 95% interval. worst: the same in the group that is most clearly off."
+)
 _CELL_WIDTH = 26
 _CLOSE = 2.0  # a difference in the criterion that is no evidence
 
@@ -30,18 +33,20 @@ def noise_text(fitted: Fitted) -> str:
 
 
 def scale_text(scale: str | float | None) -> str:
+    """Return a scale as `scales=` spells it."""
     if scale is None:
         return "constant"
     return scale.strip() if isinstance(scale, str) else f"{scale:g}"
 
 
 def comparison_page(ranking: Ranking, examination: Examination, found: Mapping[str, Finding]) -> Page:
+    """Return the ranking, what the winner changes, and the verdict of its check."""
     best, name = ranking.entries[0].fitted, ranking.criterion.upper()
     page: list[Heading | Grid | str] = [
         Heading(title(ranking)),
         subtitle(ranking) + dropped_text(best.tally),
         ranking_grid(ranking),
-        "in 95%: the rows inside their 95% interval. worst: the same in the group that is most clearly off.",
+        *([_COVERAGE_LEGEND] if _has_coverage(ranking) else []),
         *ranking.notes,
         *failure_lines(ranking),
         Heading(f"Best: {winner_text(ranking)}"),
@@ -63,6 +68,8 @@ def title(ranking: Ranking) -> str:
 
 def subtitle(ranking: Ranking) -> str:
     nobs = ranking.entries[0].fitted.tally.nobs
+    if len(ranking.entries) == 1:
+        return f"1 fit to {nobs:,} rows"
     return f"{len(ranking.entries)} fits to the same {nobs:,} rows, ranked by {ranking.criterion.upper()}"
 
 
@@ -85,11 +92,17 @@ def model_text(fitted: Fitted, family: Family | None = None) -> str:
     return ", ".join(parts)
 
 
+def _has_coverage(ranking: Ranking) -> bool:
+    return any(entry.cells for entry in ranking.entries)
+
+
 def ranking_grid(ranking: Ranking) -> Grid:
     formulas = _abridged([formula_text(entry.fitted) for entry in ranking.entries])
     words = ["formula"] if ranking.several_formulas else []
     words += ["noise", "link", "scale"]
-    header = [*words, ranking.criterion.upper(), "behind", "weight", "in 95%", "worst"]
+    header = [*words, ranking.criterion.upper(), "behind", "weight"]
+    if _has_coverage(ranking):
+        header += ["in 95%", "worst"]
     rows = []
     for entry, weight in zip(ranking.entries, ranking.weights, strict=True):
         fitted, worst = entry.fitted, entry.worst_group
@@ -105,7 +118,7 @@ def ranking_grid(ranking: Ranking) -> Grid:
             percent(entry.coverage(LEVEL)) if entry.cells else "",
             percent(worst.inside) if worst else "",
         ]
-        rows.append(row)
+        rows.append(row[: len(header)])
     if len(rows) > _RANKS_SHOWN:
         # Least squares stays in view, since it is what the others are measured against.
         plain = [at for at, entry in enumerate(ranking.entries) if entry.fitted is ranking.baseline]
@@ -125,7 +138,7 @@ def _shortened(scale: str) -> str:
 
 
 def _abridged(formulas: Sequence[str]) -> dict[str, str]:
-    """Long formulas lose the leading terms that they all share."""
+    """Return each formula as it is shown: long ones lose the leading terms that they all share."""
     sides = {text: text.partition("~") for text in formulas}
     terms = {text: [term.strip() for term in right.split("+")] for text, (_, _, right) in sides.items()}
     shared = len(list(takewhile(lambda alike: len(set(alike)) == 1, zip(*terms.values(), strict=False))))

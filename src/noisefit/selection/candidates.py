@@ -83,7 +83,7 @@ def choose_families(dataset: Dataset, spec: Spec, request: Request) -> tuple[Spe
     if request.may_be_binomial:
         if spec.trials is not None or _holds_text(dataset, spec):
             return spec, [binomial]
-        if accepts(spec, binomial) and has_two_values(dataset.prepare(spec).design):
+        if not (spec.censored or spec.dependent) and has_two_values(dataset.prepare(spec).design):
             return spec if _lies_in(Support.BINARY, dataset, spec) else _with_labels(spec), [binomial]
     families = []
     for support in _supports(dataset, spec):

@@ -93,7 +93,7 @@ def run_contest(specs: Sequence[Spec], data: Any, request: Request) -> Outcome:
             searches.append(search)
             try:
                 search.spec, families = choose_families(dataset, search.spec, request)
-                plain = search.prepared(search.spec._replace(support=families[0].support))
+                plain = search.readable_rows(families)
                 jacobians[search] = log_jacobian(plain) if differing else 0.0
                 with quietly(plain):
                     search.run(families)
@@ -102,6 +102,11 @@ def run_contest(specs: Sequence[Spec], data: Any, request: Request) -> Outcome:
     contenders = list(_contenders(searches, jacobians, differing))
     if not contenders:
         errors = [error for search in searches for error in search.failures.values()]
+        if not errors:
+            raise NoisefitError(
+                "None of the noises takes any of these scales. Counts and yes-or-no responses have no "
+                "scale, and 'power' and 'relative' need the identity link. Leave the scales out."
+            )
         if len(set(map(str, errors))) == 1:
             raise errors[0]
         raise type(errors[0])(f"No candidate could be fitted. The first gave this reason: {errors[0]}")

@@ -66,11 +66,22 @@ class Search:
         """The number of fits so far, with those that failed."""
         return len(self._tried)
 
+    def readable_rows(self, families: Sequence[Family]) -> Prepared:
+        """Return the rows for some family, or raise, so that a fault of the formula is listed only once."""
+        errors = []
+        for spec in dict.fromkeys(self._adapted(family, self.spec) for family in families):
+            try:
+                self.start(spec)
+            except NoisefitError as error:
+                errors.append(error)
+            else:
+                return self.prepared(spec)
+        raise errors[0]
+
     def run(self, families: Sequence[Family]) -> None:
         """Fill `candidates` and `failures`."""
         request = self.request
         scales = DEFAULT_SCALES if request.scales is None else request.scales
-        self.start(self._adapted(families[0], self.spec))  # A fault of the formula is raised only once.
         if request.families is None and request.scales is None:
             self._run_in_stages(families)
         else:
@@ -143,6 +154,8 @@ class Search:
                     family.with_shape({slant: math.copysign(_STEEPEST_SLANT, limit)}), self.spec, 0.0
                 )
             elif (candidate := self._enter_scale(family, None)) is not None:
+                if candidate.fitted.solution.passes_through_every_row:
+                    return  # No noise can do better, and most have no maximum.
                 if slant is not None and math.isinf(candidate.fitted.solution.family.stated(slant)):
                     limit = candidate.fitted.solution.family.stated(slant)
                 yield family, candidate
@@ -176,7 +189,7 @@ class Search:
         if scale == AUTO:
             return self._enter_chosen_scale(family)
         spec, is_default = self.spec._replace(scale=scale), scale is not None and self.request.scales is None
-        if not accepts(spec, family) and (is_default or self.request.families is None):
+        if scale is not None and not accepts(spec, family) and (is_default or self.request.families is None):
             return None
         return self._enter(family, spec, quiet=is_default)
 
