@@ -13,11 +13,15 @@ from noisefit.model.family import LOCATION, LOG_SCALE, Family, Predictors
 from noisefit.model.observation import row_derivatives, row_log_likelihoods
 from noisefit.noise import Shape
 from noisefit.numerics import Floats
-from noisefit.numerics.bordered import compact_gram
+from noisefit.numerics.bordered import Bordered, compact_gram
 from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.symmetric import Gram
 from noisefit.numerics.threads import add
 
 BLOCK_ROWS = 32_768  # longer blocks leave the cache, and shorter ones queue for the GIL
+
+# The value, the gradient, the Hessian's block of the location and its further columns, and 1 on a collapse.
+_Sums = tuple[float, Floats, Gram, Floats, int]
 
 
 class ValueGradientHessian(NamedTuple):
@@ -25,7 +29,7 @@ class ValueGradientHessian(NamedTuple):
 
     value: float
     gradient: Floats
-    hessian: Floats
+    hessian: Gram
     collapsed: bool = False  # some row's scale is down to the rounding of the data
 
 
@@ -99,12 +103,25 @@ class Likelihood:
     def local(self, design: Design, theta: Floats) -> ValueGradientHessian:
         """Return the value and both derivatives, in one pass."""
         family = self.family_at(theta)
-        value, gradient, upper, collapsed = design.fold(
+        value, gradient, location, beside, collapsed = design.fold(
             lambda block: self._summarise(block, theta, family),
             add,
             block_rows=max(BLOCK_ROWS, 64 * self.size),
         )
-        return ValueGradientHessian(value, gradient, np.where(self._above, upper, upper.T), bool(collapsed))
+        return ValueGradientHessian(value, gradient, self._hessian(location, beside), bool(collapsed))
+
+    def _hessian(self, location: Gram, beside: Floats) -> Gram:
+        """Return the whole, from the location's block and the further columns down to the diagonal."""
+        width = self.width
+        cross, corner = beside[:width], np.where(self._above, beside[width:], beside[width:].T)
+        if isinstance(location, Bordered):
+            return location.extended(cross, corner)
+        if width == self.size:
+            return location
+        hessian = np.empty((self.size, self.size))
+        hessian[:width, :width], hessian[width:, width:] = location, corner
+        hessian[:width, width:], hessian[width:, :width] = cross, cross.T
+        return hessian
 
     def scores(self, block: Block, theta: Floats) -> list[tuple[Matrix, Floats]]:
         """Return the gradient of one observation of each row, as columns with a factor for each row."""
@@ -130,7 +147,7 @@ class Likelihood:
 
     @cached_property
     def _above(self) -> np.ndarray:
-        return np.tri(self.size, dtype=bool).T
+        return np.tri(self.size - self.width, dtype=bool).T
 
     def scale_columns(self, block: Block, theta: Floats) -> Matrix | None:
         """Return the derivatives of each row's log scale by its coordinates, where rows differ in them."""
@@ -148,11 +165,12 @@ class Likelihood:
             return np.float64(np.exp(theta[self.width]))
         return np.exp(block.scale_x.times(theta[self.width : self.shape_at]))
 
-    def _summarise(self, block: Block, theta: Floats, family: Family) -> tuple[float, Floats, Floats, int]:
-        """Return a block's value, gradient and upper triangle of the Hessian, and 1 if a scale collapsed."""
-        gradient, upper = np.zeros(self.size), np.zeros((self.size, self.size))
+    def _summarise(self, block: Block, theta: Floats, family: Family) -> _Sums:
+        """Return a block's share of the value and both derivatives."""
+        width = self.width
+        gradient, beside = np.zeros(self.size), np.zeros((self.size, self.size - width))
         if not block.size:
-            return 0.0, gradient, upper, 0
+            return 0.0, gradient, compact_gram(block.x), beside, 0
         unweighted = self.unweighted_scale(block, theta)
         predictors = row_predictors(family, block, theta[: self.width] * self.spread, unweighted)
         value, first, second = row_derivatives(family, block, predictors, self.free)
@@ -165,10 +183,11 @@ class Likelihood:
         constant_scale = self.scale_width > 0 and scale_x is None
         shared_names = [LOG_SCALE, *self.free] if constant_scale else list(self.free)
         shared = slice(self.size - len(shared_names), None)
+        shared_columns, scale_columns = slice(shared.start - width, None), slice(self.scale_width)
         gradient[shared] = [first[name].sum() for name in shared_names]
         for at, name in enumerate(shared_names):
             row = shared.start + at
-            upper[row, row:] = [second[name, other].sum() for other in shared_names[at:]]
+            beside[row, row - width :] = [second[name, other].sum() for other in shared_names[at:]]
 
         def with_shared(name: str) -> Floats:
             terms = [first[name], *(second[name, other] for other in shared_names)]
@@ -181,14 +200,14 @@ class Likelihood:
         if by_row is not None:
             vectors, bends = vectors * by_row, bends * by_row * by_row
         sums = block.x.t_times(vectors) * by_all
-        gradient[location], upper[location, shared] = sums[0], sums[1:].T
-        upper[location, location] = np.asarray(compact_gram(block.x, bends) * by_all**2)
+        gradient[location], beside[location, shared_columns] = sums[0], sums[1:].T
+        gram = compact_gram(block.x, bends) * by_all**2
         if scale_x is not None:
             scale = slice(self.width, self.shape_at)
             sums = scale_x.t_times(with_shared(LOG_SCALE))
-            gradient[scale], upper[scale, shared] = sums[0], sums[1:].T
-            upper[location, scale] = block.x.cross(scale_x, second[LOCATION, LOG_SCALE] * pull)
-            upper[scale, scale] = scale_x.gram(second[LOG_SCALE, LOG_SCALE])
-            upper[scale, scale] += self.scale_bends(block, theta, first[LOG_SCALE])
+            gradient[scale], beside[scale, shared_columns] = sums[0], sums[1:].T
+            beside[location, scale_columns] = block.x.cross(scale_x, second[LOCATION, LOG_SCALE] * pull)
+            beside[scale, scale_columns] = scale_x.gram(second[LOG_SCALE, LOG_SCALE])
+            beside[scale, scale_columns] += self.scale_bends(block, theta, first[LOG_SCALE])
         collapsed = self.scale_width > 0 and np.log(np.min(unweighted)) < self.log_resolution
-        return counted_sum(block, value), gradient, upper, int(collapsed)
+        return counted_sum(block, value), gradient, gram, beside, int(collapsed)

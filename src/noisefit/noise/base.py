@@ -52,9 +52,9 @@ class Noise(Parametric, ABC):
         if is_ours(author):
             return
         for name in _FOLLOWS_FROM_DENSITY:
-            if not issubclass(home(name), author) and (
-                is_ours(home(name)) or "log_density" in vars(home(name))
-            ):
+            owner = home(name)
+            # On a class that is still being made, issubclass would write into its parent's cache.
+            if author not in owner.__mro__ and (is_ours(owner) or "log_density" in vars(owner)):
                 setattr(cls, name, vars(Noise)[name])
 
     @abstractmethod

@@ -34,7 +34,9 @@ def log_short_tail(distance: Floats, slant: float, eta: float) -> Floats:
     def terms(rows: slice | Ints, count: int | None = None) -> Floats:
         beyond = widths[rows, None] * _NODES[:count]
         growth = beyond * (2 * delta + beyond)  # of 1 + a^2, as a share of its value at the slant
-        return np.exp(damped_log(eta, bounded[rows, None] * growth) / -2) / (1 + growth) * _WEIGHTS[:count]
+        rates: Floats = np.exp(damped_log(eta, bounded[rows, None] * growth) / -2) / (1 + growth)
+        rates *= _WEIGHTS[:count]
+        return rates
 
     sums = np.empty(len(square))
     for first in range(0, len(sums), _CHUNK):

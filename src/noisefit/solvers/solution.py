@@ -20,7 +20,8 @@ from noisefit.model.parameters import Coefficients, Parameters, ScaleModel, Shap
 from noisefit.model.slant_profile import SlantProfile
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
-from noisefit.numerics.symmetric import symmetrised
+from noisefit.numerics.bordered import LowRank
+from noisefit.numerics.symmetric import Inverse, symmetrised
 from noisefit.numerics.threads import add
 
 EXACT_FIT = "The fit passes through every row, so the scale and the standard errors are 0."
@@ -49,6 +50,23 @@ class CensoredCounts(NamedTuple):
     inside: int = 0
 
 
+class _DenseOnRequest:
+    """The field `Solution.covariance`. It reads as a dense matrix, which is made when it is first read."""
+
+    def __set__(self, solution: Solution, matrix: Inverse) -> None:
+        # A model file holds one triangle, and a loaded fit must agree to the last bit.
+        vars(solution)["_covariance"] = matrix if isinstance(matrix, LowRank) else symmetrised(matrix)
+
+    def __get__(self, solution: Solution | None, owner: type) -> Floats:
+        if solution is None:
+            raise AttributeError("covariance")  # which tells `dataclass` that the field has no default
+        held = vars(solution)
+        if isinstance(held["_covariance"], LowRank) and "_dense" not in held:
+            held["_dense"] = symmetrised(np.asarray(held["_covariance"]))
+        dense: Floats = held.get("_dense", held["_covariance"])
+        return dense
+
+
 @dataclass(frozen=True)
 class Solution:
     """A maximum of the likelihood, in working coordinates.
@@ -59,8 +77,8 @@ class Solution:
     family: Family  # with every shape parameter filled in
     location: Coefficients
     scale: ScaleModel
-    covariance: Floats
-    loglik: float
+    covariance: _DenseOnRequest = _DenseOnRequest()
+    loglik: float  # type: ignore[misc]  # the field before it has no default either
     free_shape: tuple[str, ...] = ()
     df: float = np.inf  # of the t distribution that tests and intervals use
     term_df: Floats | None = None  # each coefficient's own, where they differ; `df` is then the least
@@ -74,9 +92,20 @@ class Solution:
     unidentified_directions: Floats | None = None  # U: c'location has no standard error unless c'Uc is 0
     slant_profile: SlantProfile | None = None  # where the slant is weak or steep
 
-    def __post_init__(self) -> None:
-        # A model file holds one triangle, and a loaded fit must agree to the last bit.
-        object.__setattr__(self, "covariance", symmetrised(self.covariance))
+    @property
+    def compact_covariance(self) -> Inverse:
+        """The covariance as the solver gave it, which with a wide factor is diagonal plus low rank."""
+        compact: Inverse = vars(self)["_covariance"]
+        return compact
+
+    def covariance_of(self, part: slice) -> Inverse:
+        """Return the covariance of some neighbouring parameters, without making a compact one dense."""
+        whole = self.compact_covariance
+        return (
+            LowRank(whole.base[part], whole.columns[part])
+            if isinstance(whole, LowRank)
+            else whole[part, part]
+        )
 
     @cached_property
     def parameters(self) -> Parameters:

@@ -17,22 +17,26 @@ from noisefit.design.blocks import Block
 from noisefit.model.family import Predictors
 from noisefit.model.likelihood import Likelihood, ValueGradientHessian
 from noisefit.numerics import Floats
-from noisefit.numerics.symmetric import around
+from noisefit.numerics.bordered import Bordered, LowRank
+from noisefit.numerics.symmetric import Gram, Inverse, around, scaled
 from noisefit.numerics.threads import add
 from noisefit.solvers.newton.ascent import Objective, Point, Status, newton
 from noisefit.solvers.newton.information import inverse_information
 from noisefit.solvers.newton.problem import LikelihoodProblem
 
-_SLIGHT = 0.01  # a share of the information below which its first-order effect is all that shows
+# The share of the information below which its first-order effect is all that shows. For one Gaussian scale
+# that effect is exact.
+_SLIGHT, _SLIGHT_BY_ROWS = 0.05, 0.01
 _PRECISION = 1e-12  # per row
 _STEP = 1e-3  # of differences by a shape, long enough for the second one
 _MOST_CELLS = 30_000_000  # of the Gram matrices, one for each parameter of the noise
+_LARGEST_SHARE = 0.9  # an estimate of the share can exceed 1 under censoring
 _FEWEST_DF = 1.0
 
 
 class Adjustment(NamedTuple):
     theta: Floats  # the adjusted maximum
-    covariance: Floats  # of the coordinates of the unadjusted one
+    covariance: Inverse  # of the coordinates of the unadjusted one
     df: float
     term_df: Floats | None = None
 
@@ -53,41 +57,71 @@ class _Information(NamedTuple):
     penalty: ValueGradientHessian  # of -log(det(G)) / 2
 
 
-def adjust(problem: LikelihoodProblem, best: Point, covariance: Floats) -> Adjustment:
+def adjust(problem: LikelihoodProblem, best: Point, covariance: Inverse) -> Adjustment:
     """Return the adjusted covariance, given the inverse information at `best`."""
-    likelihood, nobs = problem.likelihood, problem.design.tally.nobs
-    width, df = likelihood.width, float(nobs - likelihood.width)
-    by_rows, share = _differs_by_row(problem), _share_taken(problem, best)
+    likelihood = problem.likelihood
     if needs_adjusting(problem, best) and (end := _adjusted_maximum(problem, best)):
         inside = end.theta > problem.objective(problem.design, _PRECISION).lower
         matrix, flat = inverse_information(end.local.hessian, inside)
         if not flat.size:
-            return covariance_at(problem, end.theta, matrix, (best.theta - end.theta)[: likelihood.shape_at])
-    factors, theta = np.ones(likelihood.size), best.theta.copy()
-    factors[:width] = factor = 1 / math.sqrt(1 - min(share, width / nobs) if by_rows else 1 - min(share, 0.9))
-    theta[width : likelihood.shape_at] = problem.widened(theta[width : likelihood.shape_at], factor)
-    return Adjustment(theta, covariance * factors * factors[:, None], df)
+            return covariance_at(
+                problem, end.theta, matrix, (best.theta - end.theta)[: likelihood.shape_at, None]
+            )
+    theta, factor = _first_order(problem, best)
+    factors = np.where(np.arange(likelihood.size) < likelihood.width, factor, 1.0)
+    return Adjustment(theta, scaled(covariance, factors), float(problem.design.tally.nobs - likelihood.width))
+
+
+def _first_order(problem: LikelihoodProblem, best: Point) -> tuple[Floats, float]:
+    """Return the point with its scale widened as sigma is in least squares, and the factor."""
+    likelihood, theta = problem.likelihood, best.theta.copy()
+    most = likelihood.width / problem.design.tally.nobs if _differs_by_row(problem) else _LARGEST_SHARE
+    factor = 1 / math.sqrt(1 - min(_share_taken(problem, best), most))
+    scale = slice(likelihood.width, likelihood.shape_at)
+    theta[scale] = problem.widened(theta[scale], factor)
+    return theta, factor
 
 
 def needs_adjusting(problem: LikelihoodProblem, best: Point) -> bool:
     """Return whether the coefficients took so much of the evidence that a simple factor will not do."""
-    return problem.likelihood.width > 0 and _share_taken(problem, best) > _SLIGHT and _is_affordable(problem)
+    slight = _SLIGHT_BY_ROWS if _differs_by_row(problem) else _SLIGHT
+    return problem.likelihood.width > 0 and _share_taken(problem, best) > slight and _is_affordable(problem)
 
 
-def covariance_at(problem: LikelihoodProblem, theta: Floats, matrix: Floats, gap: Floats) -> Adjustment:
+def covariance_at(problem: LikelihoodProblem, theta: Floats, matrix: Inverse, gaps: Floats) -> Adjustment:
     """Return the adjustment, given the adjusted maximum and its inverse information, which is overwritten.
 
-    The estimates stay those of maximum likelihood, so their `gap` from this maximum is error too.
+    The estimates stay those of maximum likelihood, so their distance from this maximum is error too.
+    The squares of the columns of `gaps` add up to it.
     """
     width = problem.likelihood.width
     df, term_df = float(problem.design.tally.nobs - width), None
     if problem.scale_varies and width and _is_affordable(problem):
+        matrix = np.asarray(matrix)
         term_df = np.clip(_allow_for_unknown_weights(problem, theta, matrix), _FEWEST_DF, df)
         df = float(term_df.min())
     if not problem.scale_varies:
-        gap = gap[:width]  # one scale has its interval around the adjusted value
-    matrix[: len(gap), : len(gap)] += np.outer(gap, gap)
-    return Adjustment(theta, matrix, df, term_df)
+        gaps = gaps[:width]  # one scale has its interval around the adjusted value
+    return Adjustment(
+        theta, plus_square(matrix, np.pad(gaps, ((0, len(theta) - len(gaps)), (0, 0)))), df, term_df
+    )
+
+
+def plus_square(matrix: Inverse, columns: Floats) -> Inverse:
+    """Return the matrix plus `columns @ columns.T`."""
+    if isinstance(matrix, LowRank):
+        return LowRank(matrix.base, np.hstack([matrix.columns, columns]))
+    return matrix + columns @ columns.T
+
+
+def _add_to_corner(hessian: Gram, corner: Floats) -> None:
+    """Add a matrix to the last rows and columns of a Hessian."""
+    last = slice(len(hessian) - len(corner), None)
+    if isinstance(hessian, Bordered):
+        hessian.squares[last] += corner.diagonal()
+        hessian.rows[len(hessian.rows) - len(corner) :, last] += corner
+    else:
+        hessian[last, last] += corner
 
 
 def _differs_by_row(problem: LikelihoodProblem) -> bool:
@@ -109,7 +143,7 @@ def _share_taken(problem: LikelihoodProblem, best: Point) -> float:
         columns = problem.sample.block.scale_x
         return 1.0 if columns is not None and columns.coded else width * likelihood.scale_width / nobs
     if problem.design.layout.censored and likelihood.scale_width:
-        return max(width / nobs, 2 * width / abs(best.local.hessian[width, width]))
+        return max(width / nobs, 2 * width / abs(best.local.hessian.diagonal()[width]))
     return width / nobs
 
 
@@ -128,7 +162,7 @@ def adjusted_objective(problem: LikelihoodProblem, fitted: Floats) -> Objective:
         at = np.append(fitted[: likelihood.width], theta[rest])
         penalty = _row_information(problem, at).penalty if by_rows else _shared_penalty(likelihood, at)
         local.gradient[rest] += penalty.gradient
-        local.hessian[rest, rest] += penalty.hessian
+        _add_to_corner(local.hessian, np.asarray(penalty.hessian))
         return local._replace(value=local.value + penalty.value)
 
     return replace(plain, evaluate=evaluate)
@@ -140,7 +174,7 @@ def _adjusted_maximum(problem: LikelihoodProblem, best: Point) -> Point | None:
     for at in range(likelihood.shape_at, likelihood.size):
         if likelihood.family_at(best.theta).quadratic or at == problem.slant_at:
             objective = objective.bounded(at, best.theta[at], best.theta[at])
-    *_, end = newton(objective, best.theta)
+    *_, end = newton(objective, _first_order(problem, best)[0])
     return end if end.status is Status.MAXIMUM and not problem.runaway(end) else None
 
 

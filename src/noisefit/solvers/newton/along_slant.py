@@ -16,9 +16,11 @@ import numpy as np
 from noisefit.model.parameters import Parameters
 from noisefit.model.slant_profile import FURTHEST_ROOT, SlantProfile
 from noisefit.numerics import Floats, Ints
-from noisefit.solvers.newton.adjusted import Adjustment, covariance_at
+from noisefit.numerics.bordered import compact_gram
+from noisefit.numerics.symmetric import Inverse
+from noisefit.solvers.newton.adjusted import Adjustment, covariance_at, plus_square
 from noisefit.solvers.newton.ascent import Objective, Point, Status, newton, tangent
-from noisefit.solvers.newton.information import inverse_information
+from noisefit.solvers.newton.information import inverse_information, uphill_step
 from noisefit.solvers.newton.problem import LikelihoodProblem
 from noisefit.solvers.newton.slant import with_slant
 
@@ -31,6 +33,7 @@ _LARGEST_FALL = 2.5  # of the log-likelihood in one step, to first order
 _ROUGH_DECREMENT = 0.05  # times the cube root of the rows; a quadratic then errs by about 0.01
 _MOST_POINTS = 30  # to either side
 _MOST_STEPS = 40  # of Newton's method, at each point
+_UNINVOLVED = 1e-6  # a share of the largest coefficient that is only rounding
 _NUDGE = 1e-4  # of a forward difference
 
 
@@ -39,10 +42,10 @@ def is_steep(problem: LikelihoodProblem, theta: Floats) -> bool:
     return bool(abs(theta[problem.slant_at]) > _slant_with(problem, _EDGE_ROWS_PER_TERM))
 
 
-def is_weak(problem: LikelihoodProblem, theta: Floats, covariance: Floats) -> bool:
+def is_weak(problem: LikelihoodProblem, theta: Floats, covariance: Inverse) -> bool:
     """Return whether the slant is so near zero that the likelihood is far from quadratic."""
     at = problem.slant_at
-    error = math.sqrt(max(float(covariance[at, at]), 0.0))
+    error = math.sqrt(max(float(covariance.diagonal()[at]), 0.0))
     # Heavy tails make the likelihood regular at zero slant, and then the error falls as the root of nobs.
     regular = error < min(0.05, 15 / math.sqrt(problem.design.tally.nobs))
     return not (abs(theta[at]) > _CLEAR * error or regular)
@@ -77,7 +80,7 @@ class SlantPath:
     def profile(self, parameters: Parameters) -> SlantProfile:
         """Return the record from which the intervals of the parameters that move with the slant follow."""
         points, weights = self.points, parameters.weights()
-        places = self._moving(weights)
+        places = self._moving()
         weights = weights[places]
         return SlantProfile(
             np.array([point.theta[self.at] for point in points]),
@@ -101,14 +104,25 @@ class SlantPath:
             jacobian = np.eye(len(theta))
             jacobian[0, centring.scale_at] = centring.mean_shift(theta) - centring.mean_shift(carried)
             matrix = jacobian @ matrix @ jacobian.T
-        noise_at = problem.likelihood.shape_at
+        # Any of the slants may be the true one, so the gaps count by how likely each is.
+        slants = np.array([point.theta[at] for point in self.points])
+        shares = np.exp([point.predicted_value - top.predicted_value for point in self.points])
+        shares *= np.gradient(slants) if len(slants) > 1 else 1.0
+        gaps = np.array([self._gap(point) for point in self.points]) * np.sqrt(shares / shares.sum())[:, None]
+        found = covariance_at(problem, theta, matrix, gaps.T)
+        if covariance[at, at] > 0:
+            ridge = covariance[:, [at]] / math.sqrt(covariance[at, at])
+            found = found._replace(covariance=plus_square(found.covariance, ridge))
+        return found._replace(theta=carried)
+
+    def _gap(self, point: Point) -> Floats:
+        """Return how far the fit is from a maximum, with the mean in the place of the intercept."""
+        carried = self._with_slant(point.theta + point.step, self.fitted[self.at])
+        noise_at, centring = self.problem.likelihood.shape_at, self.problem.centring
         gap = self.fitted[:noise_at] - carried[:noise_at]
         if centring is not None:
             gap[0] += centring.mean_shift(self.fitted) - centring.mean_shift(carried)
-        found = covariance_at(problem, theta, matrix, gap)
-        if covariance[at, at] > 0:
-            found.covariance[...] += np.outer(covariance[at], covariance[at] / covariance[at, at])
-        return found._replace(theta=carried)
+        return gap
 
     @property
     def _steepest(self) -> float:
@@ -171,11 +185,18 @@ class SlantPath:
         free[self.at] = False
         return np.asarray(inverse_information(point.local.hessian, free)[0])
 
-    def _moving(self, weights: Floats) -> Ints:
+    def _moving(self) -> Ints:
         """Return the places of the parameters that trade against the slant, and last the slant's own."""
-        likelihood, layout = self.problem.likelihood, self.problem.design.layout
-        levels = np.zeros(likelihood.size, dtype=bool)
-        levels[: 1 if layout.has_intercept else likelihood.width] = True
-        scale = levels[likelihood.width : likelihood.shape_at]
+        problem, likelihood, layout = self.problem, self.problem.likelihood, self.problem.design.layout
+        moving = np.zeros(likelihood.size, dtype=bool)
+        location, scale = moving[: likelihood.width], moving[likelihood.width : likelihood.shape_at]
         scale[: 1 if layout.scale_has_intercept else None] = True
-        return np.append(np.flatnonzero(weights[:, levels].any(axis=1)), self.at)
+        if problem.scale_varies and not is_steep(problem, self.fitted):
+            location[:] = True  # the slant moves each row's mean in proportion to its scale
+        elif layout.has_intercept:
+            location[0] = True
+        elif likelihood.width:  # the terms that together stand in for an intercept
+            x = problem.sample.block.x
+            sizes = np.abs(problem.basis.mix(uphill_step(compact_gram(x), x.t_times(np.ones(x.size)))[0]))
+            location[:] = sizes > _UNINVOLVED * sizes.max()
+        return np.append(np.flatnonzero(moving), self.at)

@@ -1,9 +1,9 @@
-"""Safeguarded Newton ascent within bounds, from one start or as a race between several."""
+"""Safeguarded Newton ascent within bounds, from one start or from several at once."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
@@ -13,12 +13,12 @@ import numpy as np
 from noisefit.model.likelihood import ValueGradientHessian
 from noisefit.numerics import Flags, Floats
 from noisefit.numerics.bordered import Bordered
-from noisefit.numerics.symmetric import firm_inverse
+from noisefit.numerics.symmetric import Gram, rows_at
+from noisefit.solvers.newton.information import FLAT, information_on, spectrum, uphill_step, wide_inverse
 
 MAX_TRIALS = 30
-FLAT = 1e-11  # an eigenvalue of the Hessian, scaled to a unit diagonal, that rounding can explain
 SETTLED = 1e-7  # a decrement that is accepted once rounding stops further progress
-OPTIMISM = 4.0  # a concave climb is taken to gain at most this many decrements
+OPTIMISM = 4.0  # a search in a concave region is taken to gain at most this many decrements
 SAME_MAXIMUM = 0.05  # squared distance, in standard errors
 
 
@@ -30,17 +30,20 @@ class Objective:
     lower: Floats
     upper: Floats
     stride: Floats  # the longest step in each coordinate
-    relief: Floats  # a direction that leads out of overflow
+    out_of_overflow: Floats  # a step toward points at which the function is finite
     tolerance: float  # on the decrement
     max_steps: int = 300
 
     def bounded(self, at: int, lower: float, upper: float) -> Objective:
+        """Return the same function with other bounds on one coordinate."""
         lowers, uppers = self.lower.copy(), self.upper.copy()
         lowers[at], uppers[at] = lower, upper
         return replace(self, lower=lowers, upper=uppers)
 
 
 class Status(Enum):
+    """How a search stands at one of its points."""
+
     RUNNING = auto()
     MAXIMUM = auto()
     COLLAPSED = auto()
@@ -48,6 +51,8 @@ class Status(Enum):
 
 
 class Point(NamedTuple):
+    """One iterate of Newton's method, with the step that would follow it."""
+
     theta: Floats
     local: ValueGradientHessian
     step: Floats
@@ -65,23 +70,23 @@ class Point(NamedTuple):
         return self.value + self.decrement / 2
 
     @property
-    def hope(self) -> float:
-        """A generous guess at the value where this climb ends."""
+    def optimistic_value(self) -> float:
+        """A generous guess at the value where this search ends."""
         return self.value + OPTIMISM * self.decrement if self.concave else np.inf
 
     def profile_slope(self, at: int) -> float:
-        """Of the maximum over the other coordinates, by the held coordinate `at`."""
-        return float(self.local.gradient[at] + self.local.hessian[at] @ self.step)
+        """Return the slope of the maximum over the other coordinates, by the held coordinate `at`."""
+        return float(self.local.gradient[at] + _row(self.local.hessian, at) @ self.step)
 
 
 def newton(objective: Objective, start: Floats) -> Iterator[Point]:
-    """Every point on the way up. The last one, and no other, has a status that says how it ended."""
+    """Yield every iterate. The last one, and no other, has a status that says how it ended."""
     theta = np.clip(start, objective.lower, objective.upper)
     local = objective.evaluate(theta)
     for _ in range(MAX_TRIALS):
         if _finite(local):
             break
-        theta = theta + objective.relief
+        theta = theta + objective.out_of_overflow
         local = objective.evaluate(theta)
     else:
         yield Point(theta, local._replace(value=-np.inf), theta, np.inf, False, Status.STUCK)
@@ -109,13 +114,13 @@ def newton(objective: Objective, start: Floats) -> Iterator[Point]:
 def multistart(
     objective: Objective, starts: Iterable[Floats], margin: float = np.inf, bar: float = -np.inf
 ) -> list[Point]:
-    """The ends of the climbs.
+    """Return the last points of Newton's method from several starts.
 
-    The highest climber moves next. One that heads for a known maximum is dropped, and so is one without
-    hope of coming within `margin` of the best maximum, or of `bar`.
+    The highest search moves next. One that heads for a known maximum is dropped, and so is one that cannot
+    come within `margin` of the best maximum, or of `bar`.
     """
-    climbs = [newton(objective, start) for start in starts]
-    running = [(next(each), each) for each in climbs]
+    searches = [newton(objective, start) for start in starts]
+    running = [(next(each), each) for each in searches]
     ends: list[Point] = []
     while running:
         point, steps = running.pop(max(range(len(running)), key=lambda at: running[at][0].value))
@@ -124,18 +129,18 @@ def multistart(
             continue
         if point.status is not Status.RUNNING:
             ends.append(point)
-        elif point.hope + margin >= max(bar, best_value(known)):
+        elif point.optimistic_value + margin >= max(bar, best_value(known)):
             running.append((next(steps), steps))
     return ends
 
 
 def maxima(ends: Iterable[Point]) -> list[Point]:
-    """Highest first."""
+    """Return the ends that are maxima, highest first."""
     return sorted((end for end in ends if end.status is Status.MAXIMUM), key=lambda end: -end.value)
 
 
 def best_value(ends: Iterable[Point]) -> float:
-    """Of the best maximum."""
+    """Return the value of the highest maximum."""
     return max((end.value for end in maxima(ends)), default=-np.inf)
 
 
@@ -143,40 +148,36 @@ def _heads_for(point: Point, maximum: Point) -> bool:
     if not point.concave or point.value > maximum.value + SETTLED or point.decrement > 1:
         return False
     gap = point.theta + point.step - maximum.theta
-    return bool(abs(gap @ maximum.local.hessian @ gap) < SAME_MAXIMUM)
+    return bool(abs(gap @ (maximum.local.hessian @ gap)) < SAME_MAXIMUM)
 
 
 def _finite(local: ValueGradientHessian) -> bool:
-    return bool(
-        np.isfinite(local.value) and np.isfinite(local.gradient).all() and np.isfinite(local.hessian).all()
-    )
+    hessian = local.hessian
+    parts = (hessian.squares, hessian.rows) if isinstance(hessian, Bordered) else (hessian,)
+    return math.isfinite(local.value) and all(np.isfinite(part).all() for part in (local.gradient, *parts))
 
 
-def spectrum(information: Floats) -> tuple[Floats, Floats]:
-    """Eigenvalues at a unit diagonal, and their directions as columns, in the original coordinates."""
-    unit = np.sqrt(np.abs(information.diagonal()))
-    unit[unit == 0] = 1.0
-    values, vectors = np.linalg.eigh(information / unit / unit[:, None])
-    return values, vectors / unit[:, None]
+def _row(hessian: Gram, at: int) -> Floats:
+    return np.asarray(rows_at(hessian, np.array([at]))[0])
 
 
 def tangent(objective: Objective, maximum: Point, at: int) -> Floats:
-    """How a maximum moves per unit of the held coordinate `at`."""
+    """Return how a maximum moves per unit of the held coordinate `at`."""
     theta, hessian = maximum.theta, maximum.local.hessian
     moving = (objective.lower < theta) & (theta < objective.upper)
     moving[at] = False
-    information, pace = -hessian[np.ix_(moving, moving)], np.zeros(len(theta))
-    if (inverse := firm_inverse(information, FLAT)) is not None:
-        pace[moving] = inverse @ hessian[moving, at]
+    information, pull, pace = information_on(hessian, moving), _row(hessian, at)[moving], np.zeros(len(theta))
+    if (inverse := wide_inverse(information, FLAT)) is not None:
+        pace[moving] = inverse @ pull
         return pace
     values, directions = spectrum(information)
     firm = values > FLAT
-    pace[moving] = directions[:, firm] @ (hessian[moving, at] @ directions[:, firm] / values[firm])
+    pace[moving] = directions[:, firm] @ (pull @ directions[:, firm] / values[firm])
     return pace
 
 
 def direction(objective: Objective, theta: Floats, local: ValueGradientHessian) -> tuple[Floats, bool]:
-    """Newton's step in the coordinates that no bound holds, and whether the function is concave in them."""
+    """Return Newton's step in the coordinates that no bound holds, and whether it is concave in them."""
     at_lower, at_upper = theta <= objective.lower, theta >= objective.upper
     held: Flags = (at_lower & (local.gradient <= 0)) | (at_upper & (local.gradient >= 0))
     concave = True
@@ -185,8 +186,7 @@ def direction(objective: Objective, theta: Floats, local: ValueGradientHessian) 
         step = np.zeros(len(theta))
         if not moving.any():
             return step, concave
-        hessian = local.hessian[np.ix_(moving, moving)] if held.any() else local.hessian
-        step[moving], curves_down = _ascent(-hessian, local.gradient[moving])
+        step[moving], curves_down = uphill_step(information_on(local.hessian, moving), local.gradient[moving])
         concave &= curves_down
         blocked = (at_lower & (step < 0)) | (at_upper & (step > 0))
         if not blocked.any():
@@ -194,47 +194,16 @@ def direction(objective: Objective, theta: Floats, local: ValueGradientHessian) 
         held |= blocked
 
 
-def _ascent(information: Floats, gradient: Floats) -> tuple[Floats, bool]:
-    """Newton's step, turned uphill wherever the function curves upward; and whether it nowhere does."""
-    if (inverse := firm_inverse(information, FLAT)) is not None:
-        return inverse @ gradient, True
-    if (step := _damped_ascent(information, gradient)) is not None:
-        return step, False
-    values, directions = spectrum(information)
-    slopes = gradient @ directions
-    lengths = slopes / np.maximum(np.abs(values), FLAT)
-    if values[0] >= -FLAT:
-        return directions @ lengths, True
-    # Where the function curves upward, go at least a standard error, so that a saddle cannot hold us.
-    upward = values < -FLAT
-    lengths[upward] = np.copysign(np.maximum(np.abs(lengths[upward]), 1.0), slopes[upward])
-    return directions @ lengths, False
-
-
-def _damped_ascent(information: Floats, gradient: Floats) -> Floats | None:
-    """With a wide factor, a heavier diagonal gives a cheap way up, except near a saddle."""
-    bordered = Bordered.within(information)
-    if bordered is None or (bordered.squares == 0).any():
-        return None
-    sizes = np.abs(bordered.squares)
-    for damping in (0.0, 0.01, 0.1, 1.0):
-        with suppress(np.linalg.LinAlgError):
-            bordered.with_diagonal(sizes * (1 + damping / 2)).inverse()  # keeps the step clear of a pole
-            inverse = bordered.with_diagonal(sizes * (1 + damping)).inverse()
-            step = inverse @ gradient
-            return step if step @ gradient > 1 and FLAT * (inverse.diagonal() @ sizes) < 1 else None
-    return None
-
-
 def _line_search(objective: Objective, point: Point) -> tuple[Floats, ValueGradientHessian] | None:
+    """Return a higher point along Newton's step, or None if there is none."""
     theta, step, slope = point.theta, point.step, point.decrement
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        wall = np.where(step < 0, objective.lower, objective.upper)
-        to_wall = np.where(step == 0, np.inf, (wall - theta) / step)
-        longest = min(to_wall.min(), (objective.stride / np.abs(step)).min())
+        bound = np.where(step < 0, objective.lower, objective.upper)
+        to_bound = np.where(step == 0, np.inf, (bound - theta) / step)
+        longest = min(to_bound.min(), (objective.stride / np.abs(step)).min())
 
     def trial(length: float) -> tuple[Floats, ValueGradientHessian]:
-        moved = np.where(length >= to_wall, wall, theta + length * step)
+        moved = np.where(length >= to_bound, bound, theta + length * step)
         return moved, objective.evaluate(moved)
 
     # So close to the top, a gain is lost in the rounding of the value, and the step is trusted.
@@ -251,7 +220,7 @@ def _line_search(objective: Objective, point: Point) -> tuple[Floats, ValueGradi
         length *= min(max(length * slope / (2 * (length * slope - gain) or 1.0), 0.1), 0.5)
     else:
         return None
-    # Against an exponential wall Newton's steps are far too short.
+    # Where the function falls exponentially, Newton's steps are far too short.
     while not attempt and slope > 1 and length < longest and step @ local.gradient > 0.35 * slope / length**3:
         length = min(2 * length, longest)
         further, beyond = trial(length)

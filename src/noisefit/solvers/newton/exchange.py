@@ -14,8 +14,9 @@ from noisefit.design.blocks import Block
 from noisefit.model.family import LOCATION, Family, Predictors
 from noisefit.model.observation import row_derivatives, row_log_likelihoods
 from noisefit.numerics import Flags, Floats, Ints
-from noisefit.numerics.bordered import MANY_LEVELS, compact_gram
+from noisefit.numerics.bordered import MANY_LEVELS, LowRank, compact_gram
 from noisefit.numerics.hashing import uniform_hash
+from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import Gram, Inverse, invert, whitening
 from noisefit.numerics.threads import add
 from noisefit.solvers.newton.ascent import Point
@@ -59,6 +60,19 @@ def _pulls(family: Family, block: Block, predictors: Predictors) -> _Pulls:
     return _Pulls(predictors, z, np.where(np.isfinite(weights), weights, np.abs(bends)), bends)
 
 
+def _full_weight(family: Family) -> float:
+    return float(family.location_information(Predictors(np.zeros(1)))[0])
+
+
+def _quadratic(x: Matrix, middle: Inverse) -> Floats:
+    """Return x'Mx for each row x."""
+    if isinstance(middle, LowRank) and middle.columns.shape[1] <= MANY_LEVELS:
+        # The diagonal part belongs to the levels of one factor, and a row has only one of those.
+        parts = x.times(np.vstack([np.sqrt(middle.base), middle.columns.T]))
+        return np.asarray(np.einsum("ji,ji->i", parts, parts))
+    return x.quadratic(np.asarray(middle))
+
+
 def _counts(block: Block) -> Floats:
     return np.ones(block.size) if block.counts is None else block.counts
 
@@ -83,7 +97,7 @@ def _doubtful_levels(problem: LikelihoodProblem, theta: Floats, at: int) -> Bloc
     """Return the rows of the levels with many outliers, or a share of each if they are too many to hold."""
     likelihood, count = problem.likelihood, problem.likelihood.width + 1
     family = likelihood.family_at(theta)
-    full_weight = float(family.location_information(Predictors(np.zeros(1)))[0])
+    full_weight = _full_weight(family)
 
     def tally(block: Block) -> Floats:
         pulls, levels, counts = (
@@ -198,7 +212,8 @@ def row_moves(problem: LikelihoodProblem, best: Point) -> list[Proposal]:
         inverse: Inverse = invert(design.fold(gram, add))
     except np.linalg.LinAlgError:
         return []
-    middle = np.asarray(inverse)
+
+    light = _LITTLE_WEIGHT * _full_weight(family)
 
     def strongest(table: Floats) -> Floats:
         return table[np.argsort(-table[:, 0])[:_MOST_ROWS]]
@@ -206,7 +221,9 @@ def row_moves(problem: LikelihoodProblem, best: Point) -> list[Proposal]:
     def candidates(block: Block) -> Floats:
         pulls, precisions = weights_of(block)
         (rows,) = np.nonzero(pulls.outlying)
-        leverages = block.x.take(rows).quadratic(middle) * precisions[rows]
+        leverages = _quadratic(block.x.take(rows), inverse) * precisions[rows]
+        # A row that still has a say, and shares its coefficient with others, holds no maximum of its own.
+        leverages[(pulls.weights[rows] > light) & (leverages <= _HELD_BY_VERY_FEW)] = 0.0
         kept = np.argsort(-leverages)[: min(_MOST_ROWS, np.count_nonzero(leverages > _HELD_BY_FEW))]
         residuals = (block.y - pulls.predictors.location)[rows[kept]]
         return np.column_stack([leverages[kept], residuals, block.x.take(rows[kept]).table().T])
@@ -214,7 +231,7 @@ def row_moves(problem: LikelihoodProblem, best: Point) -> list[Proposal]:
     table = design.fold(candidates, lambda left, right: strongest(np.vstack([left, right])))
     if not len(table):
         return []
-    steps = table[:, 2:] @ middle
+    steps = np.ascontiguousarray((inverse @ table[:, 2:].T).T)
     steps *= (table[:, 1] / np.vecdot(steps, table[:, 2:]))[:, None]
 
     def after_steps(block: Block) -> tuple[Floats, Floats]:
@@ -229,21 +246,21 @@ def row_moves(problem: LikelihoodProblem, best: Point) -> list[Proposal]:
 
     # A step through one row also displaces the others a little, which the next steps would undo.
     values, gradients = design.fold(after_steps, add, block_rows=1 << 14)
-    hopes = values + np.vecdot(gradients @ middle, gradients)
-    hopeful = hopes > best.value - _WITHIN_REACH
+    reachable = values + np.vecdot((inverse @ gradients.T).T, gradients)
+    promising = reachable > best.value - _WITHIN_REACH
     if not problem.sample.block.x.coded:  # a factor's levels have had a search of their own
-        hopeful |= table[:, 0] > _HELD_BY_VERY_FEW
-    chosen = [at for at in np.argsort(-hopes) if hopeful[at]]
+        promising |= table[:, 0] > _HELD_BY_VERY_FEW
+    chosen = [at for at in np.argsort(-reachable) if promising[at]]
     return [
         Proposal(np.append(theta[:width] + steps[at] / likelihood.spread, theta[width:])) for at in chosen
     ]
 
 
 def _is_evenly_held(problem: LikelihoodProblem, best: Point) -> bool:
-    """Whether the information is in proportion to the rows in every direction, which spares three passes."""
+    """Return whether the information is in proportion to the rows in every direction."""
     width = problem.likelihood.width
     if width > MANY_LEVELS or problem.gram is None or problem.scale_varies:
         return False
     axes = whitening(problem.gram, 0.0)
-    shares = np.linalg.eigvalsh(axes.T @ -best.local.hessian[:width, :width] @ axes)
+    shares = np.linalg.eigvalsh(axes.T @ -np.asarray(best.local.hessian)[:width, :width] @ axes)
     return bool(shares[0] > _EVEN * shares[-1])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -18,19 +19,25 @@ from noisefit.noise.free_shapes import starting_shapes
 from noisefit.noise.shape import Slant
 from noisefit.numerics import Floats
 from noisefit.numerics.bordered import MANY_LEVELS
-from noisefit.numerics.symmetric import firm_inverse, gram_of
-from noisefit.numerics.threads import add
+from noisefit.numerics.symmetric import VERY_WIDE, Inverse, gram_of, scaled
+from noisefit.numerics.threads import add, serial_blas
 from noisefit.solvers.covariance.evidence import Unidentified
 from noisefit.solvers.covariance.kinds import Covariance
 from noisefit.solvers.covariance.sandwich import sandwich
 from noisefit.solvers.least_squares import solve as least_squares
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
-from noisefit.solvers.newton.adjusted import adjust, adjusted_objective, needs_adjusting
+from noisefit.solvers.newton.adjusted import adjust, adjusted_objective, needs_adjusting, plus_square
 from noisefit.solvers.newton.along_slant import SlantPath, is_steep, is_weak
-from noisefit.solvers.newton.ascent import Point, Status, best_value, direction, maxima, spectrum
+from noisefit.solvers.newton.ascent import Point, Status, best_value, direction, maxima
 from noisefit.solvers.newton.exchange import TIE, level_move, row_moves
 from noisefit.solvers.newton.heavy_tails import HELD_NOTE, rescue
-from noisefit.solvers.newton.information import SINGULAR, inverse_information
+from noisefit.solvers.newton.information import (
+    SINGULAR,
+    information_on,
+    inverse_information,
+    spectrum,
+    wide_inverse,
+)
 from noisefit.solvers.newton.mean_scale import follow_the_mean
 from noisefit.solvers.newton.problem import ROUGH, LikelihoodProblem
 from noisefit.solvers.newton.refusals import failure, require_finite, require_smooth
@@ -40,6 +47,7 @@ ILL_CONDITIONED = 1e-7
 POLISH = 1e-4  # the longest step that is trusted without a look at where it ends
 REWEIGHTINGS = 3
 EXCHANGES = 50
+_THREADED_WIDTH = 20  # below it, BLAS starts no threads for an eigendecomposition
 TIED_NOTE = (
     "Levels whose rows fall into two clusters that fit equally well: {:,}. The fit takes the one nearer the "
     "bulk of the response, and its standard error does not allow for the other."
@@ -53,7 +61,18 @@ FLAT_NOTE = (
 def fit_smooth(
     design: Design, family: Family, covariance: Covariance, start: LeastSquares, warm: Sequence[Solution] = ()
 ) -> Solution:
-    """`warm` holds fits to the same rows and terms. The result is never below one that it contains."""
+    """Return the best regular maximum.
+
+    `warm` holds fits to the same rows and terms. The result is never below one that this model contains.
+    """
+    # On matrices of moderate width, BLAS's threads wait for each other longer than they work.
+    with serial_blas() if _THREADED_WIDTH <= len(start.location) < VERY_WIDE else nullcontext():
+        return _fit(design, family, covariance, start, warm)
+
+
+def _fit(
+    design: Design, family: Family, covariance: Covariance, start: LeastSquares, warm: Sequence[Solution]
+) -> Solution:
     layout = design.layout
     if any(
         isinstance(each, Slant) and math.isinf(family.shape[each.name] or 0) for each in family.parameters
@@ -106,7 +125,7 @@ def fit_smooth(
         best = _polished(problem, best)
     solution = _solution(problem, best, covariance)
     notes = (*solution.notes, TIED_NOTE.format(tied)) if tied else solution.notes
-    return replace(solution, censored=censored, notes=notes)
+    return replace(solution, covariance=solution.compact_covariance, censored=censored, notes=notes)
 
 
 def _gaussian_loglik(start: LeastSquares, nobs: int) -> float:
@@ -138,7 +157,7 @@ def _exchanged(problem: LikelihoodProblem, best: Point) -> tuple[Point, int]:
 
 
 def _polished(problem: LikelihoodProblem, best: Point) -> Point:
-    """One more Newton step, which costs no pass and doubles the correct digits of the parameters."""
+    """Return the point after one more Newton step, which costs no pass and doubles the correct digits."""
     if np.isinf(best.theta).any():
         return best
     objective = problem.objective(problem.design, ROUGH)
@@ -163,14 +182,14 @@ def _rebased(location: Floats, source: Basis, target: Basis) -> Floats:
 def _reweighted(
     design: Design, problem: LikelihoodProblem, ends: Sequence[Point]
 ) -> tuple[LikelihoodProblem, list[Point]] | None:
-    """Climb on in new coordinates, if rows differ so much in their say that those of least squares fail."""
+    """Search on in new coordinates, if rows differ so much in weight that those of least squares fail."""
     likelihood, width = problem.likelihood, problem.likelihood.width
     unfinished = [end for end in ends if end.status is Status.STUCK and np.isfinite(end.value)]
     point = max(maxima(ends) or unfinished, key=lambda end: end.value, default=None)
     if point is None or not width or np.isinf(point.theta).any() or not design.layout.support.continuous:
         return None
-    information = -point.local.hessian[:width, :width]
-    if firm_inverse(information, ILL_CONDITIONED) is not None:
+    information = information_on(point.local.hessian, np.arange(likelihood.size) < width)
+    if wide_inverse(information, ILL_CONDITIONED) is not None:
         return None
     if np.abs(spectrum(information)[0]).min() > ILL_CONDITIONED:
         return None
@@ -192,7 +211,7 @@ def _reweighted(
 
 
 def _nested(problem: LikelihoodProblem, other: Solution) -> Floats | None:
-    """The point at which this model is the other fit, if there is one."""
+    """Return the point at which this model is the other fit, if there is one."""
     likelihood, log_scale = problem.likelihood, other.scale.coordinates
     family = likelihood.family.matching(other.family)
     if family is None or other.rank != likelihood.width or other.passes_through_every_row:
@@ -222,7 +241,7 @@ def _solution(problem: LikelihoodProblem, best: Point, covariance: Covariance) -
     regular = np.array([True] * shape_at + [name not in at_boundary for name in likelihood.free], dtype=bool)
     matrix, flat = inverse_information(best.local.hessian, regular, 0.0 if at_wall else SINGULAR)
     path = _slant_path(problem, best, covariance, matrix, bool(flat.size))
-    steep = path.adjustment(matrix) if path and is_steep(problem, theta) else None
+    steep = path.adjustment(np.asarray(matrix)) if path and is_steep(problem, theta) else None
     df, lone, lags = math.inf, Unidentified(), None
     if not covariance.trusts_model:
         robust = sandwich(design, matrix, lambda block: likelihood.scores(block, theta), covariance, width)
@@ -233,18 +252,19 @@ def _solution(problem: LikelihoodProblem, best: Point, covariance: Covariance) -
         point, matrix, df, term_df = steep or adjust(problem, best, matrix)
         # A shape that the adjustment takes to its limit keeps the error that it had.
         (held,) = np.nonzero(matrix.diagonal() == 0)
-        matrix[held, held] = unadjusted[held]
+        for at in held.tolist():
+            matrix = plus_square(matrix, np.eye(likelihood.size, 1, -at) * math.sqrt(unadjusted[at]))
         adjusted = Adjusted(likelihood.family_at(point), _scale_model(problem, point[width:shape_at]))
     at_boundary |= _scale_model(problem, theta[width:shape_at]).limit_notes
     notes = list(at_boundary.values())
-    blind = np.eye(width) / width if at_wall and width else None
+    unidentified = np.eye(width) / width if at_wall and width else None
     if not at_wall and flat.size:
         flat /= np.linalg.norm(flat, axis=0)
         flat[np.abs(flat) < 1e-4] = 0.0
         regular[width:] &= ~flat[width:].any(axis=1)
-        blind = flat[:width] @ flat[:width].T
+        unidentified = flat[:width] @ flat[:width].T
         notes.append(FLAT_NOTE)
-    undefined, all_notes = lone.joined(blind, notes)
+    undefined, all_notes = lone.joined(unidentified, notes)
     slopes = np.ones(likelihood.size)
     slopes[shape_at:] = [each.slope(family.stated(each.name)) for each in likelihood.shapes]
     slopes[~regular] = np.nan
@@ -254,7 +274,7 @@ def _solution(problem: LikelihoodProblem, best: Point, covariance: Covariance) -
             design.layout.names, problem.basis, theta[:width] * likelihood.spread, likelihood.spread
         ),
         scale=_scale_model(problem, theta[width:shape_at]),
-        covariance=matrix * slopes * slopes[:, None],
+        covariance=scaled(matrix, slopes),
         loglik=loglik,
         free_shape=likelihood.free,
         df=df,
@@ -270,14 +290,14 @@ def _solution(problem: LikelihoodProblem, best: Point, covariance: Covariance) -
     profile = path.profile(solution.parameters)
     if steep and (at_wall or adjusted is None):
         profile = profile._replace(
-            coef_errors=solution.location.errors(steep.covariance[:width, :width]),
+            coef_errors=solution.location.errors(np.asarray(steep.covariance)[:width, :width]),
             coef_df=np.full(width, steep.df) if steep.term_df is None else steep.term_df,
         )
     return replace(solution, slant_profile=profile)
 
 
 def _slant_path(
-    problem: LikelihoodProblem, best: Point, covariance: Covariance, inverse: Floats, singular: bool
+    problem: LikelihoodProblem, best: Point, covariance: Covariance, inverse: Inverse, singular: bool
 ) -> SlantPath | None:
     """Return the maxima along a slant that is weak or steep, given the inverse information at `best`."""
     if problem.slant_at is None:

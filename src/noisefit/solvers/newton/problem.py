@@ -165,10 +165,15 @@ class LikelihoodProblem:
         lower[shape] = [max(each.floor, -each.reach) for each in likelihood.shapes]
         upper[shape] = [each.reach for each in likelihood.shapes]
         stride[scale], stride[shape] = 2.0, [each.stride for each in likelihood.shapes]
-        relief = np.zeros(likelihood.size)
-        relief[scale] = 2 * self._widening
+        out_of_overflow = np.zeros(likelihood.size)
+        out_of_overflow[scale] = 2 * self._widening
         return Objective(
-            partial(likelihood.local, design), lower, upper, stride, relief, precision * design.tally.nobs
+            partial(likelihood.local, design),
+            lower,
+            upper,
+            stride,
+            out_of_overflow,
+            precision * design.tally.nobs,
         )
 
     def search(self, location: Floats) -> list[Point]:

@@ -35,7 +35,7 @@ class ProfileCurve:
             local = direct.evaluate(to_theta @ point)
             with np.errstate(all="ignore"):
                 return local._replace(
-                    gradient=local.gradient @ to_theta, hessian=to_theta.T @ local.hessian @ to_theta
+                    gradient=local.gradient @ to_theta, hessian=to_theta.T @ (local.hessian @ to_theta)
                 )
 
         self.objective = replace(direct, evaluate=evaluate)
@@ -54,7 +54,7 @@ class ProfileCurve:
         start = self._highest(float(self.centre[self.at]), None, thorough=False)
         if start is None:
             return math.nan, math.nan
-        hessian = start.local.hessian
+        hessian = np.asarray(start.local.hessian)
         conditional = abs(hessian[self.at, self.at]) or 1.0
         information = conditional - hessian[self.at] @ tangent(self.objective, start, self.at)
         reach = root_drop / math.sqrt(max(information, conditional / MAX_INFLATION))

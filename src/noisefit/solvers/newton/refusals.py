@@ -8,7 +8,8 @@ import numpy as np
 
 from noisefit.errors import FitError, quoted
 from noisefit.model.family import ContinuousFamily, Family
-from noisefit.solvers.newton.ascent import FLAT, Point, Status, spectrum
+from noisefit.solvers.newton.ascent import Point, Status
+from noisefit.solvers.newton.information import FLAT, spectrum
 from noisefit.solvers.newton.problem import LikelihoodProblem
 from noisefit.solvers.newton.separation import require_no_separation
 
@@ -67,15 +68,16 @@ def require_finite(problem: LikelihoodProblem, point: Point) -> None:
             problem.scale_basis,
         ),
     )
+    hessian = np.asarray(point.local.hessian)
     reference_information = likelihood.reference_information(problem.design, point.theta)
     if likelihood.scale_width and problem.scale_basis is None:
         _require_finite_scale(problem, point)
-    for (kind, part, names, basis), yardstick in zip(blocks, reference_information, strict=True):
+    for (kind, part, names, basis), reference in zip(blocks, reference_information, strict=True):
         if basis is None or names is None or not len(basis.keep):
             continue
-        sizes, directions = spectrum(yardstick)
+        sizes, directions = spectrum(reference)
         whitening = directions / np.sqrt(np.maximum(sizes, FLAT))
-        information, vectors = np.linalg.eigh(whitening.T @ -point.local.hessian[part, part] @ whitening)
+        information, vectors = np.linalg.eigh(whitening.T @ -hessian[part, part] @ whitening)
         if abs(information[weakest := np.argmin(np.abs(information))]) < DRIFT:
             drift = np.abs(basis.mix(whitening @ vectors[:, weakest]))
             term = names[basis.keep[np.flatnonzero(drift > drift.max() / 100)[-1]]]
@@ -88,8 +90,7 @@ def require_finite(problem: LikelihoodProblem, point: Point) -> None:
 def _require_finite_scale(problem: LikelihoodProblem, point: Point) -> None:
     """Raise if no exact row, and no pair of intervals, tells one scale from a far smaller or larger one."""
     at, nobs = problem.likelihood.width, problem.design.tally.nobs
-    hessian = point.local.hessian
-    if abs(hessian[at, at]) > DRIFT * nobs and not point.local.collapsed:
+    if abs(point.local.hessian.diagonal()[at]) > DRIFT * nobs and not point.local.collapsed:
         return
     if point.theta[at] < np.log(problem.likelihood.spread):
         raise FitError(

@@ -14,9 +14,11 @@ from noisefit.errors import FitError, listed, row_label
 from noisefit.model.family import LOCATION
 from noisefit.model.observation import row_derivatives
 from noisefit.numerics import Floats
-from noisefit.numerics.symmetric import firm_inverse
+from noisefit.numerics.bordered import compact_gram
+from noisefit.numerics.symmetric import Gram
 from noisefit.numerics.threads import add
-from noisefit.solvers.newton.ascent import FLAT, Point, spectrum
+from noisefit.solvers.newton.ascent import Point
+from noisefit.solvers.newton.information import FLAT, spectrum, wide_inverse
 from noisefit.solvers.newton.problem import LikelihoodProblem
 
 _STILL = 1e-4  # of the squared moves of all rows; under separation Newton's step moves some row by about 1
@@ -50,13 +52,14 @@ def _unheld_directions(problem: LikelihoodProblem, end: Point) -> Floats:
     likelihood, theta, least = problem.likelihood, end.theta, max(_HELD * end.decrement, 1e-5)
     family = likelihood.family_at(theta)
 
-    def summarise(block: Block) -> Floats:
+    def summarise(block: Block) -> Gram:
         pulls = row_derivatives(family, block, likelihood.predictors(block, theta)).first[LOCATION]
-        return block.x.gram(((np.abs(pulls) > least) | (_open_sides(block, family.support) == 0)) * 1.0)
+        holding = (np.abs(pulls) > least) | (_open_sides(block, family.support) == 0)
+        return compact_gram(block.x, holding.astype(float))
 
-    gram: Floats = problem.design.fold(summarise, add)
-    if firm_inverse(gram, FLAT) is not None:
-        return gram[:, :0]
+    gram: Gram = problem.design.fold(summarise, add)
+    if wide_inverse(gram, FLAT) is not None:
+        return np.empty((len(gram), 0))
     sizes, directions = spectrum(gram)
     return np.linalg.qr(directions[:, sizes < FLAT])[0]
 

@@ -87,7 +87,7 @@ class Centring:
             jacobian = np.eye(len(theta))
             jacobian[0, scale], jacobian[0, slant] = -size * mean, -size * shift_1
             jacobian[scale, slant] = widening_1
-            hessian = jacobian.T @ local.hessian @ jacobian
+            hessian = jacobian.T @ (local.hessian @ jacobian)
             pull = size * local.gradient[0]
             hessian[scale, scale] -= pull * mean
             hessian[[scale, slant], [slant, scale]] -= pull * shift_1

@@ -1,4 +1,4 @@
-"""Places to start climbing a likelihood that may have several maxima."""
+"""Starting points for a likelihood that may have several maxima."""
 
 from __future__ import annotations
 
@@ -10,38 +10,40 @@ from noisefit.design.blocks import Block
 from noisefit.model.family import LOCATION, CountFamily, Predictors
 from noisefit.noise import Noise
 from noisefit.numerics import Floats
-from noisefit.numerics.bordered import MANY_LEVELS
-from noisefit.numerics.symmetric import firm_inverse, solve
-from noisefit.solvers.newton.ascent import FLAT
+from noisefit.numerics.bordered import MANY_LEVELS, Bordered, compact_gram
+from noisefit.numerics.symmetric import solve
+from noisefit.solvers.newton.information import uphill_step
 
 TRUSTED_SHARE = 0.65
 TRIMMING_STEPS = 3
 ROWS_PER_TERM = 6  # with fewer, trimming finds patterns in pure noise, and must gain far more
 _CLEAR_GAIN, _CLEAR_GAIN_ON_FEW_ROWS = 0.8, 0.25
 _MANY_ROWS = 1500  # outliers in y alone cannot then hide the line from trimming
+_GROSS = 3.0  # gaps between the quartiles, from the median of y to an outlier that can hide the line
 _RIDGE = 1e-9  # keeps a level that a sample lacks at 0
 GRID = np.sinh(np.linspace(-5.0, 5.0, 201))
 
 
 def quartiles(values: Floats) -> list[float]:
+    """Return the values at the three quartiles, without interpolation."""
     ordered, last = np.sort(values), len(values) - 1
     return [float(ordered[at]) for at in (last // 4, last // 2, last - last // 4)]
 
 
 def typical_size(values: Floats) -> float:
-    """The median size of the values that are not zero."""
+    """Return the median size of the values that are not zero."""
     sizes = np.abs(values[values != 0])
     return quartiles(sizes)[1] if len(sizes) else 0.0
 
 
 def residuals(block: Block, location: Floats) -> Floats:
-    """Weighted, so that they share one scale."""
+    """Return the residuals, weighted so that they share one scale."""
     plain = block.y - block.x.times(location)
     return plain if block.weights is None else plain * np.sqrt(block.weights)
 
 
 def outline(noise: Noise) -> tuple[Floats, bool] | None:
-    """A noise's rough quartiles, and whether it forgives far outliers; None if it has no density."""
+    """Return a noise's rough quartiles and whether it forgives far outliers, or None without a density."""
     with np.errstate(all="ignore"):
         logs = noise.log_density(GRID)
         density = np.nan_to_num(np.exp(logs))
@@ -73,7 +75,10 @@ def trimmed_locations(block: Block, location: Floats) -> list[Floats]:
     gain = _CLEAR_GAIN if size >= ROWS_PER_TERM * (width + 1) else _CLEAR_GAIN_ON_FEW_ROWS
     bar = gain * cutoff(np.abs(residuals(block, location)))
     found: list[Floats] = []
-    for sizes in (odd_x, odd_y, np.maximum(odd_x, odd_y))[: 1 if size > _MANY_ROWS else None]:
+    orders = [odd_x]
+    if size <= _MANY_ROWS and odd_y.max() > _GROSS:
+        orders += [odd_y, np.maximum(odd_x, odd_y)]
+    for sizes in orders:
         trimmed = location
         for _ in range(TRIMMING_STEPS):
             trimmed = _refit(block, trimmed, sizes <= cutoff(sizes))
@@ -97,11 +102,11 @@ def _outlyingness(table: Floats) -> Floats:
 def _refit(block: Block, location: Floats, chosen: np.ndarray) -> Floats:
     weights = chosen * (1.0 if block.weights is None else block.weights)
     pull = block.x.t_times(weights * (block.y - block.x.times(location)))
-    gram = block.x.gram(weights)
-    empty = np.flatnonzero(gram.diagonal() == 0)  # a level with no row left stays where it is
-    gram[empty, empty] = gram.diagonal().max()
-    inverse = firm_inverse(gram, FLAT)
-    return np.asarray(location + (np.linalg.lstsq(gram, pull)[0] if inverse is None else inverse @ pull))
+    gram = compact_gram(block.x, weights)
+    # A level with no row left stays where it is.
+    if len(gram) > MANY_LEVELS:
+        return location + uphill_step(gram, pull)[0]
+    return np.asarray(location + np.linalg.lstsq(np.asarray(gram), pull)[0])
 
 
 def count_start(family: CountFamily, block: Block) -> Floats:
@@ -112,6 +117,8 @@ def count_start(family: CountFamily, block: Block) -> Floats:
     target = weights * (location if block.offset is None else location - block.offset) + first[LOCATION]
     if block.counts is not None:
         weights, target = weights * block.counts, target * block.counts
-    gram = block.x.gram(weights)
+    gram = compact_gram(block.x, weights)
+    if isinstance(gram, Bordered):
+        return uphill_step(gram, block.x.t_times(target))[0]
     gram[np.diag_indices_from(gram)] += _RIDGE * gram.diagonal().max(initial=0.0)
     return solve(gram, block.x.t_times(target))
