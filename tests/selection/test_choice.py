@@ -68,6 +68,11 @@ def test_censored_times_get_the_positive_noises():
         assert {"laplace", "poisson"}.isdisjoint(comparison.table()["noise"])
 
 
+def test_real_survival_times_get_a_noise_for_positive_values():
+    lung = require_folder() / "data" / "lung.csv"
+    assert nf.fit("time ~ age + sex", lung, noise="auto", event="status == 2").noise.name == "weibull"
+
+
 def test_beside_counts_a_density_is_integrated_over_the_rounding():
     data = drawn(lambda random, at: random.poisson(np.exp(at - 2)), 300)
     table, plain = (

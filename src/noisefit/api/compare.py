@@ -63,7 +63,7 @@ def compare(
 
     >>> import noisefit as nf
     >>> visits = {"age": range(40), "visits": [0, 1, 0, 0, 2] * 4 + [3, 0, 9, 1, 14] * 4}
-    >>> nf.compare("visits ~ age", visits).best.noise.name
+    >>> nf.compare("visits ~ age", visits, scales=[None]).best.noise.name
     'negative_binomial'
     """
     if not isinstance(criterion, str) or criterion.lower() not in CRITERIA:

@@ -50,7 +50,7 @@ def cross_validate(
     >>> import noisefit as nf
     >>> rows = {"x": range(12), "y": [0.1, 0.8, 2.2, 2.9, 4.1, 5.0, 5.8, 7.2, 7.9, 9.1, 10.2, 10.9]}
     >>> round(nf.cross_validate("y ~ x", rows, folds=12).rmse, 3)
-    0.16
+    0.177
     """
     _require_whole("folds", folds, least=2)
     _require_whole("seed", seed, least=0)

@@ -144,7 +144,9 @@ def _abridged(formulas: Sequence[str]) -> dict[str, str]:
     shared = len(list(takewhile(lambda alike: len(set(alike)) == 1, zip(*terms.values(), strict=False))))
     if not shared or max(map(len, formulas)) <= _CELL_WIDTH:
         return {text: text for text in formulas}
-    return {text: f"{sides[text][0]}~ {' + '.join(['...', *terms[text][shared:]])}" for text in formulas}
+    return {
+        text: f"{sides[text][0].strip()} ~ {' + '.join(['...', *terms[text][shared:]])}" for text in formulas
+    }
 
 
 def failure_lines(ranking: Ranking) -> Iterator[str]:

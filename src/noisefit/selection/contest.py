@@ -12,6 +12,7 @@ from noisefit.design.dataset import Dataset
 from noisefit.design.spec import Spec
 from noisefit.design.support import Support
 from noisefit.errors import FormulaError, NoisefitError, listed
+from noisefit.model.families import GAUSSIAN
 from noisefit.model.links import IDENTITY
 from noisefit.selection.candidates import AUTO, Request, allowing_labels, choose_families
 from noisefit.selection.effects import effect_changes
@@ -23,7 +24,8 @@ from noisefit.selection.evidence import (
     search_penalty,
 )
 from noisefit.selection.ranking import ANY_NOISE, Entry, Ranking, SetAside
-from noisefit.selection.search import Candidate, Search
+from noisefit.selection.search import Search
+from noisefit.selection.shared_fits import Candidate, SharedFits
 from noisefit.selection.soundness import irregularity, sets_outliers_apart, shortfall
 from noisefit.sources.progress import progress
 
@@ -47,6 +49,14 @@ class Contender:
     @property
     def has_link(self) -> bool:
         return self.candidate.fitted.solution.family.link is not IDENTITY
+
+    @property
+    def is_plainest(self) -> bool:
+        """Whether it is least squares or, where the stated scales rule that out, Gaussian noise with one."""
+        search, fitted = self.search, self.candidate.fitted
+        if self.baseline is None or any(each.fitted is self.baseline.fitted for each in search.candidates):
+            return self.baseline is None or self.is_baseline
+        return fitted.solution.family == GAUSSIAN and not self.candidate.fees
 
     @cached_property
     def fault(self) -> str | None:
@@ -84,12 +94,9 @@ def run_contest(specs: Sequence[Spec], data: Any, request: Request) -> Outcome:
     searches: list[Search] = []
     jacobians = {}
     with progress("Comparing", None, "fits") as show:
-
-        def advance() -> None:
-            show(sum(search.attempts for search in searches))
-
+        fits = SharedFits(dataset, show)
         for spec in opened:
-            search = Search(dataset, spec, request, advance)
+            search = Search(fits, spec, request)
             searches.append(search)
             try:
                 search.spec, families = choose_families(dataset, search.spec, request)
@@ -130,7 +137,7 @@ def ranking_of(outcome: Outcome) -> Ranking:
     baseline, changes = first.baseline, []
     if baseline is not None and not first.is_baseline:
         with quietly(baseline.prepared):
-            changes = effect_changes(baseline.fitted, entries[0].fitted, first.search.dataset)
+            changes = effect_changes(baseline.fitted, entries[0].fitted, first.search.fits.dataset)
     unfitted = [failure for search in outcome.searches for failure in search.failures]
     return Ranking(
         outcome.request.criterion,
@@ -189,32 +196,43 @@ def _contenders(
             if rounded and fitted.model.spec.support.continuous:
                 # Dependent rows have no probabilities of their own, so they borrow least squares' correction.
                 independent = baseline.fitted if baseline and fitted.solution.dependence else fitted
-                loglik += rounding_correction(independent, search.dataset, differing)
+                loglik += rounding_correction(independent, search.fits.dataset, differing)
             yield Contender(candidate, Entry(fitted, float(loglik)), search)
 
 
 def _winner(contenders: Sequence[Contender], criterion: str) -> Contender:
-    """Return the sound contender that leads after its handicap, or the plain leader if none is sound."""
+    """Return the sound contender that leads after its handicap, or the best regular one if none is sound."""
     noises = {each.entry.fitted.solution.family.name for each in contenders}
 
     def handicapped(contender: Contender) -> float:
         score, fitted = contender.entry.score(criterion), contender.entry.fitted
-        if contender.is_baseline or contender.baseline is None:
+        if contender.is_plainest:
             return score
         overfit = 0.0 if fitted.solution.dependence else overfit_penalty(fitted)
         return score + search_penalty(len(noises)) + contender.candidate.fees + overfit
 
     in_order = sorted(contenders, key=handicapped)
-    leader = next((each for each in in_order if each.fault is None), contenders[0])
-    if not leader.has_link:
-        return leader
-    close = (
-        each for each in in_order if each.entry.score(criterion) < leader.entry.score(criterion) + CLEAR_LEAD
-    )
-    additive = next((each for each in close if not each.has_link and each.fault is None), None)
-    if additive is None or fails_support(additive.candidate.fitted, additive.candidate.prepared):
-        return leader
-    return additive
+    leader = next((each for each in in_order if each.fault is None), None)
+    if leader is None:
+        return next((each for each in in_order if irregularity(each.candidate.fitted) is None), in_order[0])
+    if leader.has_link:
+        return _additive_rival(in_order, leader.entry.score(criterion) + CLEAR_LEAD, criterion) or leader
+    return leader
+
+
+def _additive_rival(contenders: Sequence[Contender], limit: float, criterion: str) -> Contender | None:
+    """Return the first sound additive fit that scores below the limit, unless it fails `support`."""
+    for each in contenders:
+        fitted, prepared, fees = each.candidate
+        # Under censoring nothing shows whether a skew noise has flattened the mean.
+        unproven = fitted.model.spec.censored and not fitted.solution.family.location_is_mean
+        if (
+            not (each.has_link or unproven)
+            and each.entry.score(criterion) + fees < limit
+            and each.fault is None
+        ):
+            return None if fails_support(fitted, prepared) else each
+    return None
 
 
 def _objection(contender: Contender, winner: Contender, criterion: str) -> str:

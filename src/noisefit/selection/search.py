@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
-from noisefit.design.blocks import Layout
-from noisefit.design.dataset import Dataset, Prepared
+from noisefit.design.dataset import Prepared
 from noisefit.design.spec import Spec
 from noisefit.design.support import Support
 from noisefit.errors import NoisefitError
 from noisefit.inference.criteria import penalty
 from noisefit.inference.fitted import Fitted
-from noisefit.inference.fitting import fit_prepared
-from noisefit.model.compatibility import spec_for
 from noisefit.model.families import GAUSSIAN
 from noisefit.model.family import Family
 from noisefit.noise import StudentT
@@ -24,58 +20,40 @@ from noisefit.selection.candidates import AUTO, DEFAULT_SCALES, Request, Scale, 
 from noisefit.selection.evidence import CLEAR_LEAD
 from noisefit.selection.ranking import ANY_NOISE, Failure
 from noisefit.selection.scale_terms import ScaleTerms
+from noisefit.selection.shared_fits import Candidate, SharedFits
 from noisefit.selection.soundness import Benchmark, irregularity
 from noisefit.selection.stepwise import choose_scale_formula
-from noisefit.solvers.choose import is_least_squares, starting_point
-from noisefit.solvers.covariance.kinds import MODEL, Covariance, settle_covariance
-from noisefit.solvers.least_squares.normal_equations import LeastSquares
-from noisefit.solvers.solution import Solution
+from noisefit.solvers.covariance.kinds import MODEL
 
 _ANY_FORMULA = "~ 1"
 _STEEPEST_SLANT = 10.0  # It leaves 3% of the rows beyond the edge, enough for standard errors.
 _LEAST_DF = 1.1  # Student-t noise has a mean only above 1.
 
 
-class Candidate(NamedTuple):
-    """A fit with its rows."""
-
-    fitted: Fitted
-    prepared: Prepared
-    fees: float = 0.0  # the lead that it needs for what was chosen from the data and counts as no parameter
-
-
 class Search:
-    """Its fits share the opened data, the least-squares start, and each other as warm starts."""
+    """Decides which fits to make for one formula, and keeps those that enter the ranking."""
 
-    def __init__(self, dataset: Dataset, spec: Spec, request: Request, advance: Callable[[], None]) -> None:
-        self.dataset, self.request, self.advance = dataset, request, advance
+    def __init__(self, fits: SharedFits, spec: Spec, request: Request) -> None:
+        self.fits, self.request = fits, request
         self.order, self.group = spec.order, spec.group
         reads_series = spec.correlation or (request.covariance and request.covariance.kind == "hac")
         self.spec = spec if reads_series else spec._replace(order=None, group=None)
         self.candidates: list[Candidate] = []
         self.failures: dict[Failure, NoisefitError] = {}
-        self.chose_no_scale = self.tried_dependence = False
-        self._prepared: dict[Spec, Prepared] = {}
-        self._starts: dict[Spec, LeastSquares] = {}
+        self.chose_no_scale = False
+        self.tried_dependence = False
         self._terms: dict[Spec, ScaleTerms] = {}
-        self._tried: dict[tuple[int, Spec, Covariance | None], tuple[Family, Candidate | NoisefitError]] = {}
-        self._warm: dict[Spec, list[Solution]] = {}
-
-    @property
-    def attempts(self) -> int:
-        """The number of fits so far, with those that failed."""
-        return len(self._tried)
 
     def readable_rows(self, families: Sequence[Family]) -> Prepared:
         """Return the rows for some family, or raise, so that a fault of the formula is listed only once."""
         errors = []
-        for spec in dict.fromkeys(self._adapted(family, self.spec) for family in families):
+        for family in families:
             try:
-                self.start(spec)
+                self.fits.start(family, self.spec)
             except NoisefitError as error:
                 errors.append(error)
             else:
-                return self.prepared(spec)
+                return self.fits.prepared(family, self.spec)
         raise errors[0]
 
     def run(self, families: Sequence[Family]) -> None:
@@ -96,29 +74,18 @@ class Search:
         """The fit with Gaussian noise of constant scale, unless the response is binomial."""
         if all(each.fitted.model.spec.support is Support.BINARY for each in self.candidates):
             return None
-        outcome = self._attempt(GAUSSIAN, self.spec)
+        outcome = self.fits.attempt(GAUSSIAN, self.spec, self.request.covariance)
         return outcome if isinstance(outcome, Candidate) else None
 
     @cached_property
     def benchmark(self) -> Benchmark:
         """How the baseline predicts, whatever covariance was asked for."""
-        classical = self._attempt(GAUSSIAN, self.spec, trial=True)
+        classical = self.fits.attempt(GAUSSIAN, self.spec, MODEL)
         assert isinstance(classical, Candidate)
-        return Benchmark.of(classical.fitted, self.dataset)
-
-    def prepared(self, spec: Spec) -> Prepared:
-        if spec not in self._prepared:
-            self._prepared[spec] = self.dataset.prepare(spec)
-        return self._prepared[spec]
-
-    def start(self, spec: Spec) -> LeastSquares:
-        spec = spec._replace(scale=None)
-        if spec not in self._starts:
-            prepared = self.prepared(spec)
-            self._starts[spec] = starting_point(prepared.design, prepared.rounding)
-        return self._starts[spec]
+        return Benchmark.of(classical.fitted, self.fits.dataset)
 
     def fail(self, family: Family | str, spec: Spec, error: NoisefitError) -> None:
+        """List a candidate among the failures."""
         self.failures.setdefault(Failure.of(spec, str(family), str(error)), error)
 
     def _run_in_stages(self, families: Sequence[Family]) -> None:
@@ -176,9 +143,9 @@ class Search:
         """Return whether a changing scale is possible, and could give a regular fit."""
         solution = constant.fitted.solution
         cut_off = bool(solution.at_boundary) and irregularity(constant.fitted) is not None
-        return accepts(self.spec._replace(scale=_ANY_FORMULA), family) and not (
-            cut_off or solution.passes_through_every_row
-        )
+        if cut_off or solution.passes_through_every_row:
+            return False
+        return accepts(self.spec._replace(scale=_ANY_FORMULA), family)
 
     def _cost(self, candidate: Candidate) -> float:
         fitted = candidate.fitted
@@ -188,18 +155,15 @@ class Search:
         """A pair that cannot be fitted is reported only if the user asked for it."""
         if scale == AUTO:
             return self._enter_chosen_scale(family)
-        spec, is_default = self.spec._replace(scale=scale), scale is not None and self.request.scales is None
+        spec = self.spec._replace(scale=scale)
+        is_default = scale is not None and self.request.scales is None
         if scale is not None and not accepts(spec, family) and (is_default or self.request.families is None):
             return None
         return self._enter(family, spec, quiet=is_default)
 
-    def _adapted(self, family: Family, spec: Spec) -> Spec:
-        # Whatever a noise's own convention, here a row's scale is scale / sqrt(w).
-        exponent = 0.5 / family.weight_power if spec.weights else 1.0
-        return spec._replace(support=family.support, weight_exponent=exponent)
-
     def _enter(self, family: Family, spec: Spec, quiet: bool = False, fees: float = 0.0) -> Candidate | None:
-        outcome = self._attempt(family, spec)
+        """Add a fit to the candidates, and return it. With `quiet`, a failure is not listed."""
+        outcome = self.fits.attempt(family, spec, self.request.covariance)
         if isinstance(outcome, NoisefitError):
             if not quiet:
                 self.fail(family, spec, outcome)
@@ -215,35 +179,8 @@ class Search:
 
     def _enter_held(self, family: Family, spec: Spec, fees: float) -> None:
         """The shape that is held came from the data, so it is paid for like a parameter."""
-        nobs = self.prepared(self._adapted(family, spec)).design.tally.nobs
+        nobs = self.fits.prepared(family, spec).design.tally.nobs
         self._enter(family, spec, quiet=True, fees=fees + penalty(self.request.criterion, nobs))
-
-    def _attempt(self, family: Family, spec: Spec, trial: bool = False) -> Candidate | NoisefitError:
-        """A `trial` is only a step of a search, so it gets the cheapest errors."""
-        family = GAUSSIAN if family == GAUSSIAN else family
-        covariance = MODEL if trial else self.request.covariance
-        key = (
-            id(family),
-            spec,
-            covariance,
-        )  # A user's noise need not be hashable, so the entry keeps it alive.
-        if key not in self._tried:
-            try:
-                self._tried[key] = family, self._fit(family, spec, covariance)
-            except NoisefitError as error:
-                self._tried[key] = family, error
-            self.advance()
-        return self._tried[key][1]
-
-    def _fit(self, family: Family, spec: Spec, asked: Covariance | None) -> Candidate:
-        spec = self._adapted(family, spec_for(spec, family))
-        prepared, plain = self.prepared(spec), spec._replace(scale=None)
-        # Under another scale formula an estimate's coefficients mean something else.
-        warm = [solution for each in dict.fromkeys([plain, spec]) for solution in self._warm.get(each, ())]
-        covariance = _nearest_covariance(asked, family, prepared.design.layout)
-        fitted = fit_prepared(prepared, family, covariance, self.start(spec), warm)
-        self._warm.setdefault(spec, []).append(fitted.solution)
-        return Candidate(fitted, prepared)
 
     def _add_dependence(self, scales: Sequence[Scale]) -> None:
         for scale in scales:
@@ -260,13 +197,15 @@ class Search:
             return constant
 
         def fit_with(formula: str | None) -> Fitted | None:
-            outcome = self._attempt(family, self.spec._replace(scale=formula), trial=formula is not None)
+            # A step of the search needs only the cheapest errors.
+            outcome = self.fits.attempt(family, self.spec._replace(scale=formula), MODEL)
             return outcome.fitted if isinstance(outcome, Candidate) else None
 
-        plain = self._adapted(family, self.spec)
+        prepared = constant.prepared
+        plain = prepared.model.spec
         try:
             if plain not in self._terms:
-                self._terms[plain] = ScaleTerms(self.prepared(plain))
+                self._terms[plain] = ScaleTerms(prepared)
             formula, fees = choose_scale_formula(
                 self._terms[plain], constant.fitted, fit_with, self.request.criterion
             )
@@ -293,12 +232,3 @@ def _nearest_regular(family: Family, fitted: Fitted) -> Family | None:
     if isinstance(family.option, StudentT) and solution.free_shape:
         return family.with_shape({"df": _LEAST_DF})
     return None
-
-
-def _nearest_covariance(asked: Covariance | None, family: Family, layout: Layout) -> Covariance | None:
-    """A covariance that only some noises have must not put the others out of the running."""
-    try:
-        settle_covariance(asked, family, is_least_squares(family, layout), layout.known_scale is not None)
-    except NoisefitError:
-        return None if asked is None or asked.trusts_model else Covariance("HC1")
-    return asked
