@@ -12,7 +12,7 @@ from noisefit.classify.sparse import SparseRows
 from noisefit.design.blocks import Block, Design, Layout, OneBlock
 from noisefit.errors import DataError, quoted, row_label
 from noisefit.numerics import FLOAT32_EPSILON, Floats, Ints
-from noisefit.numerics.matrix import COMPILED_FROM_CELLS, Matrix
+from noisefit.numerics.matrix import Matrix, worth_compiling
 from noisefit.numerics.threads import Summary
 from noisefit.sources.base import Chunk, Level
 
@@ -48,7 +48,7 @@ class ArrayDesign(OneBlock):
         allow_nan: bool = False,
     ) -> None:
         size, width = X.shape
-        compiled = X.size >= COMPILED_FROM_CELLS
+        compiled = worth_compiling(X.size)
         x = Matrix.of(X, compiled) if isinstance(X, np.ndarray) else SparseRows(X, range(size), compiled)
         y = np.zeros(size, np.int8) if labels is None else labels
         super().__init__(Block(x, cast(Floats, y), span=size, counts=counts), _NO_TERMS)
@@ -77,7 +77,7 @@ class ArrayDesign(OneBlock):
                 self._refuse_non_finite(block)
             return summary
 
-        if not self.block.x.compiled:
+        if not self.block.x.of_large_data:
             with np.errstate(all="ignore"):
                 return checked(self.block)
         every_row = Chunk(0, self.block.size, {})

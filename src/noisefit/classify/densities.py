@@ -98,7 +98,7 @@ class Gaussians:
             scores += self._linear[1][:, None]
             return scores
         constants = np.broadcast_to(self.log_heights.sum(axis=1), len(self.means))
-        if x.compiled:
+        if x.of_large_data:
             from noisefit.classify import kernels
 
             return kernels.whitened_scores(x, self.means, self.whiteners, constants)
@@ -111,7 +111,7 @@ class Gaussians:
 
     def _independent_scores(self, x: Matrix, gaps: bool) -> Floats:
         slopes = -0.5 * self.whiteners**2
-        if x.compiled:
+        if x.of_large_data:
             from noisefit.classify import kernels
 
             return kernels.independent_scores(x, self.means, slopes, self.log_heights, gaps)

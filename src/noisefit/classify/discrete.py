@@ -59,7 +59,7 @@ def fit_multinomial(design: Design, features: Features, smoothing: float, whole_
         x = features.numeric(block)
         coefficients = total(_log_coefficients(x), block.counts) if whole_loglik else 0.0
         # The compiled coefficients are NaN where a count is negative, which saves the search for one.
-        if not (whole_loglik and x.compiled and math.isfinite(coefficients)):
+        if not (whole_loglik and x.of_large_data and math.isfinite(coefficients)):
             refuse_negative(x, block, names)
         return *_class_sums(x, block, len(classes)), coefficients
 
@@ -144,7 +144,7 @@ def _shares(
 
 def _log_coefficients(x: Matrix) -> Floats:
     """Return the log of each row's multinomial coefficient."""
-    if x.compiled:
+    if x.of_large_data:
         from noisefit.classify import kernels
 
         return kernels.log_coefficients(x)

@@ -15,7 +15,7 @@ from noisefit.classify.indicators import Indicators
 from noisefit.design.blocks import Block
 from noisefit.design.model import Model
 from noisefit.errors import FormulaError, quoted, row_label
-from noisefit.formula.evaluate import Numbering
+from noisefit.formula.levels import Numbering
 from noisefit.formula.terms import term_label
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.matrix import Dense, Matrix
@@ -76,8 +76,8 @@ class Features:
                 parts.append(Dense(width, part.values))
                 width += part.width
         if width == len(self.columns):
-            return Matrix(x.size, width, parts, (), x.compiled)
-        return Matrix.of(x.select(self.columns).table().T, x.compiled)
+            return Matrix(x.size, width, parts, (), x.of_large_data)
+        return x.like(x.select(self.columns).table().T)
 
     def indicators(self, block: Block) -> Indicators:
         """Return an indicator for each level of each factor."""
@@ -91,7 +91,7 @@ class Features:
             place_of_code[-1] = width  # A missing value has the code -1.
             place_of_code.take(factor.codes, out=own, mode="wrap")
             first += len(numbering.labels)
-        return Indicators(places, width, block.x.compiled)
+        return Indicators(places, width, block.x.of_large_data)
 
     def block_rows(self, cells_per_row: int = 1) -> int:
         """Return the length of a block for a pass that stores so many numbers for each row."""

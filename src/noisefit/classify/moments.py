@@ -79,7 +79,7 @@ def class_moments(design: Design, features: Features, kind: Scatter) -> Moments:
 
 
 def _moments_of(x: Matrix, labels: Ints, weights: Floats | None, classes: int, kind: Scatter) -> Moments:
-    if x.compiled:
+    if x.of_large_data:
         from noisefit.classify import moment_kernels
 
         sums = moment_kernels.anchored_sums(x, labels, weights, classes, kind.value)

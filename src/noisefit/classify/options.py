@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from noisefit.errors import NoisefitError, listed, quoted, unknown
 from noisefit.numerics import Floats
 from noisefit.sources.base import Level
-from noisefit.sources.columns import level_text
+from noisefit.sources.raw import level_text
 
 MODELS = ("lda", "qda", "naive_bayes", "multinomial")
 DEFAULT_SMOOTHING = 1.0

@@ -61,7 +61,7 @@ def whitening_from_rows(
         coded = [Coded(labels_of(block), contrasts)] if only_class is None else []
         # Any response would do, but one that fits perfectly asks for more precision than the columns need.
         response = uniform_hash(block.positions().astype(float))
-        x = Matrix(x.size, leading + x.width, dense, coded, x.compiled)
+        x = Matrix(x.size, leading + x.width, dense, coded, x.of_large_data)
         return Block(x, response, block.start, block.span, block.kept, counts=block.counts)
 
     names = tuple(map(str, range(leading + len(columns))))

@@ -115,7 +115,7 @@ class BayesRule:
 
     def _most_probable(self, block: Block, scores: Floats) -> tuple[Ints, Floats]:
         """Return each row's best class and its score."""
-        if block.x.compiled:
+        if block.x.of_large_data:
             from noisefit.classify import kernels
 
             places, highest = np.empty(block.size, np.intp), np.empty(block.size)

@@ -27,22 +27,23 @@ class Basis:
     aliases: Floats | None = None  # a row a per aliased column; |x @ a| <= 1 where x keeps that dependence
 
     def apply(self, x: Matrix) -> Matrix:
+        """Return the working columns of these rows."""
         x = x.select(self.keep).standardised(self.shift, self.unit)
-        return x if self.rotation is None else Matrix.of(x.times(self.rotation.T).T, x.compiled)
+        return x if self.rotation is None else x.like(x.times(self.rotation.T).T)
 
     def mix(self, working: Floats) -> Floats:
-        """Working coefficients (or each column of them) as those of the terms, divided by `unit`."""
+        """Return the terms' coefficients over `unit`, for working ones or for each column of such."""
         mixed = working.copy() if self.rotation is None else self.rotation @ working
         if self.origin is not None:
             mixed[0] = self.origin @ working
         return mixed
 
     def mixed_covariance(self, covariance: Floats) -> Floats:
-        """The covariance of `mix(working)`."""
+        """Return the covariance of `mix(working)`."""
         return self.mix(self.mix(covariance).T)
 
     def mixed_variances(self, covariance: Floats) -> Floats:
-        """Its diagonal, at less cost."""
+        """Return the diagonal of `mixed_covariance`, at less cost."""
         if self.rotation is not None:
             return self.mixed_covariance(covariance).diagonal().copy()
         variances = covariance.diagonal().copy()
@@ -51,13 +52,14 @@ class Basis:
         return variances
 
     def to_terms(self, working: Floats) -> Floats:
-        """The coefficients of the kept terms."""
+        """Return the coefficients of the kept terms."""
         coef = self.mix(working) * self.unit
         if self.origin is not None:
             coef[0] += self.y_shift
         return coef
 
     def to_working(self, coef: Floats) -> Floats:
+        """Return the working coefficients for those of the kept terms."""
         working = coef / self.unit
         if self.origin is not None:
             working[0] += self.shift @ coef - self.y_shift

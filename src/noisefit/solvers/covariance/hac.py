@@ -54,7 +54,7 @@ def andrews_lags(correlations: Floats, nobs: int) -> int:
 
 
 def _chosen_lags(variance: Floats, with_next: Floats, nobs: int) -> int:
-    """The rule sees uncorrelated combinations of the scores, which no unit or offset of a column changes."""
+    """Return the lags for uncorrelated combinations of the scores, which no unit or offset changes."""
     if not np.isfinite(with_next).all() or not variance.any():
         return 0
     sizes, directions = np.linalg.eigh(variance)
@@ -63,48 +63,53 @@ def _chosen_lags(variance: Floats, with_next: Floats, nobs: int) -> int:
     return andrews_lags(np.linalg.eigvalsh(whitening.T @ with_next @ whitening), nobs)
 
 
-class _Scored(NamedTuple):
-    """Consecutive rows."""
+class _ScoreRows(NamedTuple):
+    """The scores of consecutive rows, and the series that each row belongs to."""
 
     scores: Floats  # a column for each row
     series: Ints
 
-    def cut(self, rows: slice) -> _Scored:
-        return _Scored(self.scores[:, rows].copy(), self.series[rows].copy())
+    def cut(self, rows: slice) -> _ScoreRows:
+        return _ScoreRows(self.scores[:, rows].copy(), self.series[rows].copy())
 
-    def followed_by(self, other: _Scored) -> _Scored:
-        return _Scored(np.hstack([self.scores, other.scores]), np.append(self.series, other.series))
+    def followed_by(self, other: _ScoreRows) -> _ScoreRows:
+        return _ScoreRows(np.hstack([self.scores, other.scores]), np.append(self.series, other.series))
+
+
+class _PartialMeat(NamedTuple):
+    """The meat of some consecutive rows, with the first and the last `lags` of them."""
+
+    meat: Floats
+    head: _ScoreRows
+    tail: _ScoreRows
 
 
 def _meat(series: Series, scores: Callable[[Block], Scores], lags: int, width: int) -> Floats:
-    """A summary is the meat of its own rows, with the first and the last `lags` of them."""
+    def with_ends(meat: Floats, head: _ScoreRows, tail: _ScoreRows) -> _PartialMeat:
+        last_rows = slice(max(len(tail.series) - lags, 0), None)
+        return _PartialMeat(meat, head.cut(slice(lags)), tail.cut(last_rows))
 
-    def with_ends(meat: Floats, head: _Scored, tail: _Scored) -> tuple[Floats, _Scored, _Scored]:
-        return meat, head.cut(slice(lags)), tail.cut(slice(max(len(tail.series) - lags, 0), None))
-
-    def summarise(block: Block, keys: Keys) -> tuple[Floats, _Scored, _Scored]:
-        rows = _Scored(np.concatenate([x.table() * factors for x, factors in scores(block)]), keys.series)
+    def summarise(block: Block, keys: Keys) -> _PartialMeat:
+        rows = _ScoreRows(np.concatenate([x.table() * factors for x, factors in scores(block)]), keys.series)
         if block.counts is None:
             return with_ends(_bartlett(rows, lags), rows, rows)
         # Each repeat of a row beyond the window's length adds one more window full of that row.
         repeats = np.minimum(block.counts, lags + 1).astype(int)
         beyond = (rows.scores * ((block.counts - repeats) * (lags + 1))) @ rows.scores.T
-        rows = _Scored(np.repeat(rows.scores, repeats, axis=1), np.repeat(rows.series, repeats))
+        rows = _ScoreRows(np.repeat(rows.scores, repeats, axis=1), np.repeat(rows.series, repeats))
         return with_ends(_bartlett(rows, lags) + beyond, rows, rows)
 
-    def merge(
-        left: tuple[Floats, _Scored, _Scored], right: tuple[Floats, _Scored, _Scored]
-    ) -> tuple[Floats, _Scored, _Scored]:
+    def merge(left: _PartialMeat, right: _PartialMeat) -> _PartialMeat:
         (left_meat, head, before), (right_meat, after, tail) = left, right
         across = _bartlett(before.followed_by(after), lags) - _bartlett(before, lags) - _bartlett(after, lags)
         return with_ends(left_meat + right_meat + across, head.followed_by(after), before.followed_by(tail))
 
     counted = series.design.layout.counted
     rows = _BLOCK_CELLS // (width * (lags + 1)) if counted else max(_BLOCK_CELLS // width, 4 * lags)
-    return series.fold(summarise, merge, max(rows, width, 16))[0]
+    return series.fold(summarise, merge, max(rows, width, 16)).meat
 
 
-def _bartlett(rows: _Scored, lags: int) -> Floats:
+def _bartlett(rows: _ScoreRows, lags: int) -> Floats:
     """Return the sum of the products of scores within a series, weighted by 1 - lag / (lags + 1).
 
     That weight is the share of the moving windows of lags + 1 rows that hold both of a pair of rows.

@@ -37,6 +37,23 @@ class Whitened(NamedTuple):
     log_det_curvatures: Floats | None = None
     rounding: float = EPSILON  # the relative error of the slopes, which sets the step of their differences
 
+    @classmethod
+    def of_cells(cls, cells: Floats, slopes: Floats, curvatures: Floats) -> Whitened:
+        """Return it from arrays whose last axis holds the cells of the Gram matrix, and then log|V|."""
+        count, width = len(slopes), math.isqrt(len(cells) - 1)
+        return cls(
+            cells[:-1].reshape(width, width),
+            float(cells[-1]),
+            slopes[:, :-1].reshape(count, width, width),
+            slopes[:, -1],
+            curvatures[..., :-1].reshape(count, count, width, width),
+            curvatures[..., -1],
+        )
+
+    def cells(self) -> Floats:
+        """Return the cells of the Gram matrix, and then log|V|."""
+        return np.concatenate((self.gram.ravel(), (self.log_det,)))
+
     def moved(self, step: Floats) -> Whitened:
         """Return the same a tiny step further, by Taylor's formula."""
         gram, log_det, gram_slopes, log_det_slopes, gram_curvatures, log_det_curvatures, _ = self
@@ -258,19 +275,9 @@ class GeneralisedLeastSquares:
         return regression
 
     def _differences_of_values(self, theta: Floats, centre: Whitened) -> Whitened:
-        def cells(whitened: Whitened) -> Floats:
-            return np.concatenate((whitened.gram.ravel(), (whitened.log_det,)))
-
-        first, second = differences(lambda at: cells(self.whiten(at)), theta, cells(centre), _VALUE_STEP)
-        count, shape = len(theta), centre.gram.shape
-        return Whitened(
-            centre.gram,
-            centre.log_det,
-            first[:, :-1].reshape(count, *shape),
-            first[:, -1],
-            second[..., :-1].reshape(count, count, *shape),
-            second[..., -1],
-        )
+        cells = centre.cells()
+        slopes, curvatures = differences(lambda at: self.whiten(at).cells(), theta, cells, _VALUE_STEP)
+        return Whitened.of_cells(cells, slopes, curvatures)
 
     def _differences_of_slopes(self, theta: Floats, centre: Whitened) -> Whitened:
         step = max(_SLOPE_STEP, math.sqrt(centre.rounding))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,9 @@ from noisefit.model.families import GAUSSIAN
 from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale
 from noisefit.numerics import Floats
 from noisefit.numerics.symmetric import with_corner
+from noisefit.solvers.covariance.kinds import Covariance
+from noisefit.solvers.covariance.sandwich import sandwich
+from noisefit.solvers.covariance.scores import Scores
 from noisefit.solvers.dependent.gls import GeneralisedLeastSquares, Maximum
 from noisefit.solvers.dependent.gls_profile import coefficient_interval, parameter_interval
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
@@ -24,14 +27,14 @@ from noisefit.solvers.solution import Adjusted, Solution
 
 
 @dataclass(frozen=True, slots=True)
-class Residuals:
+class ScaledResiduals:
     """The response that a Gram matrix holds: what some working coefficients leave, in a unit near sigma."""
 
     location: Floats
     unit: float
 
     @classmethod
-    def of_least_squares(cls, design: Design, start: LeastSquares) -> Residuals:
+    def of_least_squares(cls, design: Design, start: LeastSquares) -> ScaledResiduals:
         """Return those of least squares. A known scale is their unit."""
         unit = design.layout.known_scale or start.variation.residual / math.sqrt(design.tally.nobs)
         return cls(start.location, unit)
@@ -73,6 +76,36 @@ def solution_of(
     )
 
 
+def with_sandwich(
+    solution: Solution,
+    design: Design,
+    inverse: Floats,
+    residuals: Callable[[Block], Floats],
+    covariance: Covariance,
+) -> Solution:
+    """Return the fit with robust errors for its coefficients. `inverse` is (X' V^-1 X)^-1.
+
+    A row's score is its columns in `design`, times its weight and its value of `residuals`.
+    """
+    unit, rank = solution.location.unit, solution.rank
+
+    def scores(block: Block) -> Scores:
+        scaled = residuals(block) / unit
+        return [(block.x, scaled if block.weights is None else scaled * block.weights)]
+
+    robust = sandwich(design, inverse, scores, covariance, rank)
+    matrix = solution.covariance.copy()
+    matrix[:rank, :rank] = robust.matrix
+    return replace(
+        solution,
+        covariance=matrix,
+        df=robust.df if covariance.clusters else solution.df,
+        notes=(*solution.notes, *robust.unidentified.notes),
+        unidentified_directions=robust.unidentified.directions,
+        hac_lags=robust.lags,
+    )
+
+
 class Estimand(NamedTuple):
     """A parameter of a dependence, as a function of theta and of sigma in the response's units."""
 
@@ -88,7 +121,7 @@ def deviance_rise(level: float) -> float:
 def named_interval(
     problem: GeneralisedLeastSquares,
     plain: Maximum,
-    residuals: Residuals,
+    residuals: ScaledResiduals,
     solution: Solution,
     estimands: Mapping[str, Estimand],
     name: str,

@@ -13,7 +13,6 @@ from noisefit.design.fused import FusedFold
 from noisefit.numerics import Floats
 from noisefit.numerics.bordered import Bordered
 from noisefit.numerics.hashing import uniform_hash
-from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import Gram, Inverse, around, invert, with_corner
 from noisefit.numerics.threads import add
 from noisefit.solvers.covariance.clusters import ClusterKeys
@@ -119,7 +118,7 @@ def _sums(
         slopes = signs(block.y, tau)
         of_scale = []
         if free > rank:
-            of_scale.append((Matrix.ones(block.size, block.x.compiled), block.y * slopes / mean_loss - 1))
+            of_scale.append((block.x.ones_like(), block.y * slopes / mean_loss - 1))
         if covariance.kind == "nid":
             slopes[:] = math.sqrt(tau * (1 - tau))
         else:
@@ -171,6 +170,4 @@ def _padded(gram: Gram, size: int) -> Gram:
     more = size - len(gram)
     if isinstance(gram, Bordered):
         return gram.extended(np.zeros((len(gram), more)), np.zeros((more, more)))
-    padded = np.zeros((size, size))
-    padded[: len(gram), : len(gram)] = gram
-    return padded
+    return np.asarray(with_corner(gram, [0.0] * more))

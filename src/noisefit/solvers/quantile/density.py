@@ -160,6 +160,7 @@ class WindowEstimator(NamedTuple):
 
 
 def times_number(inverse: Inverse, number: float) -> Inverse:
+    """Return the matrix times a positive number, in the form that it has."""
     if isinstance(inverse, np.ndarray):
         return inverse * number
     return inverse.scaled(np.full(len(inverse), math.sqrt(number)))

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from noisefit.design.blocks import Block, Design
+from noisefit.design.blocks import Block, Design, Layout
 from noisefit.errors import NoisefitError
 from noisefit.model.family import Family, Predictors
 from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale
@@ -34,14 +34,7 @@ def fit_each(
 ) -> list[Solution]:
     """Return the fits of several quantiles to the same rows. Without a covariance, their errors are NaN."""
     layout = design.layout
-    if layout.scale_names is not None or layout.mean_scale or layout.censored:
-        option = "censoring (censor, event or interval)" if layout.censored else "a scale formula"
-        if layout.mean_scale:
-            option = f"scale={layout.mean_scale!r}"
-        raise NoisefitError(
-            f"{families[0]} noise cannot be fitted with {option}: the loss is then no linear programme, and "
-            "its maximum cannot be guaranteed. Use a smooth noise such as 'logistic' or 'student_t'."
-        )
+    _refuse_unsupported(layout, families[0])
     if not start.variation.residual and layout.known_scale is None:
         return [_through_every_row(design, family, start) for family in families]
     large = design.tally.used * len(start.location) > COMPILED_FROM_CELLS
@@ -50,6 +43,21 @@ def fit_each(
         if start.basis.rotation is None:
             return [_fit(search, family, covariance, start) for family in families]
         return [_fit_twice(design, search, family, covariance, start) for family in families]
+
+
+def _refuse_unsupported(layout: Layout, family: Family) -> None:
+    if layout.mean_scale:
+        option = f"scale={layout.mean_scale!r}"
+    elif layout.censored:
+        option = "censoring (censor, event or interval)"
+    elif layout.scale_names is not None:
+        option = "a scale formula"
+    else:
+        return
+    raise NoisefitError(
+        f"{family} noise cannot be fitted with {option}: the loss is then no linear programme, and "
+        "its maximum cannot be guaranteed. Use a smooth noise such as 'logistic' or 'student_t'."
+    )
 
 
 def _through_every_row(design: Design, family: Family, start: LeastSquares) -> Solution:

@@ -47,19 +47,19 @@ class Programme:
 
 
 def has_wide_factor(x: Matrix) -> bool:
-    return x.compiled and bool(x.coded) and x.width >= SPARSE_FROM_WIDTH
+    return x.of_large_data and bool(x.coded) and x.width >= SPARSE_FROM_WIDTH
 
 
 def stored(x: Matrix) -> Matrix:
-    """Rows that are used many times are written out, unless they are mostly the zeros of wide factors."""
-    if not x.compiled or has_wide_factor(x):
+    """Return a matrix that keeps its cells for repeated use, unless most are the zeros of a wide factor."""
+    if not x.of_large_data or has_wide_factor(x):
         return x
-    return Matrix(x.size, x.width, x.dense, x.coded, False, x.shift, x.unit)
+    return Matrix(x.size, x.width, x.dense, x.coded, compiled=False, shift=x.shift, unit=x.unit)
 
 
 def rows_of(x: Matrix, rows: Ints) -> Floats:
     """Return these rows written out, as rows x columns."""
-    return (x.take(rows).table() if x.compiled else x.table()[:, rows]).T
+    return (x.take(rows).table() if x.of_large_data else x.table()[:, rows]).T
 
 
 def signs(residuals: Floats, tau: float) -> Floats:

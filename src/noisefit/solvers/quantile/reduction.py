@@ -174,27 +174,24 @@ def reduce_rows(
         return bounded(_Drawn(block.x.t_times(scores), weight, [rows], [values[:count].copy()]))
 
     def bounded(drawn: _Drawn) -> _Drawn:
-        crowded = (
-            sum(block.size for block in drawn.blocks) > 1.5 * capacity or len(drawn.blocks) > _MOST_PIECES
-        )
+        rows = sum(block.size for block in drawn.blocks)
+        crowded = rows > 1.5 * capacity or len(drawn.blocks) > _MOST_PIECES
         return drawn.thinned(capacity) if crowded else drawn
 
     def merge(left: _Drawn, right: _Drawn) -> _Drawn:
-        total_score, weight, limit = (
+        joined = _Drawn(
             left.total_score + right.total_score,
             left.weight + right.weight,
+            left.blocks + right.blocks,
+            left.values + right.values,
             min(left.limit, right.limit),
         )
-        return bounded(
-            _Drawn(total_score, weight, left.blocks + right.blocks, left.values + right.values, limit)
-        )
+        return bounded(joined)
 
     drawn = design.fold(summarise, merge).thinned(capacity)
     residuals, odds, _ = drawn.values[0].T.copy()
     reduced = ReducedProblem.of(drawn.blocks[0], np.maximum(odds / drawn.limit, 1.0), residuals, tau)
     programme = reduced.programme
-    programme.rest, programme.rest_weight = (
-        drawn.total_score - programme.x.t_times(programme.scores()),
-        drawn.weight,
-    )
+    programme.rest = drawn.total_score - programme.x.t_times(programme.scores())
+    programme.rest_weight = drawn.weight
     return reduced

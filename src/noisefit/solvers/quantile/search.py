@@ -69,10 +69,9 @@ class QuantileSearch:
     @classmethod
     def of(cls, design: Design, start: LeastSquares, response_rounding: float = 0.0) -> QuantileSearch:
         used, width = design.tally.used, len(start.location)
-        most_held = _HELD_SAMPLES * sample_size(used, width) + _HELD_ROWS_PER_LEVEL * max(
-            width - MANY_LEVELS, 0
-        )
-        gathered = used <= most_held or not design.first(1).x.compiled
+        levels = max(width - MANY_LEVELS, 0)
+        most_held = _HELD_SAMPLES * sample_size(used, width) + _HELD_ROWS_PER_LEVEL * levels
+        gathered = used <= most_held or not design.first(1).x.of_large_data
         if not gathered:
             design.expect_passes()
         sample = design.sample(used if gathered else sample_size(used, width) // 2).block

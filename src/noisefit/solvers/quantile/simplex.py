@@ -79,7 +79,7 @@ def minimise(programme: Programme, rows: Ints | None = None) -> Vertex:
     return vertex._replace(step=taken + vertex.step, pivots=pivots + vertex.pivots)
 
 
-class _Edges:
+class _VertexEdges:
     """Edge j lifts the fit by 1 at the vertex's row j, and keeps it on the vertex's other rows."""
 
     def __init__(self, x: Matrix, rows: Ints | None) -> None:
@@ -136,7 +136,7 @@ def _descend(programme: Programme, start: Ints | None) -> Vertex:
     `free` holds the weights of the rows outside the vertex, and `held` those of the rows in it.
     """
     x, weights, tau, rest = stored(programme.x), programme.weights, programme.tau, programme.rest
-    residuals, free, edges = programme.residuals.copy(), weights.copy(), _Edges(x, start)
+    residuals, free, edges = programme.residuals.copy(), weights.copy(), _VertexEdges(x, start)
     # Noise the size of rounding parts rows that would land on the fit together, so that no pivots cycle.
     noise = dither(x.size)
     if start is None:
@@ -159,7 +159,7 @@ def _descend(programme: Programme, start: Ints | None) -> Vertex:
         rounding = _SUM_ROUNDING * (programme.rest_weight + float(free.sum()))
         if not vacant and steepness[j] <= rounding:
             if not edges.fresh:
-                edges = _Edges(x, rows)
+                edges = _VertexEdges(x, rows)
                 continue
             flat = steepness >= -8 * rounding
             flats = edges.directions[flat].T * np.sign(gains[flat]) if flat.any() else None
@@ -183,7 +183,7 @@ def _descend(programme: Programme, start: Ints | None) -> Vertex:
             residuals[leaving], free[leaving] = -sign * length, held[j]
         rows[j], held[j] = entering, weights[entering]
         residuals[entering], free[entering] = np.inf, 0.0
-        edges.exchange(j, rows_of(x, rows[j : j + 1])[0] if x.compiled else x.table()[:, entering])
+        edges.exchange(j, rows_of(x, rows[j : j + 1])[0] if x.of_large_data else x.table()[:, entering])
     return Vertex(step, None, pivots)
 
 

@@ -68,6 +68,14 @@ class Autoregression(Dependence):
     def _group(self) -> str | None:
         return None if self.grouping is None else self.grouping.name
 
+    @property
+    def _key_columns(self) -> list[str]:
+        """The columns that give a row its place in a series."""
+        return [name for name in (self.timeline.order, self._group) if name is not None]
+
+    def _has_keys(self, block: Block) -> bool:
+        return all(name in block.columns for name in self._key_columns)
+
     def describe(self) -> str:
         order, dated, clock = self.timeline
         step = f" in steps of {clock.describe()}" if dated or clock.describe() != "1" else ""
@@ -80,8 +88,7 @@ class Autoregression(Dependence):
         return self.satterthwaite.degrees_of_freedom(Matrix.of(contrasts))
 
     def _future(self, block: Block, population: bool) -> _Future:
-        needed = [name for name in (self.timeline.order, self._group) if name is not None]
-        if population or self.ends is None or not all(name in block.columns for name in needed):
+        if population or self.ends is None or not self._has_keys(block):
             return _Future(*np.empty((3, 0), np.int64))
         keys = KeyReader(self.timeline.order, self.grouping)(block)
         last = self.ends.times[keys.series]
@@ -128,7 +135,7 @@ class Autoregression(Dependence):
 
         forecasts, noise = at(self.process, slice(None))
         shift = forecasts[-1]
-        x = Matrix.of((block.x.table() - forecasts[:-1]).T, block.x.compiled) if len(future.rows) else block.x
+        x = block.x.like((block.x.table() - forecasts[:-1]).T) if len(future.rows) else block.x
         # The estimate of theta is uncertain too: it moves the forecast, and the variance of its error.
         theta_errors = self.satterthwaite.theta_errors
         variance, noise_changes = np.zeros(block.size), np.zeros((len(theta_errors), block.size))
@@ -156,14 +163,15 @@ class Autoregression(Dependence):
         timeline, order = self.timeline, self.process.order
         if not rows.size:
             return np.empty(0)
-        if any(name not in rows.columns for name in (timeline.order, self._group) if name is not None):
-            names = " and ".join(repr(name) for name in (timeline.order, self._group) if name is not None)
+        if not self._has_keys(rows):
+            names = " and ".join(map(repr, self._key_columns))
             raise DataError(f"To simulate a series, the rows need their {names}. Add what is missing.")
         grouping = None if self.grouping is None else Grouping.of(self.grouping.names, rows.columns)
         keys = KeyReader(timeline.order, grouping)(rows)
         future = self._future(rows, population)
         # The future of a series is a series of its own, which begins from the last state.
-        series, known, ahead = 2 * keys.series.astype(np.int64), *np.zeros((2, rows.size), np.int64)
+        series = 2 * keys.series.astype(np.int64)
+        known, ahead = np.zeros((2, rows.size), np.int64)
         series[future.rows] += 1
         known[future.rows], ahead[future.rows] = future.series, future.steps
         keys = keys._replace(series=series)
@@ -180,10 +188,9 @@ class Autoregression(Dependence):
             means, covariances = self.ends.states
             states = States(means[known[firsts], :, -1:] / self.sigma, covariances[known[firsts]])
         errors = rng.standard_normal((rows.size, 1))
+        filtered = run_filter(self.process, errors, gaps, states, slots=np.cumsum(starts) - 1, inverse=True)
         drawn = np.empty(rows.size)
-        drawn[sorting] = run_filter(self.process, errors, gaps, states, np.cumsum(starts) - 1, True).values[
-            :, 0
-        ]
+        drawn[sorting] = filtered.values[:, 0]
         return drawn * self.sigma / _root_weights(rows)
 
     def to_json(self) -> dict[str, Any]:
@@ -211,8 +218,9 @@ class Autoregression(Dependence):
         order = model.spec.correlation
         satterthwaite = Satterthwaite.from_json(saved["satterthwaite"])
         grouping = None if saved["grouping"] is None else Grouping.from_json(saved["grouping"])
-        ends, count = None, 1 if grouping is None else grouping.count
-        if (saved_ends := saved["ends"]) is not None:
+        ends, saved_ends = None, saved["ends"]
+        if saved_ends is not None:
+            count = 1 if grouping is None else grouping.count
             states = States.zeros(count, order, len(satterthwaite.inverse) + 1)
             states.means[:] = np.array(saved_ends["means"], dtype=float).reshape(states.means.shape)
             states.covariances[:] = saved_ends["covariances"] or 0.0

@@ -24,8 +24,8 @@ _SAME_DEVIANCE = 1e-5
 _ASSUMED_CORRELATIONS = np.array([0.0, 0.97, -0.9])
 _SAME_START = 0.3
 _RIDGE = 1e-12  # as a share of a diagonal, enough to invert sums of too few rows
-_BLIND_STARTS = (0.0, 1.0, -1.0)
-_PROMISING = 10.0  # the deviance by which a blind start may lie behind an informed one
+_FIXED_STARTS = (0.0, 1.0, -1.0)  # of the first theta, whatever the residuals show
+_PROMISING = 10.0  # the deviance by which a fixed start may lie behind one from the residuals
 _WINDOWS_PER_LAG = 10  # with fewer, the windows alone say too little for a start
 
 
@@ -58,7 +58,7 @@ class SeriesLikelihood:
     def whiten(self, theta: Floats) -> Whitened:
         """Return the Gram matrix of the whitened rows and log|V|, with their first two derivatives."""
         held, theta = self.at_bound(theta), self.bounded(theta)
-        order, width = self.order, self._width
+        order = self.order
         cells = self._of_consecutive_rows(theta)
         if self._stretches is not None:
             centre = self._of_stretches(theta)
@@ -67,14 +67,7 @@ class SeriesLikelihood:
         slopes, curvatures = cells[1 : order + 1], cells[order + 1 :].reshape(order, order, -1)
         if held.any():
             slopes[held] = curvatures[held] = curvatures[:, held] = 0.0
-        return Whitened(
-            cells[0, :-1].reshape(width, width),
-            float(cells[0, -1]),
-            slopes[:, :-1].reshape(order, width, width),
-            slopes[:, -1],
-            curvatures[..., :-1].reshape(order, order, width, width),
-            curvatures[..., -1],
-        )
+        return Whitened.of_cells(cells[0], slopes, curvatures)
 
     def _values(self, theta: Floats) -> Whitened:
         cells = self._of_consecutive_rows(theta, derivatives=False)[0]
@@ -83,7 +76,7 @@ class SeriesLikelihood:
         return Whitened(cells[:-1].reshape(self._width, self._width), float(cells[-1]))
 
     def _of_consecutive_rows(self, theta: Floats, derivatives: bool = True) -> Floats:
-        """A row holds the Gram matrix and then log|V|: their values, then each derivative as in `filters`."""
+        """Return `Whitened.cells` as a row, and below it each of their derivatives, as in `filters`."""
         order = self.order
         stack = filters(theta, derivatives) @ self._levels
         transposed, shared = stack.swapaxes(1, 2)[:, None], stack[: order + 1, None] * self._shares
@@ -142,22 +135,22 @@ class SeriesLikelihood:
         return found
 
     def _starts(self) -> list[Floats]:
-        """The likelihood can have one maximum near the regression in levels, and one near that in changes."""
-        informed = list(self._residual_partials()) if self._window_count > self.order else []
-        blind = [np.append(first, np.zeros(self.order - 1)) for first in _BLIND_STARTS]
+        """Return several, since one maximum can lie near the regression in levels, and one in changes."""
+        from_residuals = list(self._residual_partials()) if self._window_count > self.order else []
+        fixed = [np.append(first, np.zeros(self.order - 1)) for first in _FIXED_STARTS]
         if self._window_count >= max(_WINDOWS_PER_LAG * self.order, self.nobs / _WINDOWS_PER_LAG):
-            # A search costs many evaluations, so a blind start must first show some promise.
+            # A search costs many evaluations, so a fixed start must first show some promise.
             deviance = GeneralisedLeastSquares(self._values, self.nobs, self.problem.known_sigma).deviance
-            promising = deviance(informed[0], reml=False) + _PROMISING + 2 * self.order
-            blind = [theta for theta in blind if deviance(theta, reml=False) < promising]
+            promising = deviance(from_residuals[0], reml=False) + _PROMISING + 2 * self.order
+            fixed = [theta for theta in fixed if deviance(theta, reml=False) < promising]
         starts: list[Floats] = []
-        for theta in informed + blind:
+        for theta in from_residuals + fixed:
             if all(np.abs(theta - other).max() > _SAME_START for other in starts):
                 starts.append(theta)
         return starts
 
     def _residual_partials(self) -> Floats:
-        """Theta from the windows of the residuals, for each of the assumed correlations."""
+        """Return theta from the windows of the residuals, for each of the assumed correlations."""
         order, width, windows = self.order, self._width, self._products[1]
         first_order = self._levels[-1] - _ASSUMED_CORRELATIONS[:, None] * self._levels[-2]
         weights = first_order[:, :, None] * first_order[:, None]

@@ -20,7 +20,7 @@ from noisefit.solvers.dependent.autoregression.stretches import Stretches
 from noisefit.solvers.dependent.autoregression.sums import LaggedSums, lagged_sums
 from noisefit.solvers.dependent.autoregression.whitened import weighted_table
 from noisefit.solvers.dependent.gls import Maximum
-from noisefit.solvers.dependent.gls_solution import Residuals
+from noisefit.solvers.dependent.gls_solution import ScaledResiduals
 from noisefit.sources.base import Role
 
 # Near a unit root Satterthwaite's approximation falls towards 0, and its intervals would be far too wide.
@@ -38,7 +38,7 @@ class SeriesProblem:
     unit: float
 
     @classmethod
-    def of(cls, design: Design, model: Model, residuals: Residuals) -> SeriesProblem:
+    def of(cls, design: Design, model: Model, residuals: ScaledResiduals) -> SeriesProblem:
         """Sum the rows of a design in working coordinates."""
         spec, location, unit = model.spec, residuals.location, residuals.unit
         lags, series = spec.correlation, Series(design, spec.order, spec.group)

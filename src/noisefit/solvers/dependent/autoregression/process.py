@@ -42,7 +42,7 @@ def filters(theta: Floats, derivatives: bool = False) -> Floats:
 
 @cache
 def _times_differentiated(order: int) -> Ints:
-    """For the value, each first and each second derivative: how often it is by each parameter."""
+    """Return how often each entry of the stack of `filters` is differentiated by each parameter."""
     first = np.eye(order, dtype=int)
     return np.vstack([np.zeros(order, int), first, (first[:, None] + first).reshape(-1, order)])
 

@@ -13,7 +13,6 @@ from noisefit.design.model import Model
 from noisefit.errors import DataError, FitError, NoisefitError, quoted
 from noisefit.numerics import Floats
 from noisefit.solvers.covariance.kinds import Covariance
-from noisefit.solvers.covariance.sandwich import Scores, sandwich
 from noisefit.solvers.dependent.autoregression.dependence import Autoregression
 from noisefit.solvers.dependent.autoregression.problem import SeriesProblem
 from noisefit.solvers.dependent.autoregression.process import Process
@@ -21,10 +20,11 @@ from noisefit.solvers.dependent.autoregression.whitened import WhitenedSeries
 from noisefit.solvers.dependent.gls import Maximum
 from noisefit.solvers.dependent.gls_solution import (
     Estimand,
-    Residuals,
+    ScaledResiduals,
     deviance_rise,
     named_interval,
     solution_of,
+    with_sandwich,
 )
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import Solution
@@ -43,7 +43,7 @@ def fit(design: Design, model: Model, covariance: Covariance, start: LeastSquare
             f"cov={covariance.kind!r} is for independent rows. With correlation, choose from 'model', "
             "'HC0', 'HC1', 'cluster(column)' and 'hac'."
         )
-    residuals = Residuals.of_least_squares(design, start)
+    residuals = ScaledResiduals.of_least_squares(design, start)
     _refuse_beyond_limits(design, model, start)
     problem = SeriesProblem.of(design.in_basis(start.basis), model, residuals)
     best, plain = problem.likelihood.maxima(model.spec.reml)
@@ -54,7 +54,7 @@ def fit(design: Design, model: Model, covariance: Covariance, start: LeastSquare
     solution = solution_of(design, start, residuals.unit, best, plain, dependence, at_boundary, notes)
     if covariance.kind == "model":
         return solution
-    return _with_sandwich(solution, problem, best, dependence, covariance)
+    return _with_robust_errors(solution, problem, best, dependence, covariance)
 
 
 def _notes(problem: SeriesProblem, unit_root: bool) -> Iterator[str]:
@@ -74,7 +74,7 @@ def _notes(problem: SeriesProblem, unit_root: bool) -> Iterator[str]:
         )
 
 
-def _with_sandwich(
+def _with_robust_errors(
     solution: Solution,
     problem: SeriesProblem,
     best: Maximum,
@@ -82,33 +82,21 @@ def _with_sandwich(
     covariance: Covariance,
 ) -> Solution:
     """The coefficients' scores are those of least squares on the whitened rows."""
-    location, rank = solution.location, solution.rank
+    coef = solution.location.working
 
-    def scores(block: Block) -> Scores:
-        residuals = (block.y - block.x.times(location.working)) / location.unit
-        return [(block.x, residuals if block.weights is None else residuals * block.weights)]
+    def residuals(block: Block) -> Floats:
+        return block.y - block.x.times(coef)
 
     whitened = WhitenedSeries(problem.series, problem.timeline, dependence.process)
-    robust = sandwich(whitened, best.regression.inverse, scores, covariance, rank)
-    matrix = solution.covariance.copy()
-    matrix[:rank, :rank] = robust.matrix
-    df = robust.df if covariance.clusters else solution.df
-    return replace(
-        solution,
-        covariance=matrix,
-        df=df,
-        dependence=replace(dependence, robust_df=df),
-        notes=(*solution.notes, *robust.unidentified.notes),
-        unidentified_directions=robust.unidentified.directions,
-        hac_lags=robust.lags,
-    )
+    robust = with_sandwich(solution, whitened, best.regression.inverse, residuals, covariance)
+    return replace(robust, dependence=replace(dependence, robust_df=robust.df))
 
 
 def profile_interval(
     design: Design, model: Model, solution: Solution, name: str, level: float
 ) -> tuple[float, float]:
     """Return the likelihood-ratio interval of a term, of "scale", or of "ar1", "ar2" and so on."""
-    residuals = Residuals(solution.location.working, solution.scale.constant or 1.0)
+    residuals = ScaledResiduals(solution.location.working, solution.scale.constant or 1.0)
     likelihood = SeriesProblem.of(solution.working(design), model, residuals).likelihood
     order = likelihood.order
 

@@ -117,7 +117,7 @@ class _Summing(NamedTuple):
 
     order: int
     timeline: Timeline
-    compiled: bool
+    large: bool  # the whole data is, so that the kernels pay
     cell_limit: float
 
     def summarise(self, rows: _SortedTable) -> _Summary:
@@ -205,7 +205,7 @@ class _Summing(NamedTuple):
             run_ends = np.repeat(runs.ends, runs.ends - runs.begins)[:size]
             unbroken = (np.arange(size) + self.order < run_ends).astype(float)
         dense = [Dense(place * width, part.T) for place, part in enumerate(parts)]
-        return Matrix(size, len(parts) * width, dense, compiled=self.compiled).gram(unbroken)
+        return Matrix(size, len(parts) * width, dense, compiled=self.large).gram(unbroken)
 
     def _openings(self, table: Floats, differences: Floats, begins: Ints) -> Floats:
         windows = np.zeros((self.order + 1, len(table), len(begins)))
@@ -222,7 +222,7 @@ def lagged_sums(
     """Return the sums of the table, columns x rows, that `columns` makes of each block."""
     design = series.design
     x = design.first(1).x
-    summing = _Summing(order, timeline, x.compiled, np.inf if design.in_memory else MAX_GAP_CELLS)
+    summing = _Summing(order, timeline, x.of_large_data, np.inf if design.in_memory else MAX_GAP_CELLS)
     # Each block's summary is as large as the Gram matrix of a window, so wide ones need long blocks.
     rows = max(_BLOCK_CELLS // (x.width + 1), 2 * _DEFERRED_ROWS, 2 * (order + 1) * x.width)
     summary = series.fold(

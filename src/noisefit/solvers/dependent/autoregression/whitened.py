@@ -12,7 +12,6 @@ from noisefit.design.blocks import Block, Design, Tally
 from noisefit.design.series import Keys, Series, short_blocks
 from noisefit.design.series_gaps import Timeline
 from noisefit.numerics import Floats
-from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.threads import Summary, serial_blas
 from noisefit.solvers.dependent.autoregression.process import Process
 from noisefit.solvers.dependent.autoregression.states import States
@@ -91,4 +90,4 @@ class WhitenedSeries(Design):
 def _with_values(block: Block, values: Floats) -> Block:
     if block.weights is not None:
         values /= np.sqrt(block.weights)[:, None]
-    return replace(block, x=Matrix.of(values[:, :-1], block.x.compiled), y=values[:, -1].copy())
+    return replace(block, x=block.x.like(values[:, :-1]), y=values[:, -1].copy())

@@ -51,10 +51,8 @@ def correlation_interval(
     def held_at(correlation: float, start: Floats) -> tuple[float, float, Floats]:
         def theta_of(free: Floats) -> Floats:
             first_sd, second_sd = np.square(free[:2])
-            shared, own = (
-                second_sd * correlation - along * first_sd,
-                second_sd * math.sqrt(1 - correlation**2),
-            )
+            shared = second_sd * correlation - along * first_sd
+            own = second_sd * math.sqrt(1 - correlation**2)
             return np.insert(free[2:], first, np.arcsinh([first_sd, shared / across, own / across]))
 
         def whiten(free: Floats) -> Whitened:
@@ -77,7 +75,7 @@ def correlation_interval(
 def _find(parameters: VarianceParameters, name: str) -> tuple[int, list[int]]:
     """Return the place of a correlation's term, and those of its two effects."""
     for place, term in enumerate(parameters.terms):
-        effects = parameters.groupings[term.grouping].terms[term.term]
+        effects = parameters.names_of(term)
         for i, j in combinations(range(len(effects.names)), 2):
             if estimate_name("cor", effects, effects.names[i], effects.names[j]) == name:
                 return place, [i, j]

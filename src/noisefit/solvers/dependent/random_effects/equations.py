@@ -82,7 +82,7 @@ class MixedEquations:
     @cached_property
     def _sizes(self) -> list[float]:
         """For each grouping, the trace of Z'WZ of its average level."""
-        own = self.sums.couplings[: len(self.indices)]
+        own = self.sums.own_couplings
         return [float(np.einsum("gaa->", coupling.blocks)) / len(coupling.blocks) for coupling in own]
 
     def whiten(self, parameters: VarianceParameters, theta: Floats) -> Whitened:
@@ -123,7 +123,7 @@ def _elimination_order(sums: GroupSums) -> list[Ints]:
     """
     shapes = [products.shape[:2] for products in sums.products]
     neighbours = [np.zeros(levels, np.int64) for levels, _ in shapes]
-    for a, b, first_levels, second_levels, _ in sums.couplings[len(shapes) :]:
+    for a, b, first_levels, second_levels, _ in sums.pair_couplings:
         neighbours[a] += np.bincount(first_levels, minlength=shapes[a][0])
         neighbours[b] += np.bincount(second_levels, minlength=shapes[b][0])
     indices: list[Ints] = [np.empty(shape, np.int64) for shape in shapes]

@@ -26,7 +26,7 @@ from noisefit.solvers.dependent.random_effects.sums import GroupSums, sum_groups
 _ERROR_STEP = 1e-5  # the share of a standard error of theta by which derivatives are taken
 
 
-class _Rows(NamedTuple):
+class _GroupedRows(NamedTuple):
     """The rows of a block, as one grouping sees them."""
 
     codes: Ints  # -1 for a new level
@@ -67,7 +67,7 @@ class _Conditional:
             for factor, places in zip(self.factors, self.equations.places, strict=False)
         ]
 
-    def predict(self, by_grouping: Sequence[_Rows]) -> _Prediction:
+    def predict(self, by_grouping: Sequence[_GroupedRows]) -> _Prediction:
         size = len(by_grouping[0].codes)
         explained = np.zeros((self.effects[0].shape[2], size))
         variance, unexplained = np.zeros(size), np.zeros(size)
@@ -128,16 +128,18 @@ class RandomEffects(Dependence):
             for error in self.satterthwaite.theta_errors
         ]
 
-    def _rows(self, block: Block, population: bool) -> list[_Rows]:
+    def _rows(self, block: Block, population: bool) -> list[_GroupedRows]:
         return [
-            _Rows(np.full(block.size, -1) if population else columns.codes(block), columns.values(block))
+            _GroupedRows(
+                np.full(block.size, -1) if population else columns.codes(block), columns.values(block)
+            )
             for columns in self.parameters.groupings
         ]
 
     def shift(self, block: Block, population: bool) -> Floats:
         shift = np.zeros(block.size)
         if not population:
-            for rows, effects in zip(self._rows(block, False), self._conditional.effects, strict=True):
+            for rows, effects in zip(self._rows(block, population), self._conditional.effects, strict=True):
                 shift += rows.combine(effects[:, :, -1:])[0]
         return self.sigma * shift
 
@@ -166,9 +168,9 @@ class RandomEffects(Dependence):
         return RowEffects(shift, x, variance, here.unexplained, df, response_df)
 
     def degrees_of_freedom(self, contrasts: Floats) -> Floats | None:
-        return (
-            self.satterthwaite.degrees_of_freedom(Matrix.of(contrasts)) if self.cluster_df is None else None
-        )
+        if self.cluster_df is not None:
+            return None
+        return self.satterthwaite.degrees_of_freedom(Matrix.of(contrasts))
 
     def group_effects(self, grouping: str) -> GroupEffects:
         at = list(self.groupings).index(grouping)
@@ -204,8 +206,8 @@ class RandomEffects(Dependence):
         def whiten(block: Block) -> Block:
             table = block.x.with_column(block.y).table()
             for columns, share in zip(groupings, shares, strict=True):
-                table = table - _Rows(columns.codes(block), columns.values(block)).combine(share)
-            return replace(block, x=Matrix.of(table[:-1].T, block.x.compiled), y=table[-1])
+                table = table - _GroupedRows(columns.codes(block), columns.values(block)).combine(share)
+            return replace(block, x=block.x.like(table[:-1].T), y=table[-1])
 
         return design.mapped(whiten, design.layout, DENSE_CELLS // max(share[0].size for share in shares))
 

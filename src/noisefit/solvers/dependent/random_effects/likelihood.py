@@ -102,9 +102,8 @@ class MixedLikelihood:
                 estimate, plain = self._highest(parameters, problem, start, reml)
             except NoMaximumError as failure:
                 theta = failure.theta
-                if self._squares(problem, theta) < (
-                    self._rounding if restarts_left else _LOST_DIGITS * self._total
-                ):
+                least = self._rounding if restarts_left else _LOST_DIGITS * self._total
+                if self._squares(problem, theta) < least:
                     raise no_residual_noise() from None
                 if not restarts_left:
                     raise
@@ -148,7 +147,7 @@ class MixedLikelihood:
     def _imbalance(self) -> float:
         """Return how many times the information of the weakest level the average level has."""
         ratios = [1.0]
-        for columns, own in zip(self.groupings, self.sums.couplings, strict=False):
+        for columns, own in zip(self.groupings, self.sums.own_couplings, strict=True):
             first = columns.intercept or 0
             sizes = own.blocks[:, first, first]
             ratios.append(sizes.sum() / len(sizes) / sizes[sizes > 0].min())

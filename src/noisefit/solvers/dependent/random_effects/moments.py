@@ -20,7 +20,7 @@ _NO_INFORMATION = 1e-9  # an eigenvalue of the equations that may be rounding al
 _CELLS_AT_ONCE = 1 << 16  # so that copies stay in the cache
 
 
-class Moments(NamedTuple):
+class MomentEstimates(NamedTuple):
     """The estimates, in the units of the sums."""
 
     covariances: list[Floats]  # of each term, in its own coordinates
@@ -31,7 +31,7 @@ class Moments(NamedTuple):
 
 def moment_estimates(
     parameters: VarianceParameters, sums: GroupSums, nobs: int, sigma_is_known: bool
-) -> Moments:
+) -> MomentEstimates:
     """Return the variances at which quadratic forms of the residuals equal their expectations.
 
     A known sigma must be 1.
@@ -47,7 +47,7 @@ def moment_estimates(
     if eigenvalues[0] <= _NO_INFORMATION:
         change = axes[:, 0] / np.abs(axes[:, 0]).max()
         doubtful = _symmetric(parameters, change), 0.0 if sigma_is_known else float(change[-1])
-    return Moments(_symmetric(parameters, estimates), variance, doubtful)
+    return MomentEstimates(_symmetric(parameters, estimates), variance, doubtful)
 
 
 def _equations(parameters: VarianceParameters, sums: GroupSums, nobs: int) -> tuple[Floats, Floats, Floats]:
@@ -61,7 +61,7 @@ def _equations(parameters: VarianceParameters, sums: GroupSums, nobs: int) -> tu
     inverse[:rank, :rank] = root.T @ root
 
     forms, traces = np.zeros((count, rank + 1, rank + 1)), np.zeros(count)  # [X r]' Vi [X r], and tr(Vi)
-    for change, own, products in zip(changes, sums.couplings, sums.products, strict=False):
+    for change, own, products in zip(changes, sums.own_couplings, sums.products, strict=True):
         flat = (
             products[some].reshape(-1, products[0].size) for some in _chunks(len(products), products[0].size)
         )

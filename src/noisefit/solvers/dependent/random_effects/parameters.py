@@ -128,7 +128,11 @@ class VarianceParameters:
     def _stated(self, theta: Floats) -> Iterator[tuple[EffectNames, Floats, Floats]]:
         """Yield each term's names, its factor for the formula's own columns, and its triangle."""
         for term, triangle in zip(self.terms, self.triangles(theta), strict=True):
-            yield self.groupings[term.grouping].terms[term.term], self.stated_axes(term) @ triangle, triangle
+            yield self.names_of(term), self.stated_axes(term) @ triangle, triangle
+
+    def names_of(self, term: TermAxes) -> EffectNames:
+        """Return the names of a term's grouping and effects."""
+        return self.groupings[term.grouping].terms[term.term]
 
     def stated_axes(self, term: TermAxes) -> Floats:
         """Return the matrix that turns a term's coordinates into the effects of the formula's columns."""

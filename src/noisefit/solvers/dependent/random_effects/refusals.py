@@ -41,7 +41,7 @@ def require_replicates(
     groupings: Sequence[GroupedColumns], sums: GroupSums, nobs: int, sigma_is_known: bool
 ) -> None:
     """Refuse a grouping with one level, and a term that leaves no row to show the residual noise."""
-    for columns, own in zip(groupings, sums.couplings, strict=False):
+    for columns, own in zip(groupings, sums.own_couplings, strict=True):
         name, levels = columns.grouping.name, columns.grouping.count
         if levels < 2:
             raise FitError(
@@ -81,7 +81,7 @@ def require_information(
         return
     largest = max(np.abs(part).max() for part in changes)
     labels = [
-        standard.groupings[term.grouping].terms[term.term].label
+        standard.names_of(term).label
         for term, part in zip(standard.terms, changes, strict=True)
         if np.abs(part).max() > _INVOLVED * largest
     ]

@@ -12,14 +12,15 @@ from noisefit.design.blocks import Block, Design
 from noisefit.design.grouping import learn_groupings
 from noisefit.design.model import Model
 from noisefit.errors import FitError, NoisefitError, quoted
+from noisefit.numerics import Floats
 from noisefit.solvers.covariance.kinds import Covariance
-from noisefit.solvers.covariance.sandwich import Scores, sandwich
 from noisefit.solvers.dependent.gls_solution import (
     Estimand,
-    Residuals,
+    ScaledResiduals,
     deviance_rise,
     named_interval,
     solution_of,
+    with_sandwich,
 )
 from noisefit.solvers.dependent.random_effects.columns import GroupedColumns, effect_names
 from noisefit.solvers.dependent.random_effects.correlation_profile import correlation_interval
@@ -36,7 +37,7 @@ _LEAST_DF = 1.0  # below it, a t distribution gives intervals too wide to mean a
 def fit(design: Design, model: Model, covariance: Covariance, start: LeastSquares) -> Solution:
     """Return the fit of a model with random terms, or raise FitError with the cause."""
     _require_supported(covariance)
-    residuals = Residuals.of_least_squares(design, start)
+    residuals = ScaledResiduals.of_least_squares(design, start)
     if not residuals.unit:
         raise no_residual_noise()
     working, known = design.in_basis(start.basis), design.layout.known_scale is not None
@@ -73,7 +74,7 @@ def profile_interval(
     """Return the likelihood-ratio interval of a term, of "scale", or of an sd or a correlation."""
     effects, rise = solution.dependence, deviance_rise(level)
     assert isinstance(effects, RandomEffects)
-    residuals = Residuals(solution.location.working, effects.sigma)
+    residuals = ScaledResiduals(solution.location.working, effects.sigma)
     working, known = design.in_basis(solution.basis), design.layout.known_scale is not None
     likelihood = MixedLikelihood(working, effects.parameters.groupings, residuals, known)
     with likelihood.threads():
@@ -124,23 +125,13 @@ def _clustered(
     design: Design, solution: Solution, effects: RandomEffects, covariance: Covariance
 ) -> Solution:
     """V^-1 times the residuals is W times what the groups' effects leave of them, so rows have scores."""
-    location, rank = solution.location, solution.rank
+    coef = solution.location.working
 
-    def scores(block: Block) -> Scores:
-        left = (block.y - block.x.times(location.working) - effects.shift(block, False)) / location.unit
-        return [(block.x, left if block.weights is None else left * block.weights)]
+    def residuals(block: Block) -> Floats:
+        return block.y - block.x.times(coef) - effects.shift(block, population=False)
 
-    robust = sandwich(design, effects.satterthwaite.inverse, scores, covariance, rank)
-    matrix = solution.covariance.copy()
-    matrix[:rank, :rank] = robust.matrix
-    return replace(
-        solution,
-        covariance=matrix,
-        df=robust.df,
-        dependence=replace(effects, cluster_df=robust.df),
-        notes=solution.notes + robust.unidentified.notes,
-        unidentified_directions=robust.unidentified.directions,
-    )
+    robust = with_sandwich(solution, design, effects.satterthwaite.inverse, residuals, covariance)
+    return replace(robust, dependence=replace(effects, cluster_df=robust.df))
 
 
 def _boundary_notes(at_boundary: tuple[str, ...], estimates: Mapping[str, float]) -> Iterator[str]:

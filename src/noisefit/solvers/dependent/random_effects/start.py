@@ -23,7 +23,7 @@ _RANKS_TRIED = 3
 def standard_coordinates(groupings: Sequence[GroupedColumns], sums: GroupSums) -> VarianceParameters:
     """Return coordinates in which each term's Z'WZ of the average level is the identity."""
     terms = []
-    for at, (columns, own) in enumerate(zip(groupings, sums.couplings, strict=False)):
+    for at, (columns, own) in enumerate(zip(groupings, sums.own_couplings, strict=True)):
         average = own.blocks.sum(axis=0) / len(own.blocks)
         for place, (term, part) in enumerate(zip(columns.terms, columns.slices, strict=True)):
             span = columns.span(part)

@@ -35,6 +35,16 @@ class GroupSums(NamedTuple):
     products: list[Floats]  # Z'W[X y] for each grouping, as levels x width x columns
     couplings: list[Coupling]  # each grouping with itself, in order, and then each pair
 
+    @property
+    def own_couplings(self) -> list[Coupling]:
+        """That of each grouping with itself."""
+        return self.couplings[: len(self.products)]
+
+    @property
+    def pair_couplings(self) -> list[Coupling]:
+        """Those between two different groupings."""
+        return self.couplings[len(self.products) :]
+
     def with_response(self, combination: Floats) -> GroupSums:
         """Return the sums with `[X y] @ combination` in the place of y. The arrays are changed in place."""
         for products in self.products:
@@ -45,12 +55,13 @@ class GroupSums(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         """Return what `from_json` needs."""
-        own, pairs = self.couplings[: len(self.products)], self.couplings[len(self.products) :]
         return {
             "gram": self.gram,
             "products": [products.ravel() for products in self.products],
-            "blocks": [coupling.blocks.ravel() for coupling in own],
-            "pairs": [[pair.first_levels, pair.second_levels, pair.blocks.ravel()] for pair in pairs],
+            "blocks": [coupling.blocks.ravel() for coupling in self.own_couplings],
+            "pairs": [
+                [pair.first_levels, pair.second_levels, pair.blocks.ravel()] for pair in self.pair_couplings
+            ],
         }
 
     @classmethod
@@ -128,12 +139,10 @@ class _LevelSums:
             rows = rows.with_column(None if at == columns.intercept else column)
         self.sums = np.empty((held, columns.width, rows.width))
         for at, column in enumerate(values):
-            if at == columns.intercept:
-                self.sums[:, at] = rows.group_sums(codes, held, weights)
-            else:
-                self.sums[:, at] = rows.group_sums(
-                    codes, held, column if weights is None else column * weights
-                )
+            factors = weights
+            if at != columns.intercept:
+                factors = column if weights is None else column * weights
+            self.sums[:, at] = rows.group_sums(codes, held, factors)
 
     def of_all_levels(self) -> Floats:
         if self.levels is not None:
