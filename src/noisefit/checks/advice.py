@@ -15,17 +15,25 @@ class Change(NamedTuple):
 
     options: Mapping[str, Any]
     words: str | None = None  # what a sentence says in place of the arguments
+    remedy: bool = True  # it removes the finding, and does not just limit its harm
 
 
 class Advice(NamedTuple):
-    """A suggestion as the pieces of its sentences. The first `Change` among them is the one to run."""
+    """A suggestion as the pieces of its sentences. The first remedy among them is the one to run."""
 
     pieces: tuple[str | Change, ...] = ()
 
     @property
-    def options(self) -> dict[str, Any]:
-        """The arguments of the first change, or none if it takes a person to follow the advice."""
-        return next((dict(piece.options) for piece in self.pieces if isinstance(piece, Change)), {})
+    def remedy(self) -> Change | None:
+        """The change to run, or None if it takes a person to follow the advice."""
+        return next((piece for piece in self.pieces if isinstance(piece, Change) and piece.remedy), None)
+
+    def options(self, spec: Spec) -> dict[str, Any]:
+        """Return the arguments that make a fit of this spec follow the advice."""
+        options = dict(self.remedy.options) if self.remedy else {}
+        if options.get("cov", "hac") != "hac" and not spec.correlation:  # Nothing is left to read the series.
+            options |= {name: None for name in ("order", "group") if getattr(spec, name) is not None}
+        return options
 
     def followed_by(self, *pieces: str | Change) -> Advice:
         return Advice((*self.pieces, *pieces))
@@ -44,6 +52,18 @@ def change(**options: Any) -> Change:
 
 FREE_SCALE = advise(Change({"scale": None}, "Leave out the known scale"), ", so that it is estimated.")
 REFIT = advise("If the training rows pass the check, these differ from them: fit again with both.")
+
+
+def robust_errors(spec: Spec) -> Change | None:
+    """Return the plainest sandwich that this model takes. With crossed random effects there is none."""
+    if spec.mean.absorbed:
+        return clustered_by(spec.mean.grouping_columns[0])
+    if not spec.mean.random:
+        return change(cov="HC1")
+    shared = [
+        name for name in spec.mean.grouping_columns if all(name in term.grouping for term in spec.mean.random)
+    ]
+    return clustered_by(shared[0]) if shared else None
 
 
 def clustered_by(column: str) -> Change:

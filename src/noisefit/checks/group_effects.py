@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_ndtr, stdtr
 
-from noisefit.checks.advice import NO_ADVICE, Advice, advise, clustered_by
+from noisefit.checks.advice import NO_ADVICE, Advice, advise, robust_errors
 from noisefit.checks.context import CheckContext
 from noisefit.checks.contract import Assumption
 from noisefit.checks.inflation import Allowance
@@ -64,10 +64,8 @@ class GroupEffectsShape(Judgement):
             else "Look for a predictor that sets groups apart"
         )
         advice = advise(f"{look}.")
-        if self.grouping in case.fitted.model.spec.mean.grouping_columns:
-            advice = advice.followed_by(
-                " For the standard errors alone, ", clustered_by(self.grouping), " will do."
-            )
+        if robust := robust_errors(case.fitted.model.spec):
+            advice = advice.followed_by(" For the standard errors alone, ", robust, " will do.")
         return self._unless_harmless(message, advice)
 
 

@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc, fdtrc, ndtr
 
-from noisefit.checks.advice import NO_ADVICE, Advice, Change, advise, change, clustered_by, random_intercept
+from noisefit.checks.advice import (
+    NO_ADVICE,
+    Advice,
+    Change,
+    advise,
+    change,
+    clustered_by,
+    random_intercept,
+    robust_errors,
+)
 from noisefit.checks.context import CheckContext, date_columns
 from noisefit.checks.contract import Assumption
 from noisefit.checks.inflation import Allowance
@@ -112,9 +121,13 @@ class Independence(Judgement):
                 # A shared effect is not all that they share, and clustered errors allow for the rest.
                 both = Change({**intercept.options, **clustered.options}, intercept.words)
                 return advise("Try ", both, ", together with ", clustered, ".")
-            return advise("Try ", clustered_by(alike), ".")
+            if not spec.mean.random:
+                return advise("Try ", clustered_by(alike), ".")
         if spec.mean.grouping_columns:
-            return advise("Try ", clustered_by(group or spec.mean.grouping_columns[0]), ".")
+            clustered_errors = clustered_by(group) if group and spec.mean.absorbed else robust_errors(spec)
+            if clustered_errors is None:
+                return advise("Look for a random slope or a grouping that the formula lacks.")
+            return advise("Try ", clustered_errors, ".")
         series = {name: column for name, column in self.along._asdict().items() if column is not None}
         robust = change(cov="hac", **series) if group is None else clustered_by(group)
         modelled = change(correlation=f"ar({self.lags})", **series) if plain and self.lags else None

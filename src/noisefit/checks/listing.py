@@ -62,7 +62,7 @@ def is_sorted_in_groups(context: CheckContext, serial: Serial) -> bool:
         labels = labels[serial.positions[serial.positions < len(labels)]]
         within = labels[1:] == labels[:-1]
         steps = serial.response_steps[: len(within)][within]
-        if within.mean() > 1 / 2 and abs(steps.sum()) == np.abs(steps).sum() > 1:
+        if 2 * within.sum() > len(within) and abs(steps.sum()) == np.abs(steps).sum() > 1:
             return True
     return False
 

@@ -90,7 +90,7 @@ class Outliers(Judgement):
         advice = advise(f"Look at {'that row' if one else 'those rows'} for a mistake.")
         # Rows that belong to a long tail or to a wide part of the data need another model, not less weight.
         remedy = None if self.distorts_others else case.remedy("dispersion", "support", "shape")
-        if self.verdict == "fail" and remedy is not None and remedy.options:
+        if self.verdict == "fail" and remedy is not None and remedy.remedy:
             return message, advice.followed_by(" Far rows may also just show another fault. ", *remedy.pieces)
         other = _forgiving_noise(case) if self.verdict == "fail" else None
         if other is not None:

@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisefit.checks.advice import Advice, advise, change, clustered_by, logged_response, term_texts
+from noisefit.checks.advice import (
+    Advice,
+    advise,
+    change,
+    logged_response,
+    robust_errors,
+    term_texts,
+)
 from noisefit.checks.algebra import most_spline_columns, standard_units
 from noisefit.checks.context import CheckContext
 from noisefit.checks.groups import FactorLevels
@@ -136,9 +143,9 @@ def _can_be_fitted(context: CheckContext, rows: Ints, scale: str) -> bool:
 def scale_advice(case: Case, scales: Sequence[str], growing: bool, by_level: bool) -> Advice:
     """Return the advice for a scale that changes. It may be `growing` with a number, or differ `by_level`."""
     fitted, spec, family = case.fitted, case.fitted.model.spec, case.fitted.solution.family
-    robust = change(cov="HC1")
-    if spec.mean.grouping_columns:
-        robust = clustered_by(spec.mean.grouping_columns[0])
+    robust = robust_errors(spec)
+    if robust is None:
+        return advise("Try a transformed response, or weights.")
     if remedy := case.remedy("dispersion"):
         return remedy
     if not scales:

@@ -11,6 +11,7 @@ from noisefit.checks.advice import (
     FREE_SCALE,
     NO_ADVICE,
     Advice,
+    Change,
     advise,
     change,
     logged_response,
@@ -90,7 +91,7 @@ class Shape(Judgement):
         if not family.support.continuous:
             return advise(
                 "The coefficients do not rest on the shape, and ",
-                change(cov="HC1"),
+                Change({"cov": "HC1"}, remedy=False),
                 " keeps their errors sound. Prediction intervals stay off.",
             )
         if family.support is Support.POSITIVE and not case.rivals:

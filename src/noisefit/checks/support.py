@@ -89,7 +89,9 @@ class ResponseSupport(Judgement):
         if limit.heaped and not (counts and limit.value <= 1):
             bounds = list(spec.censor or (None, None))
             bounds[limit.side > 0] = _as_typed(limit.value)
-            censored = change(censor=tuple(bounds))
+            # The Laplace loss has a corner, and so takes no censoring.
+            smooth = {"noise": "logistic"} if case.fitted.solution.family.pinball is not None else {}
+            censored = change(censor=tuple(bounds), **smooth)
             return advise(f"If {limit.value:.10g} is a limit of what can be recorded, try ", censored, ".")
         if limit.side > 0:
             return advise("If the response is a share of some trials, fit the successes with binomial noise.")
@@ -98,14 +100,14 @@ class ResponseSupport(Judgement):
             return advise(
                 "Try ", Change({"formula": rewritten(spec, response=root)}, root), " as the response."
             )
-        if case.rivals:
+        if case.rivals or not (counts or response.positive):
             return advise("Try a transformed response, or fit quantiles, which assume no shape.")
         if not self.multiplicative:
             return advise(
                 "Try ", change(noise="auto"), ", which weighs noises that stay above 0 against this one."
             )
         noise = "negative_binomial" if counts else "weibull" if spec.event else "gamma"
-        options = {"noise": noise} if spec.scale is None else {"noise": noise, "scale": None}
+        options = {"noise": noise, "scale": None} if spec.scale and not spec.log_scale else {"noise": noise}
         return advise("Try ", Change(options), ", whose coefficients multiply the mean.")
 
 
@@ -116,7 +118,7 @@ def few_values_advice(case: Case) -> Advice:
         return advise(
             "No continuous noise suits so few values. If they are classes, use fit_classifier; for the "
             "coefficients alone, use least squares with ",
-            change(cov="HC3"),
+            Change({"cov": "HC3"}, remedy=False),
             ".",
         )
     if spec.dependent:

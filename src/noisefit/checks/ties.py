@@ -35,7 +35,7 @@ class ResponseValues(NamedTuple):
     step: float = 0.0  # of the grid that they lie on, or 0
     whole: bool = False  # every value is a whole number
     heap: Heap | None = None
-    top_share: float = 0.0  # of the rows, at the largest value
+    topped: bool = False  # the largest value holds more rows than a tail would
 
     @classmethod
     def of(cls, response: Floats, counts: Floats | None) -> ResponseValues:
@@ -53,6 +53,7 @@ class ResponseValues(NamedTuple):
             unit < _GRID_SLACK and step > 1 / 2 and np.abs(values - np.round(values)).max() < 16 * unit
         )
         smallest, largest = (float(f"{value:.12g}") for value in values[[0, -1]])
+        topped = bool(rows[-1] >= max(HEAP * rows.sum(), 2 * _FEWEST_TIES))
         return cls(
             len(values),
             smallest,
@@ -70,7 +71,7 @@ class ResponseValues(NamedTuple):
     @property
     def rating_like(self) -> bool:
         """Whether they are a few values that do not tail off from 0, as small counts would."""
-        return self.distinct <= FEW_VALUES and (self.smallest != 0 or self.top_share >= HEAP)
+        return self.distinct <= FEW_VALUES and (self.smallest != 0 or self.topped)
 
     @property
     def counts_like(self) -> bool:

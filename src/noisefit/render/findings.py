@@ -61,5 +61,10 @@ def _finding(found: Judgement, case: Case) -> Finding:
     if found.verdict == "unclear":
         message = f"{message} {_UNSURE}"
     return Finding(
-        found.verdict, float(found.p_value), float(found.effect), message, spelt(advice), advice.options
+        found.verdict,
+        float(found.p_value),
+        float(found.effect),
+        message,
+        spelt(advice),
+        advice.options(case.fitted.model.spec),
     )
