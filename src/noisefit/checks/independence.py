@@ -114,7 +114,8 @@ class Independence(Judgement):
         if self.listing is not None:
             alike = self.listing.column
         if alike is not None:
-            if plain and not (spec.correlation or spec.mean.absorbed or alike in spec.mean.grouping_columns):
+            taken = spec.correlation or spec.mean.absorbed or alike in spec.mean.grouping_columns
+            if plain and fitted.covariance.trusts_model and not taken:
                 intercept, clustered = random_intercept(spec, alike), clustered_by(alike)
                 if self.listing is None or not self.listing.serial:
                     return advise("Try ", intercept, ", or ", clustered, ".")

@@ -68,13 +68,14 @@ class Allowance:
     def for_curve(self, curve: Floats, rest: Floats) -> float:
         """Return the factor for a curve in the sample's residuals, given the rest that it leaves of them.
 
-        A missed curve makes neighbours alike too, so only what it leaves counts as dependence. And that
-        matters only as far as the curve itself is alike among neighbours.
+        A missed curve makes neighbours alike too, so along a series only what it leaves counts as
+        dependence. Among a few groups it would leave none. Either matters only as far as the curve itself
+        is alike among those rows.
         """
         factor = 1.0
         for codes, companions in self._groups:
             factor += (
-                companions * self._within(codes, companions, curve) * self._within(codes, companions, rest)
+                companions * self._within(codes, companions, curve) * self._within(codes, companions, curve + rest)
             )
         if self.serial is not None and len(self._pairs[0]):
             of_rest, of_curve = (self._between_neighbours(values) for values in (rest, curve))

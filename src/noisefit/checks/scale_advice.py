@@ -146,7 +146,9 @@ def scale_advice(case: Case, scales: Sequence[str], growing: bool, by_level: boo
     robust = robust_errors(spec)
     if robust is None:
         return advise("Try a transformed response, or weights.")
-    if remedy := case.remedy("dispersion"):
+    # A response that needs another family gets its spread from that.
+    causes = ["dispersion", "support"] if case.judgements["support"].distorts_others else ["dispersion"]
+    if remedy := case.remedy(*causes):
         return remedy
     if not scales:
         plain = family.support is Support.REAL and spec.response.kind == "name" and spec.censor is None

@@ -61,7 +61,7 @@ class ResponseValues(NamedTuple):
             step if on_grid else 0.0,
             whole,
             _heap(values, rows),
-            float(rows[-1] / rows.sum()),
+            topped,
         )
 
     @property

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import gammainc, gammaincc
+from scipy.special import gammainc, gammaincc, ndtr
 
 from noisefit.checks.advice import NO_ADVICE, Advice, advise, change
 from noisefit.checks.context import CheckContext
@@ -91,7 +92,9 @@ class ZerosCheck(Assumption):
         variance = max(variance * allowance.sampled.level, 1e-300)
         at_least = gammainc(max(variance + excess, 1e-300), variance)
         at_most = gammaincc(max(variance + excess + 1, 1e-300), variance)
-        p_value, effect = min(2 * float(min(at_least, at_most)), 1.0), excess / counts.sum()
+        # Unlike that count, the excess has no floor, so its tail is taken to be no shorter than the normal.
+        tail = max(min(at_least, at_most), ndtr(-abs(excess) / math.sqrt(variance)))
+        p_value, effect = min(2 * float(tail), 1.0), excess / counts.sum()
         answered = not context.fitted.covariance.trusts_model
         verdict = verdict_of(p_value, abs(effect) >= MATERIAL and not answered)
         inflated = (

@@ -13,6 +13,7 @@ from noisefit.cli import common
 from noisefit.errors import NoisefitError, quoted
 from noisefit.render.spelling import command_spelling
 from noisefit.results.fit import Fit
+from noisefit.results.quantiles import QuantileFits
 
 FAILS = 1  # the exit status where a finding fails
 
@@ -40,9 +41,10 @@ def command(model: str, data: str, **options: Any) -> None:
     """
     common.refuse_overwrite([model], [options["report"]])
     fit = load(model)
-    if not isinstance(fit, Fit):
+    if not isinstance(fit, Fit | QuantileFits):
         raise NoisefitError(
-            f"{quoted(model)} holds a classifier, and check is for a model from noisefit fit."
+            f"{quoted(model)} holds a classifier or a fit for each group, and check is for one model "
+            "from noisefit fit."
         )
     series = {"order": options["order"], "group": options["group"]}
     with common.opened(data, options) as rows, command_spelling():
