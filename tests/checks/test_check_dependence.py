@@ -52,6 +52,13 @@ def test_repeated_measures_are_found_and_their_column_is_named():
     assert streamed.verdict == "fail" and streamed.options
 
 
+def test_a_mild_likeness_of_neighbouring_rows_is_unclear_unless_their_order_means_something():
+    fit = nf.fit("y ~ x", series(0, 1000, (0.2,)).with_columns(pl.col("y") - pl.col("t") / 100))
+    found = fit.check()["independence"]
+    assert found.verdict == "unclear" and found.p_value < 0.005 and "merely sorted" in found.message
+    assert fit.check(order="t")["independence"].verdict == "fail"
+
+
 def test_a_group_is_tested_by_the_analysis_of_variance():
     data = shuffled(panel(0, 400))
     fit = nf.fit("y ~ x", data)

@@ -38,7 +38,7 @@ class CalibrationTable(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Calibration(Judgement):
+class Miscalibration(Judgement):
     """The effect is the observed share of successes less the predicted one, in the worst bin."""
 
     predicted: float
@@ -90,7 +90,7 @@ class CalibrationCheck(Assumption):
         bias = math.sqrt(max(terms.sum() - df, 0.0) / context.nobs) * context.sensitivity
         worst = terms.argmax()
         gap, predicted = (successes - expected)[worst] / trials[worst], expected[worst] / trials[worst]
-        return Calibration(
+        return Miscalibration(
             verdict_of(p_value, bias >= MATERIAL), p_value, float(gap), float(predicted), table
         )
 

@@ -14,8 +14,8 @@ from noisefit.checks.residuals import (
     ContinuousResiduals,
     CountResiduals,
     QuantileSides,
+    ResidualMaker,
     ResidualRows,
-    Residuals,
     on_fit,
     response_of,
 )
@@ -148,7 +148,7 @@ class CheckContext:
         return inverted(self.gram)
 
     @cached_property
-    def residuals(self) -> Residuals:
+    def residuals(self) -> ResidualMaker:
         solution, rank, training = self.solution, self.solution.rank, self.training
         if training:
             inverse = self.inverse

@@ -44,6 +44,9 @@ from noisefit.solvers.covariance.hac import andrews_lags
 
 MATERIAL = 0.1  # at this correlation the error of a mean or a trend is understated by a tenth
 _STRONG = 0.3  # from this correlation on, dependence does more harm than a wrong shape or scale
+# Rows may be sorted by anything that goes with the response. So where nothing explains their order,
+# neighbours must be alike enough to double the variance of a mean.
+_UNEXPLAINED = 1 / 3
 _ERRORS = 3.0  # times the usual squared error of the estimates
 _ASK = "Name the column that orders the rows, or their groups, to have it tested."
 _SORTED = Skipped.because(
@@ -78,8 +81,20 @@ class Independence(Judgement):
     @property
     def is_strong(self) -> bool:
         """Whether it is to be repaired before a wrong scale or shape."""
-        explained = self.asked or self.along.order is not None or self.listing is not None
-        return not self.lag or abs(self.effect) >= (_STRONG if explained else 2 * _STRONG)
+        return not self.lag or abs(self.effect) >= (_STRONG if self.explained else 2 * _STRONG)
+
+    @property
+    def explained(self) -> bool:
+        """Whether anything but their place in the table says that these rows belong together."""
+        return self.asked or self.along.order is not None or self.listing is not None
+
+    @property
+    def doubt(self) -> str:
+        if self.p_value < CLEAR:
+            return (
+                "That matters if the order of the rows means something, and not if they were merely sorted."
+            )
+        return super().doubt
 
     def describe(self, case: Case) -> tuple[str, Advice]:
         message = f"{self._subject()} correlate by {self.effect:.2f}"
@@ -220,6 +235,8 @@ class IndependenceCheck(Assumption):
             worst = replace(worst, along=Along(counting_column(context)))
             if worst.along.order is None:
                 worst = replace(worst, listing=listing_of(context, serial))
+            if not worst.explained and worst.effect < _UNEXPLAINED:
+                return replace(worst, verdict="unclear"), declared
         return worst, replace(declared, serial=serial)
 
     def _along_series(self, context: CheckContext, serial: Serial) -> Independence:

@@ -75,7 +75,9 @@ class Allowance:
         factor = 1.0
         for codes, companions in self._groups:
             factor += (
-                companions * self._within(codes, companions, curve) * self._within(codes, companions, curve + rest)
+                companions
+                * self._within(codes, companions, curve)
+                * self._within(codes, companions, curve + rest)
             )
         if self.serial is not None and len(self._pairs[0]):
             of_rest, of_curve = (self._between_neighbours(values) for values in (rest, curve))

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv, ndtri
 
-from noisefit.checks.calibration import Calibration, CalibrationTable
+from noisefit.checks.calibration import CalibrationTable, Miscalibration
 from noisefit.checks.coverage import Cell, Coverage
 from noisefit.checks.examine import Examination, Sample
 from noisefit.checks.group_effects import GroupEffectsShape
 from noisefit.checks.independence import Independence
 from noisefit.checks.scores import EDGES, NormalScores, histogram
-from noisefit.checks.shape import Shape
+from noisefit.checks.shape import ResidualShape
 from noisefit.design.dataset import Prepared
 from noisefit.inference.bands import SHOWN_ROWS, Scene, equal_bins, scene
 from noisefit.inference.influence import bounded_influence
@@ -94,7 +94,7 @@ def has_residuals(examination: Examination) -> bool:
 
 def _counts(examination: Examination) -> Floats:
     shape = examination.judgements["shape"]
-    if isinstance(shape, Shape):
+    if isinstance(shape, ResidualShape):
         return shape.histogram
     sample = _known(examination)
     return histogram(sample.quantile_residual, sample.count)
@@ -216,7 +216,7 @@ def chance_range(cell: Cell) -> tuple[float, float]:
 def calibration(examination: Examination) -> CalibrationTable | None:
     """Return the observed and predicted shares of successes by bin, for a binomial fit."""
     found = examination.judgements.get("calibration")
-    return found.table if isinstance(found, Calibration) else None
+    return found.table if isinstance(found, Miscalibration) else None
 
 
 class Correlogram(NamedTuple):

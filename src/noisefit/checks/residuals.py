@@ -66,7 +66,7 @@ class ResidualRows:
         return bands
 
 
-class Scored(NamedTuple):
+class _Scores(NamedTuple):
     """The fields of `ResidualRows` that depend on the kind of response."""
 
     z: Floats
@@ -97,7 +97,7 @@ def response_of(solution: Solution, block: Block) -> Floats:
 
 
 @dataclass(frozen=True)
-class Residuals(ABC):
+class ResidualMaker(ABC):
     """Turns a block into its residuals. It holds no data, so it can travel to a cluster."""
 
     solution: Solution
@@ -125,7 +125,7 @@ class Residuals(ABC):
         return ResidualRows(block, counts, usable, location, scale, *scored, leverage, fitted)
 
     @abstractmethod
-    def _scored(self, block: Block, own: Standardised, leverage: Floats, draws: Floats | None) -> Scored:
+    def _scored(self, block: Block, own: Standardised, leverage: Floats, draws: Floats | None) -> _Scores:
         """Return the residuals. `draws` holds a uniform number for each row, if `_drawn` names any."""
 
     def _drawn(self, block: Block) -> Flags | None:
@@ -153,21 +153,21 @@ class Residuals(ABC):
 
 
 @dataclass(frozen=True)
-class QuantileSides(Residuals):
+class QuantileSides(ResidualMaker):
     """For a fit that claims only its share of the rows below it."""
 
-    def _scored(self, block: Block, own: Standardised, leverage: Floats, draws: Floats | None) -> Scored:
+    def _scored(self, block: Block, own: Standardised, leverage: Floats, draws: Floats | None) -> _Scores:
         tau = self.solution.family.target_quantile
         assert tau is not None
         sides = (tau - (own.z < 0)) / math.sqrt(tau * (1 - tau))
-        return Scored(own.z, sides, sides, sides)
+        return _Scores(own.z, sides, sides, sides)
 
     def _pinned(self, z: Floats, leverage: Floats) -> Flags:
         return on_fit(z)
 
 
 @dataclass(frozen=True)
-class CountResiduals(Residuals):
+class CountResiduals(ResidualMaker):
     """A count's residual is drawn from the step that the distribution function takes at it."""
 
     coarsest_scale = 2.0  # that of the log odds of an even chance; a rare event has a far wider one
@@ -175,7 +175,7 @@ class CountResiduals(Residuals):
     def _drawn(self, block: Block) -> Flags:
         return np.ones(block.size, bool)
 
-    def _scored(self, block: Block, own: Standardised, leverage: Floats, draws: Floats | None) -> Scored:
+    def _scored(self, block: Block, own: Standardised, leverage: Floats, draws: Floats | None) -> _Scores:
         assert draws is not None
         rows, y = self.solution.distribution(block), block.y
         assert isinstance(rows, CountDistribution)
@@ -192,11 +192,11 @@ class CountResiduals(Residuals):
         variance = rows.variance()
         moved = leverage * variance / (variance + _ROUNDING_VARIANCE)
         spread = np.sqrt(np.maximum(1 - moved, 1 - _PINNED) if self.training else 1 + moved)
-        return Scored(own.z, raw, raw / spread, own.z.copy(), least / np.maximum(spread, 1.0))
+        return _Scores(own.z, raw, raw / spread, own.z.copy(), least / np.maximum(spread, 1.0))
 
 
 @dataclass(frozen=True)
-class ContinuousResiduals(Residuals):
+class ContinuousResiduals(ResidualMaker):
     """A censored or rounded row's residual is drawn from the range in which the response is known to lie."""
 
     scores: NormalScores
@@ -213,7 +213,7 @@ class ContinuousResiduals(Residuals):
     def _pinned(self, z: Floats, leverage: Floats) -> Flags:
         return on_fit(z) if self.interpolating else super()._pinned(z, leverage)
 
-    def _scored(self, block: Block, own: Standardised, leverage: Floats, draws: Floats | None) -> Scored:
+    def _scored(self, block: Block, own: Standardised, leverage: Floats, draws: Floats | None) -> _Scores:
         location, scale, z = own
         if self.step:
             assert draws is not None
@@ -238,7 +238,7 @@ class ContinuousResiduals(Residuals):
             least = np.minimum(np.abs(raw), np.abs(score))
             least[hidden] = _least_size(*ends)
             raw[hidden] = score[hidden] = _drawn_between(ends[0], ends[1], draws[hidden])
-        return Scored(z, raw, score, np.clip(raw, -_LARGEST_DEVIATION, _LARGEST_DEVIATION), least)
+        return _Scores(z, raw, score, np.clip(raw, -_LARGEST_DEVIATION, _LARGEST_DEVIATION), least)
 
     def _normal(self, z: Floats, scale: Floats | float) -> Floats:
         """Return the normal scores, from the table unless the noise changes with each row's scale."""

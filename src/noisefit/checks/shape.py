@@ -37,7 +37,7 @@ _MASS_BELOW = np.cumsum(MASSES) - MASSES / 2
 
 
 @dataclass(frozen=True)
-class Shape(Judgement):
+class ResidualShape(Judgement):
     """The effect is the largest gap between the residuals' distribution function and the noise's."""
 
     below: tuple[float, ...]  # the shares of rows beyond the intervals at `LEVELS`
@@ -116,7 +116,9 @@ class ShapeCheck(Assumption):
     def summarise(self, rows: ResidualRows) -> tuple[Floats, Floats]:
         return histogram(rows.score, rows.usable), np.bincount(rows.bands, rows.usable, BANDS).astype(float)
 
-    def judge(self, context: CheckContext, summary: tuple[Floats, Floats], allowance: Allowance) -> Shape:
+    def judge(
+        self, context: CheckContext, summary: tuple[Floats, Floats], allowance: Allowance
+    ) -> ResidualShape:
         cells, bands = summary
         count, roots = cells.sum(), np.sqrt(MASSES)
         contrasts = np.sqrt(2 * _DEGREES + 1) * eval_legendre(_DEGREES, 2 * _MASS_BELOW - 1) * roots
@@ -136,7 +138,7 @@ class ShapeCheck(Assumption):
         errors = (below + above - (1 - np.array(LEVELS))) * [-1, 0, 1]
         weight = float(np.sign(errors) @ severities)
         largest = max(abs(lean), severities.max())
-        return Shape(
+        return ResidualShape(
             verdict_of(p_value, largest >= _observed_share(context)),
             p_value,
             float(np.abs(np.cumsum(cells / count - MASSES)).max()),

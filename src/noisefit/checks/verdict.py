@@ -57,6 +57,11 @@ class Judgement(ABC):
         """Whether this fault shows in the other checks too, so that it is the first to repair."""
         return False
 
+    @property
+    def doubt(self) -> str:
+        """Why the verdict is unclear, if it is."""
+        return "That would matter, but the rows are too few to be sure."
+
     def _unless_harmless(self, message: str, advice: Advice) -> tuple[str, Advice]:
         return (f"{message} {HARMLESS}", NO_ADVICE) if self.verdict == "minor" else (message, advice)
 

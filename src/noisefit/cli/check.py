@@ -40,6 +40,8 @@ def command(model: str, data: str, **options: Any) -> None:
     noisefit check engel.json new_rows.csv
     """
     common.refuse_overwrite([model], [options["report"]])
+    if data == "-" and options["report"]:
+        raise NoisefitError("--report reads the data again, and standard input comes only once. Name a file.")
     fit = load(model)
     if not isinstance(fit, Fit | QuantileFits):
         raise NoisefitError(

@@ -86,18 +86,22 @@ def verdict_of(examination: Examination, found: Mapping[str, Finding]) -> Conclu
         headline += f" What shows in {joined(minor)} is minor."
     if examination.nobs < _LITTLE_POWER:
         headline += f" With {examination.nobs} rows only a gross fault can show."
-    lines = []
-    independence = examination.judgements["independence"]
-    if (
-        isinstance(independence, Independence)
-        and not independence.asked
-        and not examination.fitted.model.spec.dependent
-    ):
-        lines.append(
-            f"Not tested: independence within groups, or along any other order than {independence.tested}. "
-            f"Name those with {option_name('group')} and {option_name('order')}."
-        )
-    return Conclusion("unclear" if unclear else "ok", headline, lines)
+    needless = [name for name in skipped if name not in untested]
+    if needless:
+        headline += f" Not needed here: {joined(needless)}."
+    return Conclusion("unclear" if unclear else "ok", headline, _untested_dependence(examination))
+
+
+def _untested_dependence(examination: Examination) -> list[str]:
+    """Return a line on what was left out, where independence was tested only unasked."""
+    found, fitted = examination.judgements["independence"], examination.fitted
+    if not isinstance(found, Independence) or found.asked:
+        return []
+    groups = "other groups" if fitted.model.spec.dependent or fitted.covariance.clusters else "groups"
+    return [
+        f"Not tested: independence within {groups}, or along any other order than {found.tested}. "
+        f"Name those with {option_name('group')} and {option_name('order')}."
+    ]
 
 
 def _repairs(examination: Examination) -> list[str]:

@@ -12,8 +12,6 @@ from noisefit.checks.outliers import Outliers
 from noisefit.checks.verdict import Case, Judgement, Verdict
 from noisefit.render.spelling import spelt
 
-_UNSURE = "That would matter, but the rows are too few to be sure."
-
 
 class Finding(NamedTuple):
     """The outcome of one check.
@@ -59,7 +57,7 @@ def findings(examination: Examination) -> dict[str, Finding]:
 def _finding(found: Judgement, case: Case) -> Finding:
     message, advice = found.describe(case)
     if found.verdict == "unclear":
-        message = f"{message} {_UNSURE}"
+        message = f"{message} {found.doubt}"
     return Finding(
         found.verdict,
         float(found.p_value),

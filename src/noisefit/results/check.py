@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from noisefit.checks.calibration import Calibration
+from noisefit.checks.calibration import Miscalibration
 from noisefit.checks.examine import Examination
 from noisefit.checks.independence import Independence
 from noisefit.errors import NoisefitError, unknown
@@ -54,7 +54,7 @@ class Check(Printable, Mapping[str, Finding]):
         found = self._examination.judgements.get("calibration")
         if found is None:
             raise NoisefitError("Calibration is for binomial noise. For this fit, use coverage_table().")
-        if not isinstance(found, Calibration):
+        if not isinstance(found, Miscalibration):
             raise NoisefitError(f"Calibration was skipped. {self['calibration'].message}")
         return make_table(found.table._asdict(), self._pandas)
 
