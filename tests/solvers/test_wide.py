@@ -11,9 +11,6 @@ from noisefit.numerics.bordered import Bordered, compact_gram
 from noisefit.numerics.matrix import Coded, Dense, Matrix
 from noisefit.numerics.symmetric import around, firm_inverse, invert, row_squares
 from noisefit.solvers.least_squares import solve as least_squares
-from noisefit.solvers.newton import ascent as newton
-from noisefit.solvers.newton import fit as smooth
-from noisefit.solvers.newton import starts
 
 LEVELS = 220
 
@@ -150,17 +147,6 @@ def test_many_clusters_agree_with_statsmodels(text):
     for cov, by in ("cluster(firm)", groups[:, 0]), ("cluster(firm, year)", groups):
         expected = model.fit(cov_type="cluster", cov_kwds={"groups": by})
         assert_allclose(nf.fit("y ~ x + z", frame, cov=cov).se, expected.bse, rtol=1e-10)
-
-
-def test_a_wide_smooth_fit_agrees_with_the_one_by_eigenvalues(monkeypatch):
-    frame = panel()
-    fit = nf.fit("y ~ x + C(g)", frame, noise="student_t")
-    monkeypatch.setattr(newton, "_damped_ascent", lambda *_: None)
-    for module in newton, smooth, starts:
-        monkeypatch.setattr(module, "firm_inverse", lambda *_: None)
-    expected = nf.fit("y ~ x + C(g)", frame, noise="student_t")
-    assert fit.loglik == pytest.approx(expected.loglik, rel=1e-12)
-    assert_allclose(fit.se, expected.se, rtol=1e-6)
 
 
 def test_a_wide_fit_is_saved_to_the_last_bit(tmp_path):

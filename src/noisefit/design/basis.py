@@ -8,6 +8,7 @@ import numpy as np
 
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.symmetric import Inverse
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,13 +43,13 @@ class Basis:
         """Return the covariance of `mix(working)`."""
         return self.mix(self.mix(covariance).T)
 
-    def mixed_variances(self, covariance: Floats) -> Floats:
+    def mixed_variances(self, covariance: Inverse) -> Floats:
         """Return the diagonal of `mixed_covariance`, at less cost."""
         if self.rotation is not None:
-            return self.mixed_covariance(covariance).diagonal().copy()
+            return self.mixed_covariance(np.asarray(covariance)).diagonal().copy()
         variances = covariance.diagonal().copy()
         if self.origin is not None:
-            variances[0] = self.origin @ covariance @ self.origin
+            variances[0] = self.origin @ (covariance @ self.origin)
         return variances
 
     def to_terms(self, working: Floats) -> Floats:

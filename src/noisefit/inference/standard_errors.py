@@ -27,7 +27,7 @@ def coef_covariance(solution: Solution) -> tuple[Floats, Floats]:
 def standard_errors(solution: Solution) -> Floats:
     """Return those of all parameters, in the order of their blocks."""
     parts = solution.parameters.parts()
-    errors = np.concatenate([block.errors(solution.covariance[part, part]) for block, part in parts])
+    errors = np.concatenate([block.errors(solution.covariance_of(part)) for block, part in parts])
     if solution.unidentified_directions is not None:
         errors[: solution.rank][_unidentified_terms(solution.basis, solution.unidentified_directions)] = (
             np.nan
@@ -36,7 +36,7 @@ def standard_errors(solution: Solution) -> Floats:
 
 
 def coef_errors(solution: Solution) -> Floats:
-    errors = solution.location.errors(solution.covariance[: solution.rank, : solution.rank])
+    errors = solution.location.errors(solution.covariance_of(slice(solution.rank)))
     if solution.unidentified_directions is not None:
         errors[_unidentified_terms(solution.basis, solution.unidentified_directions)] = np.nan
     return errors
@@ -45,7 +45,7 @@ def coef_errors(solution: Solution) -> Floats:
 def negative_variances(solution: Solution) -> Flags:
     """The terms on which a sandwich has no evidence, other than those that the solver has named."""
     basis, rank = solution.basis, solution.rank
-    negative = basis.mixed_variances(solution.covariance[:rank, :rank]) < 0
+    negative = basis.mixed_variances(solution.covariance_of(slice(rank))) < 0
     return (
         negative
         if solution.unidentified_directions is None
@@ -55,11 +55,11 @@ def negative_variances(solution: Solution) -> Flags:
 
 def scale_errors(solution: Solution) -> Floats:
     """Return those of the scale, or of the parameters of its model."""
-    return solution.scale.errors(solution.covariance[solution.scale_part, solution.scale_part])
+    return solution.scale.errors(solution.covariance_of(solution.scale_part))
 
 
 def shape_errors(solution: Solution) -> Floats:
-    return root(solution.covariance.diagonal()[solution.scale_part.stop :])
+    return root(solution.compact_covariance.diagonal()[solution.scale_part.stop :])
 
 
 def is_unidentified(solution: Solution, rows: Matrix) -> Flags:

@@ -15,6 +15,7 @@ from noisefit.model.likelihood import Likelihood
 from noisefit.model.parameters import Coefficients, ScaleModel, root
 from noisefit.numerics import Floats
 from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.symmetric import Inverse
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class MeanScale(ScaleModel):
             name: f"{name} is at its limit, 0: the other part explains all of the scale." for name in ended
         }
 
-    def errors(self, covariance: Floats) -> Floats:
+    def errors(self, covariance: Inverse) -> Floats:
         return root((self.jacobian() @ covariance @ self.jacobian().T).diagonal())
 
     def moved(self, point: Floats) -> Self:

@@ -16,6 +16,7 @@ from noisefit.design.blocks import Block
 from noisefit.model.family import Family
 from noisefit.noise import Shape
 from noisefit.numerics import Floats
+from noisefit.numerics.symmetric import Inverse
 
 _LONGEST_STEP = 600.0  # of a coordinate whose exponential must not overflow
 
@@ -54,7 +55,7 @@ class ParameterBlock(ABC):
     def jacobian(self) -> Floats:
         """Return the derivatives of `estimates` by this block's variables in `Solution.covariance`."""
 
-    def errors(self, covariance: Floats) -> Floats:
+    def errors(self, covariance: Inverse) -> Floats:
         """Return the standard errors, from this block's part of `Solution.covariance`."""
         return np.asarray(np.abs(self.jacobian().diagonal()) * root(covariance.diagonal()))
 
@@ -103,7 +104,7 @@ class Coefficients(ParameterBlock):
     def jacobian(self) -> Floats:
         return self.weights() * (self.basis.unit * self.unit)[:, None]
 
-    def errors(self, covariance: Floats) -> Floats:
+    def errors(self, covariance: Inverse) -> Floats:
         return self.basis.unit * self.unit * root(self.basis.mixed_variances(covariance))
 
     def weights(self) -> Floats:

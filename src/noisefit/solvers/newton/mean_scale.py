@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +21,8 @@ from noisefit.solvers.newton.starts import typical_size
 
 _SETTLED = 1e-16  # per row, on few rows; this iteration gains a digit or so in each pass
 _VANISHED = 1e-6  # a part of the scale whose loss costs the likelihood less than this is 0
+_REMEMBERED = 5
+_LONGEST_MOVE = 2.0  # of an extrapolation, in standard errors
 _MOST_ROUNDS = 100
 _FLOORS = (0.3, 0.05)  # of the typical mean; a start's line often crosses zero where the final one does not
 _SHORTEST_SHARE = 0.05  # of a step, where whole steps swing back and forth
@@ -84,10 +88,12 @@ def _first_guess(constant: LikelihoodProblem, theta: Floats) -> tuple[Likelihood
     return replace(constant, likelihood=likelihood), best
 
 
+@np.errstate(all="ignore")  # A search that fails may pass through infinities on its way.
 def _iterate(
     problem: LikelihoodProblem, design: Design, theta: Floats, precision: float
 ) -> tuple[LikelihoodProblem, Point]:
     likelihood, share, previous = _likelihood(problem), 1.0, math.inf
+    history: deque[tuple[Floats, Floats]] = deque(maxlen=_REMEMBERED)
     scale_part = slice(likelihood.width, likelihood.shape_at)
     for _ in range(_MOST_ROUNDS):
         theta = theta.copy()
@@ -102,19 +108,29 @@ def _iterate(
         if point.status is not Status.RUNNING:
             steep = problem.slant_at is not None and abs(theta[problem.slant_at]) >= MODERATE
             return problem, point._replace(status=Status.STUCK) if steep or problem.runaway(point) else point
-        target = point.theta + point.step
-        if not (point.concave and point.decrement < 1):
+        share = max(share / 2, _SHORTEST_SHARE) if point.decrement > previous else min(1.2 * share, 1.0)
+        step, previous = point.step, point.decrement
+        if point.concave and point.decrement < 1:
+            history.append((theta, step))
+            theta, step = _extrapolated(history, np.sqrt(np.abs(point.local.hessian.diagonal())))
+        else:
+            history.clear()
             *_, end = steps
             if end.status is not Status.MAXIMUM:
                 return problem, end
-            target = end.theta
-        if point.decrement > previous:
-            share = max(share / 2, _SHORTEST_SHARE)
-        theta, previous = (
-            np.clip(theta + share * (target - theta), objective.lower, objective.upper),
-            point.decrement,
-        )
+            step = end.theta - theta
+        theta = np.clip(theta + share * step, objective.lower, objective.upper)
     return problem, point._replace(status=Status.STUCK)
+
+
+def _extrapolated(history: Sequence[tuple[Floats, Floats]], units: Floats) -> tuple[Floats, Floats]:
+    """Return the mixture of recent points whose mixed step is shortest, and that step (Anderson, 1965)."""
+    points, steps = map(np.array, zip(*history, strict=True))
+    shares = np.linalg.lstsq(((steps[-1] - steps[:-1]) * units).T, steps[-1] * units, rcond=1e-8)[0]
+    move = shares @ (points[:-1] - points[-1])
+    if np.abs(move * units).max(initial=0.0) > _LONGEST_MOVE:
+        return points[-1], steps[-1]
+    return points[-1] + move, steps[-1] + shares @ (steps[:-1] - steps[-1])
 
 
 def _has_one_sign(likelihood: HeldMeanLikelihood, design: Design) -> bool:
