@@ -157,6 +157,8 @@ def sets_outliers_apart(fitted: Fitted, dataset: Dataset) -> bool:
     scorer, family = Scorer.of(fitted), fitted.solution.family
     if not isinstance(family.option, StudentT) or not scorer.predictor.follows_link:
         return False
+    if fitted.solution.scale.constant is None:  # A scale that grows toward the outliers explodes beyond them.
+        return False
     quartile = Gaussian().remembered_quantile(0.75)
 
     def summarise(block: Block) -> Floats:
