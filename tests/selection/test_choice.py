@@ -125,6 +125,14 @@ def test_outliers_of_high_leverage_do_not_keep_a_robust_fit_from_winning(outlier
     assert best.coef["x"] == pytest.approx(2, abs=0.25) and best.has_mean
 
 
+def test_a_line_through_one_far_row_does_not_make_outliers_of_the_rows_beyond():
+    random = np.random.default_rng(0)
+    x = np.append(random.uniform(0, 10, 30), [1000, 1500, 1800])
+    y = np.append(x[:30] + random.normal(size=30), [1000, 10, 10])
+    comparison = nf.compare("y ~ x", {"x": x, "y": y}, noises=["gaussian", "student_t"], scales=[None])
+    assert comparison.best.noise.name == "gaussian" and "predicts the mean" in str(comparison)
+
+
 def test_an_instrument_gets_a_scale_that_follows_the_mean():
     x, winners = np.repeat([0.0, 1, 2, 5, 10, 20, 50, 100], 5), []
     for seed in range(5):

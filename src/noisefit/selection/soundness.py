@@ -31,6 +31,7 @@ WORST_RELATIVE_BIAS = 0.25  # of the average of a response that is never negativ
 _TAIL, _FAR = 3.0, 10.0  # in standard deviations of the bulk of the noise
 _THIN_TAIL = 0.05  # of the bulk between the two; Gaussian noise has 0.3% there, and Cauchy noise 10%
 _TAIL_PER_OUTLIER = 3.0  # rows between the two for each beyond; a tail with a variance has 10 or more
+_ONE_ROW = 0.5  # of the variation of the fitted values; a fit rests on a row that holds more
 _FIRST_ROWS = 1000
 
 
@@ -152,22 +153,38 @@ def _is_biased(own: Performance, plain: Performance) -> bool:
 def sets_outliers_apart(fitted: Fitted, dataset: Dataset) -> bool:
     """Return whether Student-t noise, which ignores outliers, leaves a gap between them and the bulk.
 
-    Where the far rows only continue a long tail or a growing scale, they belong to the mean.
+    Far rows that only continue a long tail or a growing scale are no outliers, and belong to the mean. Nor
+    does a fit that rests on one row of the bulk show that the rows beyond it are wrong.
     """
-    scorer, family = Scorer.of(fitted), fitted.solution.family
-    if not isinstance(family.option, StudentT) or not scorer.predictor.follows_link:
+    scorer, solution = Scorer.of(fitted), fitted.solution
+    robust = isinstance(solution.family.option, StudentT) and scorer.predictor.follows_link
+    if not robust or solution.scale.constant is None:
         return False
-    if fitted.solution.scale.constant is None:  # A scale that grows toward the outliers explodes beyond them.
-        return False
-    quartile = Gaussian().remembered_quantile(0.75)
+    quartile, unit = Gaussian().remembered_quantile(0.75), solution.scale.constant
 
-    def summarise(block: Block) -> Floats:
+    def summarise(block: Block) -> _Bulk:
         distribution = scorer.predictor.distribution(block)
         centre = distribution.quantile(0.5)
         sizes = np.abs(scorer.observed(block) - centre) / (distribution.quantile(0.75) - centre) * quartile
-        return np.array(
-            [counted_sum(block, np.where(sizes > reach, 1.0, 0.0)) for reach in (-1.0, _TAIL, _FAR)]
-        )
+        near, values = sizes <= _FAR, (centre - solution.basis.y_shift) / unit
+        parts = ~near, near & (sizes > _TAIL), near, near * values, near * values**2
+        sums = np.array([counted_sum(block, part.astype(float)) for part in parts])
+        return _Bulk(sums, values[near].min(initial=np.inf), values[near].max(initial=-np.inf))
 
-    rows, beyond_tail, far = scorer.design(dataset).fold(summarise, add)
-    return bool(beyond_tail - far < min(_TAIL_PER_OUTLIER * far, _THIN_TAIL * (rows - far)))
+    bulk = scorer.design(dataset).fold(summarise, _Bulk.merge)
+    far, tail, rows, total, squares = bulk.sums.tolist()
+    if not tail < min(_TAIL_PER_OUTLIER * far, _THIN_TAIL * rows):
+        return False
+    reach = max(bulk.highest - total / rows, total / rows - bulk.lowest)
+    return bool(reach < _TAIL or reach**2 < _ONE_ROW * (squares - total**2 / rows))
+
+
+class _Bulk(NamedTuple):
+    """The rows near a robust fit, with their fitted values in units of its scale."""
+
+    sums: Floats  # rows that are far, in the tail and in the bulk; its fitted values and their squares
+    lowest: float
+    highest: float
+
+    def merge(self, other: _Bulk) -> _Bulk:
+        return _Bulk(self.sums + other.sums, min(self.lowest, other.lowest), max(self.highest, other.highest))
