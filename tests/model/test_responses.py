@@ -129,13 +129,24 @@ def test_every_coding_of_yes_or_no_gives_the_same_fit():
         "code": yes + 1,
         "one": np.ones(12),
     }
+    data["other"] = np.where(yes, "a", "z")
     data["declared"] = pd.Categorical(np.where(yes, "alive", "dead"), ["dead", "alive"])
     want = nf.fit("y ~ x", data, noise="binomial")
-    for response in "flag", "word", "C(code)", "I(code == 2)", "declared", "I(word == 'yes')":
+    for response in (
+        "flag",
+        "word",
+        "C(code)",
+        "I(code == 2)",
+        "declared",
+        "I(word == 'yes')",
+        "C(other, ref='z')",
+    ):
         fit = nf.fit(f"{response} ~ x", data, noise="binomial")
         np.testing.assert_allclose(fit.log_density(data), want.log_density(data))
         np.testing.assert_allclose(fit.coef, want.coef)
     np.testing.assert_allclose(nf.fit("y ~ x", data, noise="binomial", trials="one").coef, want.coef)
+    np.testing.assert_allclose(nf.fit("y ~ x", data, noise="binomial", trials=1).coef, want.coef)
+    assert "other, ref='z') is 'a'" in str(fit)
     assert "word is 'yes'" in str(nf.fit("word ~ x", data, noise="binomial"))
 
 

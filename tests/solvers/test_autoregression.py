@@ -315,3 +315,10 @@ def test_a_series_without_coefficients_is_forecast_from_its_last_row():
     result = nf.fit("y ~ 0", frame, correlation="ar(1)", order="t")
     want = frame.y.iloc[-1] * result.dependence["ar1"] ** np.array([1, 5])
     np.testing.assert_allclose(result.predict_interval({"t": [30, 34]})["estimate"], want)
+
+
+def test_a_date_just_after_the_last_month_is_no_silent_mean():
+    months = np.arange("2019-04", "2024-04", dtype="datetime64[M]").astype("datetime64[D]") - 1
+    fit = nf.fit("y ~ 1", {"t": months, "y": np.sin(np.arange(60) / 4)}, correlation="ar(1)", order="t")
+    with pytest.raises(nf.DataError, match="2024-03-01"):
+        fit.predict({"t": np.array(["2024-03-01"], "datetime64[D]")})

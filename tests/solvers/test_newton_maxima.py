@@ -100,6 +100,13 @@ def test_each_part_of_a_mean_scale_is_a_maximum_with_the_other_held(noise, law, 
     assert lower < own[1] < upper
 
 
+@pytest.mark.parametrize(("scale", "share"), [("power", 1.0), ("relative", 0.5)])
+def test_a_mean_scale_is_tested_against_a_constant_one(scale, share):
+    small, big = (nf.fit("y ~ x", calibration(), scale=each) for each in (None, scale))
+    want = share * stats.chi2(1).sf(2 * (big.loglik - small.loglik))
+    assert nf.anova(small, big).p_value == pytest.approx(want, rel=1e-9, abs=0)
+
+
 def test_a_power_needs_a_mean_of_one_sign():
     x = np.linspace(-5, 5, 100)
     with pytest.raises(nf.FitError, match=r"scale='power'.*zero"):

@@ -15,6 +15,7 @@ from noisefit.design.support import Support
 from noisefit.errors import DataError, FormulaError, listed, quoted
 from noisefit.formula.coding import Coding
 from noisefit.formula.evaluate import Learnt, Numbering
+from noisefit.formula.factors import omitted_place
 from noisefit.formula.functions import transform_of, width_of
 from noisefit.formula.levels import look_alikes
 from noisefit.formula.misreadings import notes_on
@@ -101,8 +102,13 @@ class Model:
 
     @property
     def classes(self) -> list[Level]:
-        """Of a response that is a label."""
+        """The levels of a response that is a label."""
         return self.learnt.levels[self.response.key]
+
+    @cached_property
+    def success(self) -> int:
+        """The place among `classes` of the label that a binomial response counts: not the baseline."""
+        return 1 - omitted_place(self.response, self.numberings[self.response.key].labels)
 
     @cached_property
     def transformation(self) -> Response | None:

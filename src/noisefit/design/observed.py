@@ -59,7 +59,7 @@ def _values(model: Model, values: Values) -> Any:
     if numbering is None:
         return values.floats(model.response)
     codes, places = values.numbered(model.response, numbering)
-    return (places if model.spec.label_response else places.astype(float)).take(codes)
+    return (places if model.spec.label_response else (places == model.success).astype(float)).take(codes)
 
 
 def _stored_rounding(column: Array) -> float:

@@ -130,7 +130,7 @@ class Spec(NamedTuple):
 
     def mentioned(self) -> list[str]:
         """Return the names that a table's header is expected to hold."""
-        spec = self._replace(expressions=tuple(filter(_is_expression, self.row_options)))
+        spec = self._replace(expressions=tuple(filter(self._is_expression, self.row_options)))
         return [*(name for formula in self.formulas for name in formula.mentioned), *spec.special_columns]
 
     def among(self, names: Sequence[str]) -> Spec:
@@ -138,7 +138,7 @@ class Spec(NamedTuple):
         known = set(names)
         spec = self._replace(
             expressions=tuple(
-                text for text in self.row_options if text not in known and _is_expression(text)
+                text for text in self.row_options if text not in known and self._is_expression(text)
             ),
             constants=constants_among(known),
         )
@@ -186,11 +186,11 @@ class Spec(NamedTuple):
             return Role.FACTOR
         return Role.EITHER if self.support is Support.BINARY and self.trials is None else Role.NUMBER
 
-
-def _is_expression(text: str) -> bool:
-    with suppress(FormulaError):
-        return bool(parse_expression(text).columns())
-    return False
+    def _is_expression(self, text: str) -> bool:
+        """Return whether an option computes on columns, or is one number of trials for all rows."""
+        with suppress(FormulaError):
+            return bool(parse_expression(text).columns()) or (text == self.trials and text.isdecimal())
+        return False
 
 
 def merged_roles(uses: Iterable[tuple[str, Role]]) -> dict[str, Role]:
@@ -255,6 +255,8 @@ def with_options(
     reml: Any = True,
 ) -> Spec:
     """Return the spec with the options for counts, survival and dependence."""
+    if isinstance(trials, int | np.integer):
+        trials = str(trials)
     columns = {"trials": trials, "event": event, "order": order, "group": group}
     _require_names(columns)
     if not isinstance(reml, bool | np.bool_):

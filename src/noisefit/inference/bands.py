@@ -139,7 +139,7 @@ def _against_fitted(fitted: Fitted, block: Block, sampled: bool) -> Scene:
     elif spec.weights:
         typical = "weight"
     elif fitted.model.response.key in fitted.model.numberings:
-        y_name = f"{y_name} is {quoted(fitted.model.classes[1])}"
+        y_name = f"{y_name} is {quoted(fitted.model.classes[fitted.model.success])}"
     return Scene(
         kind="fitted",
         x_name=f"fitted {_centre_name(fitted)}",

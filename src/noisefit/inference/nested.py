@@ -15,6 +15,7 @@ from noisefit.formula.syntax import Node, is_call
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.tails import TestResult, chi_squared_test, wald_test
 from noisefit.inference.wald import test_directions, test_equations
+from noisefit.model.mean_scale import MeanScale
 from noisefit.numerics import Floats
 from noisefit.numerics.threads import add
 from noisefit.sources.base import Chunk, Source
@@ -78,7 +79,8 @@ def test_nested(small: Fitted, big: Fitted, source: Source | None, test: str | N
                 max((more - less) / spread * ((more + less) / spread), 0.0), restrictions, big.solution.df
             )
     gain = big.solution.loglik - small.solution.loglik
-    if gain < -_LOWER_LOGLIK * big.tally.nobs:
+    # A scale that follows the mean does not pull the coefficients, so its fit can fall a little short.
+    if gain < -_LOWER_LOGLIK * big.tally.nobs and not big.model.layout.mean_scale:
         raise FitError("The bigger fit has the lower likelihood, so they cannot be fits to the same rows.")
     if gain < _SAME_LOGLIK * big.tally.nobs:
         gain = 0.0
@@ -113,10 +115,15 @@ def _require_same_rows(small: Fitted, big: Fitted) -> None:
 
 
 def _require_nested_noise(small: Fitted, big: Fitted) -> int:
-    """Return how many of the restrictions hold a shape parameter at the edge of its range."""
+    """Return how many of the restrictions hold a parameter of the noise at the edge of its range."""
     inner, outer = small.solution, big.solution
     known = big.model.layout.known_scale
     scale_terms = set(small.scale_terms or ["Intercept"]) <= set(big.scale_terms or ["Intercept"])
+    if big.model.layout.mean_scale or small.model.layout.mean_scale:
+        scale_terms = inner.scale.constant is not None or small.model.spec.scale == big.model.spec.scale
+    vanished = (
+        isinstance(outer.scale, MeanScale) and outer.scale.may_vanish and inner.scale.constant is not None
+    )
     if not scale_terms or known not in (None, small.model.layout.known_scale):
         raise NoisefitError(_NOT_NESTED.format("the scale of the one is not a special case of the other's"))
     family = outer.stated_family.matching(inner.family)
@@ -126,7 +133,7 @@ def _require_nested_noise(small: Fitted, big: Fitted) -> int:
         )
     restricted = set(outer.free_shape) - set(inner.free_shape)
     held = [shape for shape in family.parameters if shape.name in restricted]
-    return sum(shape.coordinate(family.stated(shape.name)) <= shape.floor for shape in held)
+    return vanished + sum(shape.coordinate(family.stated(shape.name)) <= shape.floor for shape in held)
 
 
 def _require_nested_random_terms(small: Fitted, big: Fitted) -> int:

@@ -61,9 +61,9 @@ def _dependence_conflict(spec: Spec, family: Family) -> str | None:
     kind, *others = [
         name for name, value in (stated | {"absorbed effects": spec.mean.absorbed}).items() if value
     ]
-    remedy = "cov='hac'" if spec.correlation else f"cov='cluster({spec.mean.grouping_columns[0]})'"
+    remedy = f"cov='cluster({groups[0]})'" if (groups := spec.mean.grouping_columns) else "cov='hac'"
     if others:
-        return f"A fit cannot have both {kind} and {others[0]}. Keep one, and add {remedy} if it is needed."
+        return f"A fit cannot have both {kind} and {others[0]}. Leave out {kind}, and add {remedy}."
     factor = ", with the group as a factor," if spec.mean.absorbed else ""
     if not (family.quadratic and family.support is Support.REAL):
         logged = " Or fit log(y) with Gaussian noise." if family.support is Support.POSITIVE else ""

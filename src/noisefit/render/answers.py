@@ -56,7 +56,7 @@ def means_title(fitted: Fitted, predictor: CentrePredictor) -> str:
     model, quantile = fitted.model, fitted.solution.family.target_quantile
     response = model.response.label if predictor.response is None else predictor.response.column
     if model.response.key in model.numberings:
-        return f"Adjusted probabilities that {response} is {level_text(model.classes[1])}"
+        return f"Adjusted probabilities that {response} is {level_text(model.classes[model.success])}"
     if model.spec.trials is not None:
         return f"Adjusted probabilities of {response}"
     kind = "medians" if predictor.median else "means" if quantile is None else f"{quantile:g} quantiles"

@@ -38,7 +38,7 @@ def _response(model: Model) -> Iterator[str]:
         low, high = spec.mean.interval
         yield from (f"low_i = {low.text}", f"high_i = {high.text}", "y_i = low_i")
     elif model.response.key in model.numberings:
-        yield f"y_i = 1 if {model.response.label} == {quoted(model.classes[1])} else 0"
+        yield f"y_i = 1 if {model.response.label} == {quoted(model.classes[model.success])} else 0"
     else:
         yield f"y_i = {model.response.label}"
     if spec.support is Support.BINARY:

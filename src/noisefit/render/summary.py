@@ -116,7 +116,7 @@ def _success(model: Model) -> str:
     if model.spec.trials:
         return f" that a trial counts in {name}"
     if model.response.key in model.numberings:
-        return f" that {name} is {quoted(model.classes[1])}"
+        return f" that {name} is {quoted(model.classes[model.success])}"
     return f" that {name} is 1 (true)"
 
 

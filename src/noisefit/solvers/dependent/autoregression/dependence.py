@@ -24,6 +24,7 @@ from noisefit.solvers.dependent.autoregression.states import States
 from noisefit.solvers.dependent.autoregression.whitened import WhitenedSeries
 from noisefit.solvers.dependent.gls_satterthwaite import Satterthwaite
 
+_ANOTHER_DAY = 0.5  # more than any change of the clocks
 _ERROR_SHARE = 1e-5  # of an error of theta, as the step of a finite difference
 
 
@@ -93,6 +94,8 @@ class Autoregression(Dependence):
         keys = KeyReader(self.timeline.order, self.grouping)(block)
         last = self.ends.times[keys.series]
         steps = self.timeline.clock.steps(last, keys.times)
+        if self.timeline.clock.unit == "month":  # A later day is not the last row, however near it is.
+            steps[(steps == 0) & (keys.times >= last + _ANOTHER_DAY)] = np.nan
         rows = np.flatnonzero((keys.series >= 0) & (keys.times > last) & (steps != 0))
         between = rows[np.isnan(steps[rows])]
         if len(between):
