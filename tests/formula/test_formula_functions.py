@@ -11,8 +11,9 @@ from designs import columns
 
 import noisefit as nf
 from noisefit.formula.coding import Coding
-from noisefit.formula.evaluate import Learnt, Numbering, Values
+from noisefit.formula.evaluate import Learnt, Values
 from noisefit.formula.functions import FUNCTIONS
+from noisefit.formula.levels import Numbering
 from noisefit.formula.response import read_response
 from noisefit.formula.terms import read_formula
 from noisefit.sources.base import Factor

@@ -19,7 +19,7 @@ from noisefit.checks.verdict import FEWEST, OTHER_ROWS, Case, Judgement, Skipped
 from noisefit.model.dependence import Dependence
 from noisefit.numerics import Floats
 from noisefit.sources.base import Level
-from noisefit.sources.columns import level_text
+from noisefit.sources.raw import level_text
 
 MATERIAL = 0.05  # a gap between distribution functions: the 50% interval of a new group may be as far off
 _INFORMED = 0.05  # the share of an effect's variance that its estimate must have, to say anything of it

@@ -11,7 +11,7 @@ import numpy as np
 from noisefit.checks.context import CheckContext
 from noisefit.checks.residuals import LEVELS as LEVELS
 from noisefit.checks.residuals import ResidualRows
-from noisefit.formula.evaluate import Numbering
+from noisefit.formula.levels import Numbering
 from noisefit.formula.syntax import Node
 from noisefit.numerics import Floats, Ints
 from noisefit.sources.base import Factor

@@ -124,7 +124,7 @@ class Gaussians:
 
 
 @dataclass(frozen=True)
-class Frequencies:
+class ClassShares:
     """For each class, the probability of every level of every factor, or of every counted column."""
 
     probabilities: Floats

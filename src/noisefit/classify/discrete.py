@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisefit.classify.densities import Frequencies
+from noisefit.classify.densities import ClassShares
 from noisefit.classify.features import Features, labels_of, row_name
 from noisefit.classify.indicators import Indicators
 from noisefit.classify.sparse import SparseRows
@@ -29,7 +29,7 @@ _IDENTIFIER_ROWS = 5
 
 
 class DiscreteFit(NamedTuple):
-    density: Frequencies
+    density: ClassShares
     loglik: float
     parameters: int
     sizes: Floats  # of the classes
@@ -137,7 +137,7 @@ def _shares(
                 "Use a smoothing above 0."
             )
         sums[sums == 0] = 1.0  # A class without rows is refused by the caller.
-    density = Frequencies(smoothed / sums.repeat(lengths, axis=1))
+    density = ClassShares(smoothed / sums.repeat(lengths, axis=1))
     parameters = len(sizes) * (sum(lengths) - len(lengths))
     return DiscreteFit(density, float(np.einsum("kj,kj->", totals, density.logs)), parameters, sizes)
 

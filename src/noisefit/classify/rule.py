@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisefit.classify.densities import POSSIBLE_ABOVE, Frequencies, Gaussians
+from noisefit.classify.densities import POSSIBLE_ABOVE, ClassShares, Gaussians
 from noisefit.classify.discrete import refuse_negative
 from noisefit.classify.features import Features, labels_of, row_name
 from noisefit.design.blocks import Block, Design
@@ -41,8 +41,8 @@ class BayesRule:
 
     priors: Floats
     gaussians: Gaussians | None = None
-    categories: Frequencies | None = None
-    multinomial: Frequencies | None = None
+    categories: ClassShares | None = None
+    multinomial: ClassShares | None = None
 
     def probabilities(self, design: Design, features: Features, logs: bool = False) -> Floats:
         """Return rows x classes, with NaN for a row that is not used."""

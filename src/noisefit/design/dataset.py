@@ -23,9 +23,9 @@ from noisefit.design.support import Support
 from noisefit.errors import DataError, unknown
 from noisefit.formula.evaluate import Learnt
 from noisefit.formula.factors import FACTOR_CALLS
-from noisefit.formula.functions import is_call, makes_factor
+from noisefit.formula.functions import makes_factor
 from noisefit.formula.misreadings import refuse_numbers_for_dates
-from noisefit.formula.syntax import Node
+from noisefit.formula.syntax import Node, is_call
 from noisefit.numerics import Floats
 from noisefit.numerics.matrix import COMPILED_FROM_CELLS
 from noisefit.sources import MemoryRows, open_source

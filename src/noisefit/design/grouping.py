@@ -16,7 +16,7 @@ from noisefit.numerics.keys import KeyIndex, distinct_rows
 from noisefit.numerics.threads import add
 from noisefit.sources.base import Column, Factor, Level
 from noisefit.sources.codes import looked_up
-from noisefit.sources.columns import level_text
+from noisefit.sources.raw import level_text
 
 # Each block lists its levels again, so few large blocks are the quickest.
 _BLOCK_ROWS = 1 << 19

@@ -14,10 +14,10 @@ from noisefit.design.spec import MEAN_SCALES, Spec, make_spec
 from noisefit.design.support import Support
 from noisefit.errors import DataError, FormulaError, listed, quoted
 from noisefit.formula.coding import Coding
-from noisefit.formula.evaluate import Learnt, Numbering
+from noisefit.formula.evaluate import Learnt
 from noisefit.formula.factors import omitted_place
 from noisefit.formula.functions import transform_of, width_of
-from noisefit.formula.levels import look_alikes
+from noisefit.formula.levels import Numbering, look_alikes
 from noisefit.formula.misreadings import notes_on
 from noisefit.formula.response import Response, read_response
 from noisefit.formula.syntax import Node, constants_among

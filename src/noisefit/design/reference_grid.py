@@ -14,8 +14,8 @@ from noisefit.design.model import Model, variables_of
 from noisefit.design.variables import SetValues, Variable, predictor_variables
 from noisefit.errors import NoisefitError, listed, quoted, unknown
 from noisefit.formula.coding import Coding
+from noisefit.formula.expansion import Term
 from noisefit.formula.levels import Numbering
-from noisefit.formula.terms import Term
 from noisefit.numerics import Floats
 from noisefit.numerics.matrix import Matrix
 from noisefit.sources.base import Level

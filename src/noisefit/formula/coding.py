@@ -12,11 +12,12 @@ import numpy as np
 
 from noisefit.errors import FormulaError, quoted
 from noisefit.formula.evaluate import Values
+from noisefit.formula.expansion import Term
 from noisefit.formula.factors import contrast_of, omitted_place
 from noisefit.formula.functions import width_of
 from noisefit.formula.levels import Numbering
 from noisefit.formula.syntax import Node
-from noisefit.formula.terms import Formula, Term, term_label
+from noisefit.formula.terms import Formula, term_label
 from noisefit.numerics import Array, Flags, Floats, Ints
 from noisefit.numerics.matrix import Coded, Dense, Matrix
 from noisefit.sources.codes import looked_up

@@ -15,15 +15,14 @@ from noisefit.formula.arguments import is_number
 from noisefit.formula.dates import CALENDAR, WEEKDAYS, calendar_part, days_of, milliseconds_of
 from noisefit.formula.factors import factor_argument
 from noisefit.formula.functions import LabelTest, is_condition, label_test, log_base, transform_of, unwrapped
-from noisefit.formula.levels import Numbering as Numbering
-from noisefit.formula.levels import as_factor
+from noisefit.formula.levels import Numbering, as_factor
 from noisefit.formula.operators import ELEMENTWISE, EXTREMES, OPERATORS
 from noisefit.formula.precision import as_decimals, is_float32, tied_to
 from noisefit.formula.syntax import COMPARISONS, REMAINDERS, Node, has_operator, is_call
 from noisefit.numerics import Array, Flags, Floats, Ints
 from noisefit.sources.base import Column, Factor, Level
 from noisefit.sources.codes import looked_up
-from noisefit.sources.columns import FLAG_LEVELS, level_text
+from noisefit.sources.raw import FLAG_LEVELS, level_text
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from noisefit.errors import DataError, FormulaError, quoted, unknown
 from noisefit.formula.arguments import arguments_of, constant_of, options_of
 from noisefit.formula.syntax import FLAGS, Node, is_call
 from noisefit.sources.base import Level
-from noisefit.sources.columns import level_text
+from noisefit.sources.raw import level_text
 
 FACTOR_CALLS = ("C", "relevel")
 

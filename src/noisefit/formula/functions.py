@@ -12,8 +12,7 @@ from noisefit.formula.arguments import arguments_of, constant_of, is_number, opt
 from noisefit.formula.dates import CALENDAR, CALENDAR_FACTORS, WEEKDAYS, days_of
 from noisefit.formula.factors import FACTOR_CALLS, check_factor_call
 from noisefit.formula.operators import ELEMENTWISE, EXTREMES
-from noisefit.formula.syntax import COMPARISONS, LOGIC, Node, has_operator
-from noisefit.formula.syntax import is_call as is_call
+from noisefit.formula.syntax import COMPARISONS, LOGIC, Node, has_operator, is_call
 from noisefit.formula.transforms import TRANSFORMS, Transform
 from noisefit.sources.base import Level, Role
 

@@ -16,7 +16,7 @@ from noisefit.formula.syntax import Node
 from noisefit.numerics import FLOAT32_EPSILON, Array, Floats, Ints
 from noisefit.numerics.passes import Passes
 from noisefit.sources.base import Column, Factor, Level
-from noisefit.sources.columns import FLAG_LEVELS, level_text
+from noisefit.sources.raw import FLAG_LEVELS, level_text
 
 MAX_LEVELS = 5000
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from noisefit.errors import FormulaError, quoted
-from noisefit.formula.expansion import Expansion, is_bar
-from noisefit.formula.expansion import Term as Term
+from noisefit.formula.expansion import Expansion, Term, is_bar
 from noisefit.formula.functions import column_uses
 from noisefit.formula.groupings import MAX_ABSORBED, MAX_RANDOM_TERMS, GroupingColumns, groupings_after
 from noisefit.formula.syntax import Node, has_operator, is_call, name_node, parse, parse_side

@@ -67,7 +67,7 @@ class Transform(ABC):
 
 
 @dataclass(frozen=True)
-class Centring(Transform):
+class Centre(Transform):
     @property
     def state_size(self) -> int:
         return 1
@@ -311,7 +311,7 @@ class Fourier(Transform):
 
 
 TRANSFORMS: dict[str, type[Transform]] = {
-    "center": Centring,
+    "center": Centre,
     "scale": Standardise,
     "poly": Poly,
     "bs": BasisSpline,

@@ -16,8 +16,7 @@ from noisefit.design.model import Model, variables_of
 from noisefit.design.support import Support
 from noisefit.errors import NoisefitError, quoted
 from noisefit.formula.evaluate import Values
-from noisefit.formula.functions import is_call
-from noisefit.formula.syntax import Node
+from noisefit.formula.syntax import Node, is_call
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.forecast import Forecast, forecast
 from noisefit.inference.grids import encode_columns

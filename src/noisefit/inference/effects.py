@@ -26,7 +26,7 @@ from noisefit.numerics import Floats, Ints
 from noisefit.numerics.threads import add
 from noisefit.solvers.solution import Solution
 from noisefit.sources.base import Chunk
-from noisefit.sources.columns import level_text
+from noisefit.sources.raw import level_text
 
 SLOPE = "slope"
 MAX_CELLS = 30_000_000  # groups x effects x parameters, of which each thread holds a table

@@ -25,7 +25,7 @@ from noisefit.numerics import Flags, Floats, Ints
 from noisefit.numerics.matrix import Matrix
 from noisefit.solvers.dependent.absorbed.effects import AbsorbedEffects
 from noisefit.sources.base import Level
-from noisefit.sources.columns import level_text
+from noisefit.sources.raw import level_text
 
 MAX_PAIRS = 20_000  # 200 means have 19,900
 _PAIRS_AT_ONCE = 2000

@@ -9,7 +9,8 @@ import numpy as np
 
 from noisefit.errors import FormulaError, quoted
 from noisefit.formula.coding import Coding
-from noisefit.formula.terms import Term, term_label
+from noisefit.formula.expansion import Term
+from noisefit.formula.terms import term_label
 from noisefit.inference.delta import delta_method
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.hypotheses import evaluate_expressions, parse_hypotheses

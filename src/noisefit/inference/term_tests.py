@@ -14,9 +14,10 @@ from noisefit.design.model import Model
 from noisefit.errors import NoisefitError, quoted
 from noisefit.formula.coding import Coding
 from noisefit.formula.evaluate import Learnt, Values
+from noisefit.formula.expansion import Term
 from noisefit.formula.functions import width_of
 from noisefit.formula.syntax import Node, parse_side
-from noisefit.formula.terms import Term, term_label
+from noisefit.formula.terms import term_label
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.tails import TestResult
 from noisefit.inference.wald import test_directions

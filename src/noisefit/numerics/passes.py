@@ -23,7 +23,7 @@ _DIGIT_BITS = 13  # A pass settles this many bits, with a histogram of 64 kB for
 _SIGN = np.uint64(1 << 63)
 
 
-class Extent(NamedTuple):
+class ValueSummary(NamedTuple):
     size: float
     mean: float
     least: float
@@ -34,7 +34,7 @@ def total(values: Floats, counts: Floats | None) -> float:
     return float((values if counts is None else values * counts).sum())
 
 
-def extent() -> Passes[Extent]:
+def extent() -> Passes[ValueSummary]:
     """Compute the number of values, their mean and their range."""
 
     def summarise(x: Floats, counts: Floats | None) -> tuple[float, ...]:
@@ -45,7 +45,7 @@ def extent() -> Passes[Extent]:
         summarise,
         lambda a, b: (a[0] + b[0], a[1] + b[1], min(a[2], b[2]), max(a[3], b[3])),
     )
-    return Extent(size, summed / size if size else np.nan, least, most)
+    return ValueSummary(size, summed / size if size else np.nan, least, most)
 
 
 def within(least: float, most: float, statistic: Passes[Result]) -> Passes[Result]:

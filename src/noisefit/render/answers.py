@@ -16,7 +16,7 @@ from noisefit.inference.fitted import Fitted
 from noisefit.inference.tails import LEVEL
 from noisefit.render.page import Grid, Heading, Page, number, probability
 from noisefit.sources.base import Role
-from noisefit.sources.columns import level_text
+from noisefit.sources.raw import level_text
 
 _ROWS_SHOWN = 80
 _NUMBERS = ("estimate", "se", "lower", "upper", "statistic", "sum_sq")

@@ -14,7 +14,7 @@ from noisefit.errors import listed, quoted
 from noisefit.numerics import Floats
 from noisefit.render.page import Grid, Heading, Page, number, percent
 from noisefit.sources.base import Level, Role
-from noisefit.sources.columns import level_text
+from noisefit.sources.raw import level_text
 
 TITLES = {
     "lda": "linear discriminant analysis (Gaussian classes, one covariance)",

@@ -256,7 +256,7 @@ class Answers(Predicting):
             >>> [round(value, 2) for value in found.row(0)]
             [2.48, 2.3, 2.66]
         """
-        from noisefit.inference.calibration import Calibration, calibrated_column
+        from noisefit.inference.inverse_prediction import InversePrediction, calibrated_column
 
         family, name = self._fitted.solution.family, calibrated_column(self._fitted.model)
         if kind not in (None, *KINDS):
@@ -283,7 +283,7 @@ class Answers(Predicting):
             raise NoisefitError(f"The mean does not exist under {family} noise. Pass center='median'.")
         predictor = self._predictor(original_scale, False, center, population=True)
         readings = int(replicates) if kind == "prediction" else None
-        calibration = Calibration(self._fitted, predictor, checked_level(level), readings, weight)
+        calibration = InversePrediction(self._fitted, predictor, checked_level(level), readings, weight)
         return make_table(calibration.invert(_responses(y), self._extents_of(data)[name]), self._pandas)
 
     def _rows_to_average(self, data: Data, predictor: Predictor, by: Sequence[str]) -> Dataset:

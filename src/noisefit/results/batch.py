@@ -21,8 +21,8 @@ from noisefit.results.group_rows import group_roles
 from noisefit.results.groups import GroupFits
 from noisefit.results.quantiles import QuantileFits
 from noisefit.sources.base import Chunk, Factor, Role, Source
-from noisefit.sources.columns import level_text
 from noisefit.sources.memory import ChunkSource
+from noisefit.sources.raw import level_text
 
 if TYPE_CHECKING:
     from noisefit.results.classifier import Classifier
@@ -47,7 +47,7 @@ class BatchOptions(NamedTuple):
             raise NoisefitError(f"--{refused[0].replace('_', '-')} is for a fit, not {model}. Leave it out.")
 
 
-class Scored(NamedTuple):
+class ScoredChunk(NamedTuple):
     columns: dict[str, Any]
     statuses: Factor
     empty: Flags  # the rows without an estimate
@@ -67,7 +67,7 @@ class Batch(ABC):
         return roles
 
     @abstractmethod
-    def score(self, chunk: Chunk) -> Scored:
+    def score(self, chunk: Chunk) -> ScoredChunk:
         """Return the columns to add to a chunk's rows."""
 
 
@@ -102,7 +102,7 @@ class _FitBatch(Batch):
             remarks.append("the estimates count successes; --kind confidence gives the probability")
         super().__init__(fit._fitted.model, needs, remarks)
 
-    def score(self, chunk: Chunk) -> Scored:
+    def score(self, chunk: Chunk) -> ScoredChunk:
         statuses = self.fit._judge(chunk.columns, self.population).labels(chunk)
         unknown = "missing" if len(statuses.levels) > 1 else "error"  # Clean rows need no second look.
         table = self.fit.predict_interval(
@@ -126,7 +126,7 @@ class _GroupsBatch(_FitBatch):
         roles = group_roles(fits.by, fits._keys, fits._fits, source)
         return {name: role for name, role in roles.items() if name in needed}
 
-    def score(self, chunk: Chunk) -> Scored:
+    def score(self, chunk: Chunk) -> ScoredChunk:
         rows = ChunkSource(chunk)
         table = self.fits.predict_interval(rows, self.level, self.kind, unknown="missing", **self.options)
         texts, codes = np.unique(self.fits.row_status(rows, population=self.population), return_inverse=True)
@@ -140,7 +140,7 @@ class _QuantilesBatch(Batch):
         model = fits.fits[0]._fitted.model
         super().__init__(model, TERMS_ONLY, list(_scale_remarks(model, options)))
 
-    def score(self, chunk: Chunk) -> Scored:
+    def score(self, chunk: Chunk) -> ScoredChunk:
         import polars as pl
 
         quantiles = self.fits.predict(
@@ -150,7 +150,7 @@ class _QuantilesBatch(Batch):
             f"q_{p}": pl.Series(own) for p, own in zip(self.fits.probs.tolist(), quantiles.T, strict=True)
         }
         statuses = self.fits.fits[0]._judge(chunk.columns, population=False).labels(chunk)
-        return Scored(columns, statuses, np.isnan(quantiles[:, 0]))
+        return ScoredChunk(columns, statuses, np.isnan(quantiles[:, 0]))
 
 
 class _ClassifierBatch(Batch):
@@ -159,7 +159,7 @@ class _ClassifierBatch(Batch):
         self.classifier = classifier
         super().__init__(classifier._trained.model, TERMS_ONLY)
 
-    def score(self, chunk: Chunk) -> Scored:
+    def score(self, chunk: Chunk) -> ScoredChunk:
         import polars as pl
 
         labels = [level_text(level) for level in self.classifier.classes]
@@ -177,11 +177,13 @@ class _ClassifierBatch(Batch):
             np.where(empty, len(labels), probabilities.argmax(axis=1))
         )
         by_class = {f"p_{label}": pl.Series(own) for label, own in zip(labels, probabilities.T, strict=True)}
-        return Scored({"class": classes, **by_class}, statuses, empty)
+        return ScoredChunk({"class": classes, **by_class}, statuses, empty)
 
 
-def _with_intervals(table: Any, statuses: Factor) -> Scored:
-    return Scored({name: table[name] for name in _WRITTEN}, statuses, np.isnan(table["estimate"].to_numpy()))
+def _with_intervals(table: Any, statuses: Factor) -> ScoredChunk:
+    return ScoredChunk(
+        {name: table[name] for name in _WRITTEN}, statuses, np.isnan(table["estimate"].to_numpy())
+    )
 
 
 def _scale_remarks(model: Model, options: BatchOptions) -> Iterator[str]:

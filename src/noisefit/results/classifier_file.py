@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from noisefit.classify.densities import Frequencies, Gaussians
+from noisefit.classify.densities import ClassShares, Gaussians
 from noisefit.classify.features import Features
 from noisefit.classify.options import MODELS
 from noisefit.classify.rule import BayesRule
@@ -44,7 +44,7 @@ def trained_from_json(document: Mapping[str, Any]) -> TrainedClassifier:
     if features.names and not counted:
         gaussians = _gaussians_from_json(document["gaussians"], kind, count, len(features.names))
     width = len(features.names) if counted else sum(features.level_counts)
-    shares = Frequencies(_finite(document["frequencies"], count, width)) if width else None
+    shares = ClassShares(_finite(document["frequencies"], count, width)) if width else None
     priors, sizes = _finite(document["priors"], count), _finite(saved["sizes"], count)
     if not (priors.min() > 0 and sizes.min() > 0 and model.spec.label_response):
         raise ValueError("a prior or a count is out of range")

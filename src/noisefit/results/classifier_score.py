@@ -13,7 +13,7 @@ from noisefit.render.classifier import score_page
 from noisefit.render.page import Page, Printable
 from noisefit.results.base import Immutable
 from noisefit.sources.base import Level
-from noisefit.sources.columns import level_text
+from noisefit.sources.raw import level_text
 from noisefit.sources.tables import make_table
 
 if TYPE_CHECKING:

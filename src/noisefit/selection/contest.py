@@ -74,7 +74,7 @@ class Contender:
             return None if reason is None or sets_outliers_apart(fitted, prepared.dataset) else reason
 
 
-class Outcome(NamedTuple):
+class ContestResult(NamedTuple):
     """The result of a contest, with the rows that a `Ranking` does not hold."""
 
     request: Request
@@ -87,7 +87,7 @@ class Outcome(NamedTuple):
         return self.ranked[0].candidate
 
 
-def run_contest(specs: Sequence[Spec], data: Any, request: Request) -> Outcome:
+def run_contest(specs: Sequence[Spec], data: Any, request: Request) -> ContestResult:
     """Fit the candidates of each spec to the same rows, and pick the winner."""
     differing = _responses_differ(specs)
     dataset, opened = _open(specs, data, request)
@@ -124,10 +124,10 @@ def run_contest(specs: Sequence[Spec], data: Any, request: Request) -> Outcome:
     winner = _winner(contenders, criterion)
     place = contenders.index(winner)
     set_aside = [SetAside(each.entry, _objection(each, winner, criterion)) for each in contenders[:place]]
-    return Outcome(request, contenders[place:], set_aside, searches)
+    return ContestResult(request, contenders[place:], set_aside, searches)
 
 
-def ranking_of(outcome: Outcome) -> Ranking:
+def ranking_of(outcome: ContestResult) -> Ranking:
     """Return the records of a contest, with each fit's coverage and what the winner changes."""
     first = outcome.ranked[0]
     entries = [
@@ -245,7 +245,7 @@ def _objection(contender: Contender, winner: Contender, criterion: str) -> str:
     return "Its lead is no more than chance can give, with so many candidates and coefficients."
 
 
-def _notes(outcome: Outcome) -> Iterator[str]:
+def _notes(outcome: ContestResult) -> Iterator[str]:
     request, best = outcome.request, outcome.winner.fitted
     fits = [each.fitted for search in outcome.searches for each in search.candidates]
     if (reason := outcome.ranked[0].fault) is not None:

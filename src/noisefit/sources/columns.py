@@ -23,13 +23,10 @@ from noisefit.sources.raw import (
     UnusableColumnError,
     as_days,
     categories,
-    level_text,
 )
 
 if TYPE_CHECKING:
     import polars as pl
-
-__all__ = ["FLAG_LEVELS", "is_instance", "level_text", "raw_column"]
 
 
 def is_instance(value: object, module: str, *classes: str) -> bool:

@@ -34,7 +34,7 @@ from noisefit.sources.cells import (
 )
 from noisefit.sources.codes import narrow, renamed
 from noisefit.sources.raw import FLAG_LEVELS, Deferred, Raw, RawTable, Text, ValueLabels, level_text
-from noisefit.sources.text_block import Cells
+from noisefit.sources.text_block import TextCells
 from noisefit.sources.years import century_in_doubt, order_doubt, year_may_come_first
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class ColumnReader:
                 self._changes_kind("numbers", "categories", start)
             raw = uncoded(raw)
         if isinstance(raw, Text):
-            values = self._values(Cells(raw, self.spelling), start, origin)
+            values = self._values(TextCells(raw, self.spelling), start, origin)
             return values.astype(np.int64) if self.role is Role.FACTOR and not np.any(values % 1) else values
         if are_dates(raw) != self.dates and has_values(raw):
             held, expected = ("numbers", "dates") if self.dates else ("dates", "numbers")
@@ -164,7 +164,7 @@ class ColumnReader:
                     f'nf.read (--missing {level} or --missing "" on the command line).'
                 )
 
-    def _values(self, cells: Cells, start: int, origin: str) -> Floats:
+    def _values(self, cells: TextCells, start: int, origin: str) -> Floats:
         def where(row: int) -> str:
             cell = quoted(cells.at(row))
             return f"Column {quoted(self.name)}{origin} holds {cell} in {row_label(start + row)}"
@@ -203,7 +203,7 @@ class ColumnReader:
         remedy = f"Pass {option}" if origin else "Convert the column before you pass it"
         raise DataError(f"{where(row)}, and {doubt}. {remedy}.")
 
-    def _remedy(self, cells: Cells, style: Style, row: int, origin: str) -> str:
+    def _remedy(self, cells: TextCells, style: Style, row: int, origin: str) -> str:
         remedy = "Correct the cell or leave it empty"
         if origin and self._has_other_mark(cells, style, row):
             remedy += ", or state the column's mark with decimal= to nf.read (--decimal on the command line)"
@@ -216,10 +216,10 @@ class ColumnReader:
             else f"{remedy}."
         )
 
-    def _has_other_mark(self, cells: Cells, style: Style, row: int) -> bool:
+    def _has_other_mark(self, cells: TextCells, style: Style, row: int) -> bool:
         return isinstance(style, NumberStyle) and not cells.all_bad(self.spelling.numbers())[row]
 
-    def _flaw(self, cells: Cells, style: Style, row: int) -> str:
+    def _flaw(self, cells: TextCells, style: Style, row: int) -> str:
         if isinstance(style, NumberStyle) and self._has_other_mark(cells, style, row):
             return f"is not written with the decimal mark {style.decimal!r} as other cells are"
         if self.role in DATE_ROLES:
@@ -278,7 +278,7 @@ def _trimmed(label: str) -> str | None:
 def _mostly_numbers(factor: Factor, spelling: Spelling) -> bool:
     if not may_be_values(map(str, factor.levels)):
         return False
-    cells = Cells(Text(factor.levels, factor.codes), spelling)
+    cells = TextCells(Text(factor.levels, factor.codes), spelling)
     return any(2 * cells.bad(style).sum() < cells.present.sum() for style in spelling.numbers())
 
 

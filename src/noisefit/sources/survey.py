@@ -23,7 +23,7 @@ from noisefit.sources.cells import (
 )
 from noisefit.sources.raw import Raw, RawTable, Text
 from noisefit.sources.readers import ColumnReader, are_capital_codes, are_dates, has_values, uncoded
-from noisefit.sources.text_block import POINT, Cells
+from noisefit.sources.text_block import POINT, TextCells
 from noisefit.sources.years import are_seasons
 
 # A column with more distinct fractions than this stays text as labels, which needs no record of them.
@@ -117,7 +117,7 @@ class _Evidence:
             elif filled:
                 return self._reader(self._families()[0] if self.role in NUMERIC_ROLES else ())
             return None
-        cells = Cells(text, self.spelling)
+        cells = TextCells(text, self.spelling)
         count = int(np.count_nonzero(cells.present))
         if not count:
             return None
@@ -138,7 +138,7 @@ class _Evidence:
         undecided = len(flawless) > 1 and (self.disputed or either_mark or flawless == self._dates[:2])
         return None if undecided else self.conclude()
 
-    def _count_readable(self, cells: Cells, count: int) -> None:
+    def _count_readable(self, cells: TextCells, count: int) -> None:
         self.cells += count
         for number, family in enumerate(self._families()):
             fitting = cells.fitting(family)
@@ -156,7 +156,7 @@ class _Evidence:
         if self.role is Role.EITHER:
             self.placeholders += cells.placeholders()
 
-    def _remember_fractions(self, cells: Cells) -> None:
+    def _remember_fractions(self, cells: TextCells) -> None:
         typed = cells.trimmed
         self.fractions.update(typed.filter(typed.str.contains(r"[.,]\d*[1-9]\d*$")).unique().to_list())
 

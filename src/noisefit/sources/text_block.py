@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 POINT = NumberStyle(".")
 
 
-class Cells:
+class TextCells:
     """One block of a text column, and what each style makes of it."""
 
     def __init__(self, text: Text, spelling: Spelling) -> None:

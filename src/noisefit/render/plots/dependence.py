@@ -12,7 +12,7 @@ from noisefit.errors import listed
 from noisefit.inference.effect_ranks import RankedEffects
 from noisefit.inference.forecast import Forecast
 from noisefit.render.plots.canvas import BLUE, GREY, INK, Panel, along_x, label, legend, points, sentences
-from noisefit.sources.columns import level_text
+from noisefit.sources.raw import level_text
 
 _LEVELS_NAMED = 24
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from noisefit.errors import NoisefitError
 from noisefit.inference.effects import SLOPE
 from noisefit.render.plots.canvas import BLUE, GREY, Panel, figure, label
-from noisefit.sources.columns import level_text
+from noisefit.sources.raw import level_text
 
 _MOST_PANELS, _MOST_ROWS = 12, 20
 

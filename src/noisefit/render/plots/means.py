@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from noisefit.render.plots.canvas import COLOURS, Panel, figure, label, legend
-from noisefit.sources.columns import level_text
+from noisefit.sources.raw import level_text
 
 _MOST_LEVELS = 30
 _LETTERS_ACROSS = 45  # Longer tick labels are slanted.

@@ -16,7 +16,8 @@ from noisefit.numerics import Floats
 from noisefit.numerics.symmetric import Inverse, with_corner
 from noisefit.solvers.covariance.evidence import FULL_LEVERAGE, Unidentified, leverage
 from noisefit.solvers.covariance.kinds import Covariance
-from noisefit.solvers.covariance.sandwich import CANCELLED, SampleSize, Sandwich, Scores, sandwich
+from noisefit.solvers.covariance.sandwich import CANCELLED, SampleSize, Sandwich, sandwich
+from noisefit.solvers.covariance.scores import Scores
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import EXACT_FIT, Adjusted, Solution
 

@@ -26,7 +26,7 @@ from noisefit.solvers.dependent.random_effects.sums import GroupSums, sum_groups
 _ERROR_STEP = 1e-5  # the share of a standard error of theta by which derivatives are taken
 
 
-class _GroupedRows(NamedTuple):
+class _LevelRows(NamedTuple):
     """The rows of a block, as one grouping sees them."""
 
     codes: Ints  # -1 for a new level
@@ -67,7 +67,7 @@ class _Conditional:
             for factor, places in zip(self.factors, self.equations.places, strict=False)
         ]
 
-    def predict(self, by_grouping: Sequence[_GroupedRows]) -> _Prediction:
+    def predict(self, by_grouping: Sequence[_LevelRows]) -> _Prediction:
         size = len(by_grouping[0].codes)
         explained = np.zeros((self.effects[0].shape[2], size))
         variance, unexplained = np.zeros(size), np.zeros(size)
@@ -128,11 +128,9 @@ class RandomEffects(Dependence):
             for error in self.satterthwaite.theta_errors
         ]
 
-    def _rows(self, block: Block, population: bool) -> list[_GroupedRows]:
+    def _rows(self, block: Block, population: bool) -> list[_LevelRows]:
         return [
-            _GroupedRows(
-                np.full(block.size, -1) if population else columns.codes(block), columns.values(block)
-            )
+            _LevelRows(np.full(block.size, -1) if population else columns.codes(block), columns.values(block))
             for columns in self.parameters.groupings
         ]
 
@@ -206,7 +204,7 @@ class RandomEffects(Dependence):
         def whiten(block: Block) -> Block:
             table = block.x.with_column(block.y).table()
             for columns, share in zip(groupings, shares, strict=True):
-                table = table - _GroupedRows(columns.codes(block), columns.values(block)).combine(share)
+                table = table - _LevelRows(columns.codes(block), columns.values(block)).combine(share)
             return replace(block, x=block.x.like(table[:-1].T), y=table[-1])
 
         return design.mapped(whiten, design.layout, DENSE_CELLS // max(share[0].size for share in shares))

@@ -38,7 +38,7 @@ def calibrated_column(model: Model) -> str:
 
 
 @dataclass(frozen=True)
-class Calibration:
+class InversePrediction:
     """Inverts the band of the mean of `replicates` new responses, or without those that of the curve."""
 
     fitted: Fitted
