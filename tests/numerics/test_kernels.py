@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from noisefit.numerics import compiled, exact
+from noisefit.numerics.bordered import compact_gram_and_sums
 from noisefit.numerics.matrix import Coded, Dense, Matrix
 from noisefit.solvers.least_squares.normal_equations import solve_rounded
 
@@ -243,3 +244,15 @@ def test_no_writable_folder_is_needed(tmp_path):
         subprocess.check_output([sys.executable, "-W", "error", script], env=os.environ | folders).strip()
         == b"7"
     )
+
+
+@pytest.mark.parametrize(("width", "count"), [(1, 1), (4, 5), (11, 3), (30, 2)])
+def test_a_gram_matrix_and_sums_from_one_reading(width, count):
+    random = np.random.default_rng(0)
+    X, weights, vectors = (
+        random.normal(size=(300, width)),
+        random.normal(size=300),
+        random.normal(size=(count, 300)),
+    )
+    gram, sums = compact_gram_and_sums(Matrix.of(X, True), weights, list(vectors))
+    np.testing.assert_allclose(np.vstack([gram, sums]), np.vstack([X.T * weights, vectors]) @ X, atol=1e-11)

@@ -13,7 +13,7 @@ from noisefit.model.family import LOCATION, LOG_SCALE, Family, Predictors
 from noisefit.model.observation import row_derivatives, row_log_likelihoods
 from noisefit.noise import Shape
 from noisefit.numerics import Floats
-from noisefit.numerics.bordered import Bordered, compact_gram
+from noisefit.numerics.bordered import Bordered, compact_gram, compact_gram_and_sums
 from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import Gram
 from noisefit.numerics.threads import add
@@ -189,22 +189,21 @@ class Likelihood:
             row = shared.start + at
             beside[row, row - width :] = [second[name, other].sum() for other in shared_names[at:]]
 
-        def with_shared(name: str) -> Floats:
-            terms = [first[name], *(second[name, other] for other in shared_names)]
-            return np.array(terms) if shared_names else first[name][None]
+        def with_shared(name: str) -> list[Floats]:
+            return [first[name], *(second[name, other] for other in shared_names)]
 
         # Derivatives by the location come in units of the row's scale, and theta is in units of the spread.
         location, pull = slice(self.width), self.spread / predictors.scale
         by_row, by_all = (pull, 1.0) if isinstance(pull, np.ndarray) else (None, pull)
         vectors, bends = with_shared(LOCATION), second[LOCATION, LOCATION]
         if by_row is not None:
-            vectors, bends = vectors * by_row, bends * by_row * by_row
-        sums = block.x.t_times(vectors) * by_all
+            vectors, bends = [vector * by_row for vector in vectors], bends * by_row * by_row
+        gram, sums = compact_gram_and_sums(block.x, bends, vectors)
+        gram, sums = gram * by_all**2, sums * by_all
         gradient[location], beside[location, shared_columns] = sums[0], sums[1:].T
-        gram = compact_gram(block.x, bends) * by_all**2
         if scale_x is not None:
             scale = slice(self.width, self.shape_at)
-            sums = scale_x.t_times(with_shared(LOG_SCALE))
+            sums = scale_x.t_times(np.array(with_shared(LOG_SCALE)))
             gradient[scale], beside[scale, shared_columns] = sums[0], sums[1:].T
             beside[location, scale_columns] = block.x.cross(scale_x, second[LOCATION, LOG_SCALE] * pull)
             beside[scale, scale_columns] = scale_x.gram(second[LOG_SCALE, LOG_SCALE])

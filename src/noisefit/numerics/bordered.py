@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.matrix import Coded, Matrix
+from noisefit.numerics.parts import Dense
 
 MANY_LEVELS = 200
 
@@ -198,3 +200,17 @@ def compact_gram(x: Matrix, weights: Floats | None = None) -> Bordered | Floats:
         squares *= x.unit**2
     squares[border] = rows[np.arange(len(border)), border]
     return Bordered(squares, border, rows)
+
+
+def compact_gram_and_sums(
+    x: Matrix, weights: Floats, vectors: Sequence[Floats]
+) -> tuple[Bordered | Floats, Floats]:
+    """Return `compact_gram` and `t_times` together, which for large dense data saves a reading of it."""
+    if not x.compiled or x.coded or not x.width:
+        return compact_gram(x, weights), x.t_times(np.array(vectors))
+    from noisefit.numerics.compiled import gram_and_sums
+
+    both = gram_and_sums(
+        x, weights, Matrix(x.size, len(vectors), [Dense(*each) for each in enumerate(vectors)])
+    )
+    return both[: x.width], both[x.width :]

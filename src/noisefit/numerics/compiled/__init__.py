@@ -23,7 +23,7 @@ from noisefit.numerics.compiled.cache import kernel
 from noisefit.numerics.compiled.double_double import exact_gram, subtract_outer
 from noisefit.numerics.compiled.groups import group_grams, group_sums
 from noisefit.numerics.compiled.plans import COLUMNS, RUN, plan_of
-from noisefit.numerics.compiled.products import cross, gram, largest, t_times
+from noisefit.numerics.compiled.products import cross, gram, gram_and_sums, largest, t_times
 from noisefit.numerics.compiled.rowwise import quadratic, times
 from noisefit.numerics.compiled.tiles import load
 
@@ -33,6 +33,7 @@ __all__ = [
     "cross",
     "exact_gram",
     "gram",
+    "gram_and_sums",
     "group_grams",
     "group_sums",
     "kernel",

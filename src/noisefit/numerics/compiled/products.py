@@ -13,6 +13,7 @@ from noisefit.numerics.compiled.plans import (
     PITCH,
     RUN,
     SIZE,
+    SPARE,
     Plan,
     aligned_zeros,
     padded,
@@ -38,6 +39,17 @@ def cross(matrix: MatrixParts, other: MatrixParts, weights: Floats | None) -> Fl
 def t_times(matrix: MatrixParts, vectors: Floats) -> Floats:
     sums = cross_plans(plan_of_values(vectors.T, matrix.size), plan_of(matrix), None)
     return sums if vectors.ndim == 2 else sums[0]
+
+
+def gram_and_sums(matrix: MatrixParts, weights: Floats, vectors: MatrixParts) -> Floats:
+    """Return X'WX with V'X below it, for dense columns, from one reading of them."""
+    plan, others = plan_of(matrix), plan_of(vectors)
+    first = padded(plan.columns, TALL)
+    sums = np.zeros((first + padded(others.columns, TALL), padded(plan.columns, BROAD)))
+    weighing = plan_of_values(weights, plan.size)
+    tiles = aligned_zeros(first + others.columns + SPARE, PITCH), plan.tile(), weighing.tile()
+    _dense(plan.dense, plan.dense, weighing.dense, others.dense, True, *tiles, sums)
+    return np.concatenate([sums[: plan.columns], sums[first : first + others.columns]])[:, : plan.columns]
 
 
 def largest(matrix: MatrixParts) -> Floats:
@@ -84,6 +96,7 @@ def _dense_by_dense(left: Plan, right: Plan, weighing: Plan) -> Floats:
         left.dense,
         right.dense,
         weighing.dense,
+        plan_of_values(None, 0).dense,
         left is right,
         tile if plain else left.tile(),
         tile,
@@ -109,6 +122,7 @@ def _dense(
     left: Ints,
     right: Ints,
     weighing: Ints,
+    vectors: Ints,
     symmetric: bool,
     left_tile: Floats,
     right_tile: Floats,
@@ -129,6 +143,12 @@ def _dense(
         for panel in range(0, broad, PANEL):
             for i in range(panel if symmetric else 0, tall, TALL):
                 for j in range(panel, min(panel + PANEL, i + 1 if symmetric else broad), BROAD):
+                    add_products(left_tile, i, right_tile, j, sums, sums.shape[1], RUN)
+        if vectors[0, COLUMNS]:
+            first = -(-tall // TALL) * TALL
+            load(vectors, start, left_tile[first:])
+            for i in range(first, first + vectors[0, COLUMNS], TALL):
+                for j in range(0, broad, BROAD):
                     add_products(left_tile, i, right_tile, j, sums, sums.shape[1], RUN)
     if symmetric:
         for i in range(tall):
