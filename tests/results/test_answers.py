@@ -263,6 +263,13 @@ def test_a_bad_expression_is_named(data, text):
         nf.fit("y ~ x", data, correlation="ar(1)").estimate(text)
 
 
+def test_sigma_can_stand_in_an_expression(data):
+    fit = nf.fit("y ~ x", data)
+    found = fit.estimate("sigma", "3.3 * sigma / x")
+    assert found.estimate.tolist() == pytest.approx([fit.sigma, 3.3 * fit.sigma / fit.coef["x"]])
+    assert found.se[0] == pytest.approx(fit.sigma / np.sqrt(2 * fit.nobs), rel=0.01)
+
+
 def test_anova_of_one_and_of_three_fits(data):
     fits = [nf.fit(f"y ~ {terms}", data) for terms in ("x + a", "1", "x")]
     assert nf.anova(fits[0]).equals(fits[0].anova())

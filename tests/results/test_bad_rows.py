@@ -157,3 +157,26 @@ def test_the_regressor_keeps_a_frames_names(data):
         assert list(estimator.fit_.coef) == ["Intercept", "floor area", "y"]
         np.testing.assert_allclose(estimator.predict(X), X @ estimator.coef_ + estimator.intercept_)
     np.testing.assert_allclose(NoiseRegressor(scale="~ x0").fit(X, data.y).coef_, estimator.coef_, rtol=1e-5)
+
+
+def test_a_forecast_needs_its_time(data):
+    fit = nf.fit("y ~ x", data.assign(day=range(len(data))), correlation="ar(1)", order="day")
+    with pytest.raises(nf.DataError, match="population=True"):
+        fit.predict({"x": [2]})
+    assert fit.predict({"x": [2]}, population=True) == pytest.approx(
+        fit.coef["Intercept"] + 2 * fit.coef["x"]
+    )
+
+
+def test_errors_of_the_command_are_in_its_spelling(run):
+    err = run("fit", "data.csv", "g ~ x")[2]
+    assert "--noise binomial" in err and "noisefit classify" in err
+    assert "'noise=binomial'" in run("fit", "data.csv", "y ~ `noise=binomial`")[2]
+    assert "--event 'x == " in run("fit", "data.csv", "y ~ g", "--event", "x")[2]
+
+
+def test_a_matrix_takes_an_offset(data):
+    rows = data.assign(n=np.round(data.y))
+    fit = nf.fit_arrays(rows[["x"]], rows.n, noise="poisson", offset=np.log(rows.x))
+    expected = nf.fit("n ~ x + offset(log(x))", rows, noise="poisson")
+    np.testing.assert_allclose(fit.predict((rows[["x"]], {"offset": np.log(rows.x)})), expected.fitted)

@@ -110,6 +110,7 @@ def fit_arrays(
     y: ArrayLike,
     *,
     intercept: bool = True,
+    offset: ArrayLike | None = None,
     noise: NoiseOption = "gaussian",
     scale: ArrayLike | None = None,
     weights: ArrayLike | None = None,
@@ -130,6 +131,8 @@ def fit_arrays(
         X: Rows by columns of numbers. A vector is one column.
         y: The response of each row.
         intercept: Whether to add an intercept.
+        offset: A value for each row that is added to its location, such as the log of an exposure. New rows
+            give theirs as (X, {"offset": values}).
         scale: As in `fit`, with a formula such as "~ x0"; or an array of columns z0, z1, ... for log(scale).
         clusters: An array of labels, or a tuple of two, for clustered errors.
         noise, cov, correlation, reml: As in `fit`.
@@ -158,7 +161,7 @@ def fit_arrays(
     asked = Covariance("cluster", tuple(labels)) if labels else parse_covariance(cov)
     given = {"trials": trials, "event": event, "order": order, "group": group}
     vectors = {name: values for name, values in given.items() if not isinstance(values, str | None)}
-    spec, source = array_problem(X, y, intercept, scale, weights, counts, censor, labels | vectors)
+    spec, source = array_problem(X, y, intercept, scale, weights, counts, censor, labels | vectors, offset)
     columns = {name: name if name in vectors else values for name, values in given.items()}
     spec = with_options(spec, **columns, correlation=correlation, reml=reml)
     return fit_spec(spec._replace(labels=asked.clusters if asked else ()), source, noise, asked)

@@ -13,6 +13,7 @@ import click
 
 import noisefit
 from noisefit.cli.common import remark
+from noisefit.cli.messages import in_command_spelling
 from noisefit.errors import NoisefitError, unknown
 
 _IN_ORDER = ("fit", "compare", "validate", "validate", "classify", "predict", "check", "show", "explain")
@@ -77,7 +78,7 @@ def main(arguments: list[str] | None = None) -> int:
         error.show()
         return error.exit_code
     except NoisefitError as error:
-        remark(f"error: {error}")
+        remark(f"error: {in_command_spelling(str(error))}")
         return USER_MISTAKE
     except click.Abort:
         remark("interrupted")

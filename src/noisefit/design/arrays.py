@@ -74,8 +74,14 @@ def array_problem(
     counts: Any = None,
     censor: Any = None,
     labels: Mapping[str, Any] | None = None,
+    offset: Any = None,
 ) -> tuple[Spec, ArraySource]:
     """Return the spec and the data for arguments in which arrays stand in place of column names."""
+    if getattr(y, "shape", ())[1:] == (2,):
+        raise DataError(
+            "y has two columns, and a fit has one response. For successes and failures, pass the successes "
+            "with trials=. For the ends of intervals, use nf.fit with the response interval(low, high)."
+        )
     vectors = {"y": y, **(labels or {})}
 
     def named(name: str, value: Any) -> Any:
@@ -91,7 +97,11 @@ def array_problem(
         vectors.update(columns)
         scale = f"~ {' + '.join(columns)}"
     options = scale, named("weights", weights), named("counts", counts), censor, tuple(labels or ())
-    spec = make_spec("y ~ ." if intercept else "y ~ 0 + .", *options)
+    formula = "y ~ ." if intercept else "y ~ 0 + ."
+    if offset is not None:
+        vectors["offset"] = offset
+        formula += " + offset(offset)"
+    spec = make_spec(formula, *options)
     source = ArraySource(X, vectors)
     return spec._replace(dot=source.terms, packed=True), source
 

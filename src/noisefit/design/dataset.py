@@ -186,7 +186,7 @@ def placed_roles(
 ) -> dict[str, Role]:
     """Return the roles without the columns of groups and times that new rows may lack, and do lack."""
     spec = model.spec
-    if needs.known_groups and not (spec.correlation and not needs.response):
+    if needs.known_groups:
         return dict(roles)
     # A row that does not say where it belongs is predicted as one of the population.
     unplaced = {*spec.series_columns, *spec.mean.grouping_columns}.difference(names)
@@ -202,8 +202,12 @@ def require_columns(model: Model, needed: Collection[str], source: Source) -> No
         if isinstance(source, ArraySource):
             raise DataError(f"This needs {name} as well as X. Pass a tuple: (X, {{{name!r}: values}}).")
         use = ", whose weights set each row's scale" if name == model.spec.weights else ""
-        if any(name in term.grouping for term in model.spec.mean.random):
+        if name == model.spec.trials:
+            use = ", which holds each row's trials. For the probability alone, pass kind='confidence'"
+        elif any(name in term.grouping for term in model.spec.mean.random):
             use = ", which names each row's group. For rows of no known group, pass population=True"
+        elif model.spec.correlation and name in model.spec.series_columns:
+            use = ", which places each row in its series. For rows of no known series, pass population=True"
         raise DataError(f"The data lacks a column of the model{use}. {unknown('column', name, source.names)}")
 
 

@@ -24,8 +24,14 @@ def estimate_columns(fitted: Fitted, texts: Sequence[object], level: float) -> d
     """Return the table of `Fit.estimate`."""
     solution, parameters = fitted.solution, fitted.solution.parameters
     names, without_errors = list(parameters.by_name()), _without_errors(fitted)
-    point = np.concatenate([*(block.estimates for block in parameters), np.ones(len(without_errors))])
-    rows = _require_errors(evaluate_expressions(texts, [*names, *without_errors], point), without_errors)
+    point = np.concatenate([block.estimates for block in parameters])
+    sigma = [] if fitted.sigma is None or "sigma" in names or not solution.scale.names else [fitted.sigma]
+    known = [*names, *("sigma" for _ in sigma), *without_errors]
+    rows = evaluate_expressions(texts, known, np.concatenate([point, sigma, np.ones(len(without_errors))]))
+    rows = _require_errors(rows, without_errors)
+    if sigma:  # It is a fixed multiple of the maximum-likelihood scale.
+        rows[:, solution.rank] += rows[:, -2] * sigma[0] / (solution.scale.constant or 1.0)
+        rows = np.delete(rows, -2, axis=1)
     for text, row in zip(texts, rows, strict=True):
         if not row[:-1].any():
             raise FormulaError(f"The expression {quoted(text)} does not depend on any parameter.")

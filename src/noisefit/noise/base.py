@@ -91,12 +91,15 @@ class Noise(Parametric, ABC):
         return self
 
     def density(self, z: Floats) -> Floats:
+        """Return the density at each z."""
         return np.exp(self.log_density(z))
 
     def cdf(self, z: Floats) -> Floats:
+        """Return P(Z <= z) at each z."""
         return np.exp(self.log_cdf(z))
 
     def log_cdf(self, z: Floats) -> Floats:
+        """Return log P(Z <= z) at each z."""
         return self._log_tail(floats(z), -1)
 
     def log_sf(self, z: Floats) -> Floats:
@@ -104,6 +107,7 @@ class Noise(Parametric, ABC):
         return self._log_tail(floats(z), 1)
 
     def quantile(self, p: Floats) -> Floats:
+        """Return the z below which each probability p lies."""
         p = floats(p)
         z = np.select([p == 0, p == 1], [-np.inf, np.inf], np.nan)
         for side, chosen, mass in (-1, (p > 0) & (p <= 0.5), p), (1, (p > 0.5) & (p < 1), 1 - p):
@@ -122,6 +126,7 @@ class Noise(Parametric, ABC):
         return {}
 
     def draw(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> Floats:
+        """Return random values of z, in an array of this size."""
         return self.quantile(rng.uniform(np.finfo(float).tiny, 1.0, size))
 
     def mean(self) -> float | None:

@@ -26,12 +26,15 @@ class Shape:
     limit_note: ClassVar[str] = ""  # what it means that the estimate is infinite
 
     def accepts(self, value: float) -> bool:
+        """Return whether the parameter may take this value."""
         return math.isfinite(value)
 
     def coordinate(self, value: float) -> float:
+        """Return the coordinate in which a solver moves this value."""
         return math.asinh(value)
 
     def value(self, coordinate: float) -> float:
+        """Return the value at a solver's coordinate."""
         return math.sinh(coordinate)
 
     def slope(self, value: float) -> float:
@@ -39,6 +42,7 @@ class Shape:
         return math.hypot(1.0, value)
 
     def checked(self, value: object) -> float:
+        """Return a stated value as a float, or raise NoisefitError if the parameter cannot take it."""
         if isinstance(value, bool) or not isinstance(value, Real) or not self.accepts(float(value)):
             raise NoisefitError(f"The noise's {self.name} must be {self.allowed}, not {quoted(value)}.")
         return float(value)

@@ -69,6 +69,7 @@ class StudentT(Symmetric):
 
     @property
     def eta(self) -> float:
+        """This is 1 / df, which is 0 at the Gaussian limit."""
         return 1 / self.stated("df")
 
     def formulas(self) -> Formulas:

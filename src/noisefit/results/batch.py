@@ -11,6 +11,7 @@ import numpy as np
 from noisefit.design.dataset import model_roles, placed_roles, require_columns
 from noisefit.design.model import Model
 from noisefit.design.spec import TERMS_ONLY, Needs
+from noisefit.design.support import Support
 from noisefit.design.variables import SetValues
 from noisefit.errors import NoisefitError, quoted
 from noisefit.inference.row_status import RowJudge
@@ -98,8 +99,13 @@ class _FitBatch(Batch):
         remarks = list(_scale_remarks(fit._fitted.model, options))
         if one_quantile and not options.kind:
             remarks.append(f"the bounds are those of the estimated {fit.noise}, not of a new response")
-        if fit._fitted.model.spec.trials is not None and self.kind == "prediction":
-            remarks.append("the estimates count successes; --kind confidence gives the probability")
+        if fit._fitted.model.spec.support is Support.BINARY and self.kind == "prediction":
+            meant = (
+                "estimates and bounds count successes"
+                if fit._fitted.model.spec.trials
+                else "bounds are of a new 0 or 1"
+            )
+            remarks.append(f"the {meant}; --kind confidence gives the probability with its own bounds")
         super().__init__(fit._fitted.model, needs, remarks)
 
     def score(self, chunk: Chunk) -> ScoredChunk:

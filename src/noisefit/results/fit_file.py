@@ -14,6 +14,7 @@ from noisefit.design.extents import Extent, Extents, numeric_predictors
 from noisefit.design.model import Model
 from noisefit.inference.delta import ESTIMATE_COLUMNS
 from noisefit.inference.fitted import Fingerprint, Fitted
+from noisefit.model.dependence import Dependence
 from noisefit.model.families import parse_family
 from noisefit.model.mean_scale import MEAN_SCALE_KINDS, MeanScale
 from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale, ScaleFormula, ScaleModel
@@ -77,6 +78,7 @@ def fitted_from_json(document: Mapping[str, Any]) -> Fitted:
     dependence = None
     if model.spec.dependent:
         dependence = dependent_solver(model).DEPENDENCE.from_json(saved["dependence"], model)
+        _require_sound(dependence, saved["dependence"], model, rank)
     size = rank + len(scale.names) + len(free_shape)
     solution = Solution(
         family=family,
@@ -129,6 +131,21 @@ def extents_from_json(saved: Mapping[str, Any] | None, model: Model) -> Extents 
     return extents
 
 
+def _require_sound(dependence: Dependence, saved: Mapping[str, Any], model: Model, rank: int) -> None:
+    """Refuse the damage that a dependence would meet only later, when it is printed or predicts."""
+    from noisefit.inference.known_groups import groupings_of
+
+    groupings, spec = groupings_of(dependence), model.spec
+    stated = {*(term.grouping for term in spec.mean.random), *spec.mean.absorbed, (spec.group,)}
+    if not {frozenset(each.names) for each in groupings} <= {frozenset(names) for names in stated}:
+        raise ValueError("the groupings are not those of the model")
+    if spec.mean.absorbed:
+        read_floats(saved["location"], rank)
+    if spec.correlation:
+        math.fsum(saved["clock"][name] for name in ("size", "slack", "zone"))
+    dependence.describe()
+
+
 def _slant_profile(saved: Mapping[str, Any] | None, rank: int, size: int) -> SlantProfile | None:
     if saved is None:
         return None
@@ -171,6 +188,8 @@ def _scale(saved: Any, model: Model) -> ScaleModel:
         return _coefficients(ScaleFormula, saved, layout.scale_names)
     if layout.mean_scale is not None:
         sizes = read_float(saved["unit"]), read_float(saved["typical_mean"])
+        if not min(sizes) > 0:
+            raise ValueError("a size of the scale is not above 0")
         return MEAN_SCALE_KINDS[layout.mean_scale](read_floats(saved["point"], 2), *sizes)
     estimated = layout.known_scale is None and layout.support.continuous
     return (ConstantScale if estimated else KnownScale)(read_float(saved))

@@ -146,13 +146,17 @@ class GroupFits(Immutable, Printable, Mapping[Any, Fit]):
         """For each group: "ok", "aliased: " and the terms that have no estimate, or "failed: " and why."""
         return {key: outcome.status for key, (outcome, _) in zip(self, self._places, strict=True)}
 
-    def table(self, level: float = 0.95) -> Table:
+    def table(self, level: float = 0.95, *, exp: bool = False) -> Table:
         """Return a row for each term of each group, with intervals of this coverage.
 
         The `by` columns come first, then those of `Fit.table`, then `nobs, scale, notes, status`. A failed
-        group has one row, without a term.
+        group has one row, without a term. `exp` exponentiates estimates and bounds, as in `Fit.table`.
         """
-        return make_table(self._columns(checked_level(level)), self._pandas)
+        columns = self._columns(checked_level(level))
+        if exp:
+            with np.errstate(over="ignore"):
+                columns.update({name: np.exp(columns[name]) for name in ("estimate", "lower", "upper")})
+        return make_table(columns, self._pandas)
 
     def predict(
         self,

@@ -13,7 +13,7 @@ from noisefit.design.dataset import Dataset, model_roles, source_for
 from noisefit.design.per_row import per_row
 from noisefit.design.spec import TERMS_ONLY, Needs
 from noisefit.design.support import Support
-from noisefit.errors import NoisefitError, quoted, unknown
+from noisefit.errors import DataError, NoisefitError, quoted, unknown
 from noisefit.inference.prediction import Predictor, has_mean
 from noisefit.inference.row_status import RowJudge, scorable
 from noisefit.inference.tails import checked_level, checked_probs
@@ -237,7 +237,13 @@ class Predicting(FitAndRows):
         dataset = self._new_rows(data, needs)
         if on_unknown == "missing":
             dataset = scorable(self._fitted, dataset, population=not needs.known_groups)
-        return per_row(dataset.design(model), compute, linear), dataset.source.index
+        try:
+            return per_row(dataset.design(model), compute, linear), dataset.source.index
+        except np.linalg.LinAlgError as error:
+            # Random effects are worked out on first use, since that is too costly for `load` to try.
+            raise DataError(
+                "The effects of the groups cannot be worked out. If the model was loaded, its file is damaged."
+            ) from error
 
     def _judge(self, columns: Collection[str], population: bool) -> RowJudge:
         model, needs = self._fitted.model, TERMS_ONLY._replace(dependence=True, known_groups=not population)
