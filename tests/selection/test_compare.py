@@ -187,6 +187,7 @@ def test_an_exact_fit():
         ("y ~ x", {"criterion": "dic"}, "'bic', 'aic'"),
         ("y ~ x", {"noises": ["gausian"]}, "Did you mean 'gaussian'"),
         ("y ~ x", {"noises": ["quantile(0.9)"]}, "cannot be ranked"),
+        ("y ~ x", {"correlation": "ar(1)"}, "if given order="),
         ("y ~ x", {"scales": ["x"]}, "Unknown scale"),
         ("y ~ x", {"noise": "laplace"}, "Did you mean 'noises'"),
         ("y ~ x", {"noises": "laplace", "scales": "~ x"}, "scale formula"),

@@ -144,3 +144,8 @@ def test_auto_chooses_in_each_fold_and_the_command_agrees(capsys):
 def test_mistakes(options, message):
     with pytest.raises(nf.NoisefitError, match=message):
         nf.cross_validate("y ~ x", panel(), **options)
+
+
+def test_absorbed_groups_cannot_be_held_out():
+    with pytest.raises(nf.NoisefitError, match="no absorbed effect of 'firm'"):
+        nf.cross_validate("y ~ x | firm", panel(), group="firm")

@@ -11,6 +11,14 @@ from noisefit.errors import NoisefitError, unknown
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_INSTEAD = {
+    (
+        "compare",
+        "correlation",
+    ): "compare takes no correlation. It tries AR(1) and AR(2) noise if given order=.",
+    ("compare", "reml"): "compare takes no reml: it ranks by maximum likelihood. Leave it out.",
+}
+
 
 class OptionError(NoisefitError, TypeError):
     """Also the TypeError that Python would raise."""
@@ -24,7 +32,7 @@ def names_its_options(function: Callable[Arguments, Result]) -> Callable[Argumen
     def checked(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         for name in options:
             if name not in valid:
-                raise OptionError(unknown("option", name, valid))
+                raise OptionError(_INSTEAD.get((function.__name__, name)) or unknown("option", name, valid))
         return function(*arguments, **options)
 
     return checked

@@ -57,6 +57,11 @@ def cross_validate(
     noise, asked = options.get("noise", "gaussian"), parse_covariance(options.get("cov"))
     spec = _spec(formula, {**options, "order": order, "group": group}, asked)
     opened = allowing_labels(spec) if is_auto(noise) else spec_for(spec, parse_family(noise))
+    if order is None and any(group in columns for columns in spec.mean.absorbed):
+        raise NoisefitError(
+            f"Holding out whole groups leaves no absorbed effect of {quoted(group)} to predict with. Leave "
+            "group out, or fit a random effect, which can predict for new groups."
+        )
     dataset, (opened,) = Dataset.open(data, [opened])
     dataset.rows.expect_passes()
     spec = opened._replace(support=Support.REAL)

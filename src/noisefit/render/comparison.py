@@ -63,7 +63,8 @@ def comparison_page(ranking: Ranking, examination: Examination, found: Mapping[s
 def title(ranking: Ranking) -> str:
     if ranking.several_formulas:
         return "Comparison of formulas and noises"
-    return formula_text(ranking.entries[0].fitted)
+    best = ranking.entries[0].fitted
+    return ranking.formulas[0] if ranking.addition(best.model.spec.formula) else formula_text(best)
 
 
 def subtitle(ranking: Ranking) -> str:
@@ -76,7 +77,11 @@ def subtitle(ranking: Ranking) -> str:
 def winner_text(ranking: Ranking) -> str:
     best = ranking.entries[0].fitted
     text = model_text(best, best.solution.family)
-    return f"{formula_text(best)}, {text}" if ranking.several_formulas else text
+    return (
+        f"{formula_text(best)}, {text}"
+        if best.model.spec.formula != ranking.formulas[0] or ranking.several_formulas
+        else text
+    )
 
 
 def model_text(fitted: Fitted, family: Family | None = None) -> str:
@@ -109,7 +114,7 @@ def ranking_grid(ranking: Ranking) -> Grid:
         spec = fitted.model.spec
         row = [formulas[formula_text(fitted)]] if ranking.several_formulas else []
         row += [
-            noise_text(fitted),
+            ", ".join(filter(None, [noise_text(fitted), ranking.addition(spec.formula)])),
             fitted.solution.family.link.name,
             _shortened(scale_text(spec.scale)) if spec.support.continuous else "",
             f"{entry.score(ranking.criterion):.1f}",
@@ -120,9 +125,11 @@ def ranking_grid(ranking: Ranking) -> Grid:
         ]
         rows.append(row[: len(header)])
     if len(rows) > _RANKS_SHOWN:
-        # Least squares stays in view, since it is what the others are measured against.
-        plain = [at for at, entry in enumerate(ranking.entries) if entry.fitted is ranking.baseline]
-        shown = sorted({*range(_RANKS_SHOWN - 1), *plain})
+        # Least squares and the best dependent fit stay in view, since users look for them.
+        fits = list(enumerate(entry.fitted for entry in ranking.entries))
+        plain = [at for at, fitted in fits if fitted is ranking.baseline]
+        dependent = [at for at, fitted in fits if fitted.solution.dependence is not None]
+        shown = sorted({*range(_RANKS_SHOWN - 1), *plain, *dependent[:1]})
         rest = [f"and {len(rows) - len(shown)} more", *("" for _ in header[1:])]
         rows = [rows[at] for at in shown] + ([rest] if len(shown) < len(rows) else [])
     return Grid(header, rows, left=range(len(words)))
@@ -158,14 +165,15 @@ def failure_lines(ranking: Ranking) -> Iterator[str]:
     for heading, failures in groups.items():
         by_reason: dict[str, list[str]] = {}
         for failure in failures:
-            by_reason.setdefault(failure.reason, []).append(_failure_name(failure, ranking.several_formulas))
+            by_reason.setdefault(failure.reason, []).append(_failure_name(failure, ranking))
         for reason, names in by_reason.items():
             more = f"; {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
             yield f"{heading} ({'; '.join(names[:_NAMES_SHOWN])}{more}): {reason}"
 
 
-def _failure_name(failure: Failure, with_formula: bool) -> str:
-    parts = [failure.formula] if with_formula else []
+def _failure_name(failure: Failure, ranking: Ranking) -> str:
+    formula = failure.formula if ranking.several_formulas else ranking.addition(failure.formula)
+    parts = [formula] if formula else []
     if failure.noise != ANY_NOISE:
         parts.append(failure.noise)
     if failure.scale is not None:

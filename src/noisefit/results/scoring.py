@@ -36,7 +36,7 @@ class Score(Immutable, Printable):
         total = reduce(ScoreSums.__add__, (part.sums for part in parts))
         if not total.nobs:
             raise DataError(
-                "No row is left to score: each has a missing value, a new level or a weight of zero."
+                "No row is left to score: each has a missing value, a weight of zero or a level that is new."
             )
         vars(self).update(_parts=parts, _total=total, _scheme=scheme, _pandas=pandas)
 

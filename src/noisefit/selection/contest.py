@@ -61,7 +61,7 @@ class Contender:
     @cached_property
     def fault(self) -> str | None:
         """Why it must not win, if it must not."""
-        fitted, prepared, _ = self.candidate
+        fitted, prepared = self.candidate.fitted, self.candidate.prepared
         spec = fitted.model.spec
         # A censored row's error is unknown, and a dependent fit is least squares on whitened rows.
         if self.is_baseline or self.baseline is None or spec.censored or spec.dependent:
@@ -108,15 +108,7 @@ def run_contest(specs: Sequence[Spec], data: Any, request: Request) -> ContestRe
                 search.fail(ANY_NOISE, spec, error)
     contenders = list(_contenders(searches, jacobians, differing))
     if not contenders:
-        errors = [error for search in searches for error in search.failures.values()]
-        if not errors:
-            raise NoisefitError(
-                "None of the noises takes any of these scales. Counts and yes-or-no responses have no "
-                "scale, and 'power' and 'relative' need the identity link. Leave the scales out."
-            )
-        if len(set(map(str, errors))) == 1:
-            raise errors[0]
-        raise type(errors[0])(f"No candidate could be fitted. The first gave this reason: {errors[0]}")
+        raise _no_candidate(searches)
     criterion = request.criterion
     contenders.sort(
         key=lambda each: (each.entry.score(criterion), each.entry.fitted.solution.parameter_count)
@@ -141,6 +133,7 @@ def ranking_of(outcome: ContestResult) -> Ranking:
     unfitted = [failure for search in outcome.searches for failure in search.failures]
     return Ranking(
         outcome.request.criterion,
+        [search.spec.formula for search in outcome.searches],
         entries,
         outcome.set_aside,
         unfitted,
@@ -161,6 +154,21 @@ def _open(specs: Sequence[Spec], data: Any, request: Request) -> tuple[Dataset, 
     dots = {spec.formula: spec.dot for spec in opened if spec.dot}
     plain = opened[: len(specs)]
     return dataset, [spec._replace(dot=dots.get(spec.formula, ()), support=Support.REAL) for spec in plain]
+
+
+def _no_candidate(searches: Sequence[Search]) -> NoisefitError:
+    """Return the error that says why nothing could be fitted."""
+    errors = [error for search in searches for error in search.failures.values()]
+    if not errors:
+        return NoisefitError(
+            "None of the noises takes any of these scales. Counts and yes-or-no responses have no "
+            "scale, and 'power' and 'relative' need the identity link. Leave the scales out."
+        )
+    if searches[0].request.scales is None and searches[0].spec.weights and searches[0].spec.mean.random:
+        return type(errors[0])(f"{errors[0]} In compare, a known scale is stated as scales=[1].")
+    if len(set(map(str, errors))) == 1:
+        return errors[0]
+    return type(errors[0])(f"No candidate could be fitted. The first gave this reason: {errors[0]}")
 
 
 def _responses_differ(specs: Sequence[Spec]) -> bool:
@@ -223,14 +231,12 @@ def _winner(contenders: Sequence[Contender], criterion: str) -> Contender:
 def _additive_rival(contenders: Sequence[Contender], limit: float, criterion: str) -> Contender | None:
     """Return the first sound additive fit that scores below the limit, unless it fails `support`."""
     for each in contenders:
-        fitted, prepared, fees = each.candidate
-        # Under censoring nothing shows whether a skew noise has flattened the mean.
-        unproven = fitted.model.spec.censored and not fitted.solution.family.location_is_mean
-        if (
-            not (each.has_link or unproven)
-            and each.entry.score(criterion) + fees < limit
-            and each.fault is None
-        ):
+        fitted, prepared, fees, held = each.candidate
+        # A held slant only imitates a bound, and under censoring a skew fit's mean cannot be judged.
+        doubtful = (held or fitted.model.spec.censored) and not fitted.solution.family.location_is_mean
+        if each.has_link or doubtful:
+            continue
+        if each.entry.score(criterion) + fees < limit and each.fault is None:
             return None if fails_support(fitted, prepared) else each
     return None
 

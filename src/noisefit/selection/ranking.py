@@ -83,6 +83,7 @@ class SetAside(NamedTuple):
 @dataclass(frozen=True)
 class Ranking:
     criterion: str
+    formulas: Sequence[str]  # as they were given; an entry may add a random intercept to one
     entries: Sequence[Entry]  # best first
     set_aside: Sequence[SetAside]
     unfitted: Sequence[Failure]
@@ -102,8 +103,11 @@ class Ranking:
 
     @property
     def several_formulas(self) -> bool:
-        formulas = {entry.fitted.model.spec.formula for entry in self.entries}
-        return len(formulas | {failure.formula for failure in self.failures}) > 1
+        return len(self.formulas) > 1
+
+    def addition(self, formula: str) -> str:
+        """Return the random intercept that a candidate adds to the only formula, if it adds one."""
+        return "" if self.several_formulas else formula.removeprefix(self.formulas[0]).removeprefix(" + ")
 
     def behind(self, entry: Entry) -> float:
         """Return how far an entry is behind the winner in the criterion."""

@@ -180,7 +180,11 @@ class Search:
     def _enter_held(self, family: Family, spec: Spec, fees: float) -> None:
         """The shape that is held came from the data, so it is paid for like a parameter."""
         nobs = self.fits.prepared(family, spec).design.tally.nobs
-        self._enter(family, spec, quiet=True, fees=fees + penalty(self.request.criterion, nobs))
+        outcome = self.fits.attempt(family, spec, self.request.covariance)
+        if isinstance(outcome, Candidate):
+            self.candidates.append(
+                outcome._replace(fees=fees + penalty(self.request.criterion, nobs), held=True)
+            )
 
     def _add_dependence(self, scales: Sequence[Scale]) -> None:
         for scale in scales:

@@ -26,6 +26,7 @@ class Candidate(NamedTuple):
     fitted: Fitted
     prepared: Prepared
     fees: float = 0.0  # the lead that it needs for what was chosen from the data and counts as no parameter
+    held: bool = False  # it stands in for a fit whose shape ran too far
 
 
 class SharedFits:
