@@ -92,6 +92,8 @@ def model_text(fitted: Fitted, family: Family | None = None) -> str:
         parts.append(f"{solution.family.link.name} link")
     if spec.log_scale is not None:
         parts.append(f"log(scale) {scale_text(spec.scale)}")
+    elif isinstance(spec.scale, float):
+        parts.append(f"known scale {scale_text(spec.scale)}")
     elif spec.support.continuous:
         parts.append(f"{scale_text(spec.scale)} scale")
     return ", ".join(parts)
