@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-SECONDS_PER_CONTENDER = 1.5
+SECONDS_PER_CONTENDER = 0.5
 SETTLE_SECONDS = 0.25  # BLAS and OpenMP threads spin for a while after a call, on the cores the next needs
 
 

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from noisefit.results.side_by_side import SideBySide as SideBySide
     from noisefit.sources import read as read
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # A name is loaded when it is first used, so that a command pays only for what it does.
 _EXPORTS = {
