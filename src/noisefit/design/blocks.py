@@ -55,11 +55,11 @@ class Block:
         return self.x.size
 
     def positions(self) -> Ints:
-        """Each row's place in the whole data, from 0."""
+        """Return each row's place in the whole data, from 0."""
         return self.start + (np.arange(self.size) if self.kept is None else self.kept)
 
     def multipliers(self) -> Floats | None:
-        """Weights times counts."""
+        """Return the weights times the counts, or None if there are neither."""
         if self.weights is None or self.counts is None:
             return self.counts if self.weights is None else self.weights
         return self.weights * self.counts
@@ -77,7 +77,7 @@ class Block:
 
     @staticmethod
     def stack(blocks: Sequence[Block]) -> Block:
-        """The rows of several blocks, given in order."""
+        """Return the rows of several blocks, given in order."""
         first = blocks[0]
         if len(blocks) == 1:
             return first
@@ -113,7 +113,7 @@ _VECTORS = (
 
 
 def stack_column(pieces: Sequence[Any]) -> Any:
-    """The pieces of a column as one. Labels keep their missing values and their declared order."""
+    """Return the pieces of a column as one. Labels keep their missing values and their declared order."""
     filled = [piece for piece in pieces if len(piece)] or pieces
     if not any(isinstance(piece, Factor) for piece in filled):
         return np.concatenate(filled)
@@ -175,7 +175,7 @@ class Design(ABC):
         finite: Callable[[Summary], bool] | None = None,
         block_rows: int | None = None,
     ) -> Summary:
-        """One pass, under the rules of `Rows.fold`, with floating-point warnings off.
+        """Run one pass, under the rules of `Rows.fold`, with floating-point warnings off.
 
         `finite` tells from a summary that its x and y held no NaN or infinity. It saves the search for
         them: a block is first tried as it is, and again without its missing rows only if that fails.
@@ -183,11 +183,11 @@ class Design(ABC):
 
     @abstractmethod
     def blocks(self) -> Iterator[Block]:
-        """Every block in order, in this process."""
+        """Yield every block in order, in this process."""
 
     @abstractmethod
     def first(self, rows: int) -> Block:
-        """The used rows among so many leading ones, without the cost of a pass."""
+        """Return the used rows among so many leading ones, without the cost of a pass."""
 
     @property
     @abstractmethod
@@ -195,10 +195,10 @@ class Design(ABC):
         """Known from the first pass on; before that, asking costs one."""
 
     def expect_passes(self) -> None:  # noqa: B027
-        """A hint that more than one pass is still to come."""
+        """Note that more than one pass is still to come."""
 
     def in_basis(self, basis: Basis, scale_basis: Basis | None = None) -> Design:
-        """The same rows in working coordinates. The layout still names the terms."""
+        """Return the same rows in working coordinates. The layout still names the terms."""
         rotated = [len(b.keep) for b in (basis, scale_basis) if b is not None and b.rotation is not None]
 
         def convert(block: Block) -> Block:
@@ -211,7 +211,7 @@ class Design(ABC):
         return self.mapped(convert, self.layout, _ROTATED_CELLS // sum(rotated) if rotated else None)
 
     def with_columns(self, keep: Ints) -> Design:
-        """The same rows with only the terms at these rising positions."""
+        """Return the same rows with only the terms at these rising positions."""
         names = self.layout.names
         if len(keep) == len(names):
             return self
@@ -220,17 +220,17 @@ class Design(ABC):
         return self.mapped(lambda block: replace(block, x=block.x.select(keep)), layout)
 
     def without(self, rows: Block) -> Design:
-        """All but these of its rows."""
+        """Return the design without these of its rows."""
         return _Without(self, rows)
 
     def mapped(
         self, convert: Callable[[Block], Block], layout: Layout, block_rows: int | None = None
     ) -> Design:
-        """The same rows, each block passed through `convert`."""
+        """Return the same rows, each block passed through `convert`."""
         return _Mapped(self, convert, layout, block_rows)
 
     def sample(self, rows: int) -> OneBlock:
-        """About so many rows, one at random from each stretch of the data, however that is split up."""
+        """Return about so many rows, one at random from each stretch of the data, however it is split."""
         seen, used = self.tally[:2]
         stretch = max(1.0, used / rows)
 
@@ -290,15 +290,29 @@ class OneBlock(Design):
         return OneBlock(convert(self.block), layout, self._tally)
 
 
-class _Mapped(Design):
+class DesignView(Design):
+    """A design whose rows are those of `inner`, so that they cost and count the same."""
+
+    def __init__(self, inner: Design, layout: Layout) -> None:
+        self.inner = inner
+        self.layout = layout
+        self.in_memory = inner.in_memory
+
+    @property
+    def tally(self) -> Tally:
+        return self.inner.tally
+
+    def expect_passes(self) -> None:
+        self.inner.expect_passes()
+
+
+class _Mapped(DesignView):
     def __init__(
         self, inner: Design, convert: Callable[[Block], Block], layout: Layout, block_rows: int | None
     ) -> None:
-        self.inner = inner
+        super().__init__(inner, layout)
         self.convert = convert
-        self.layout = layout
         self.block_rows = block_rows
-        self.in_memory = inner.in_memory
 
     def fold(
         self,
@@ -318,13 +332,6 @@ class _Mapped(Design):
 
     def first(self, rows: int) -> Block:
         return self.convert(self.inner.first(rows))
-
-    @property
-    def tally(self) -> Tally:
-        return self.inner.tally
-
-    def expect_passes(self) -> None:
-        self.inner.expect_passes()
 
     def sample(self, rows: int) -> OneBlock:
         return OneBlock(self.convert(self.inner.sample(rows).block), self.layout)

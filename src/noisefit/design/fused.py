@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from noisefit.design.blocks import Block, Design, Tally
+from noisefit.design.blocks import Block, Design, DesignView
 from noisefit.numerics.threads import Summary
 
 
-class FusedFold(Design):
+class FusedFold(DesignView):
     """A design that runs one more fold along with whichever it is given, and keeps that in `summary`."""
 
     summary: Any = None
@@ -17,7 +17,7 @@ class FusedFold(Design):
     def __init__(
         self, inner: Design, summarise: Callable[[Block], Any], merge: Callable[[Any, Any], Any]
     ) -> None:
-        self.inner, self.layout, self.in_memory = inner, inner.layout, inner.in_memory
+        super().__init__(inner, inner.layout)
         self._other = summarise, merge
 
     def fold(
@@ -41,7 +41,3 @@ class FusedFold(Design):
 
     def first(self, rows: int) -> Block:
         return self.inner.first(rows)
-
-    @property
-    def tally(self) -> Tally:
-        return self.inner.tally

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
@@ -13,9 +13,8 @@ import numpy as np
 from noisefit.design.blocks import stack_column
 from noisefit.formula.levels import as_factor
 from noisefit.numerics import Ints
-from noisefit.numerics.threads import Summary
 from noisefit.sources import MemoryRows
-from noisefit.sources.base import Chunk, Column, Factor, Level, Role, Rows, Source
+from noisefit.sources.base import Chunk, Column, Factor, Level, MappedRows, Role, Rows, Source
 
 Key: TypeAlias = tuple[Level, ...]
 
@@ -30,12 +29,14 @@ class _Labelled(NamedTuple):
     sizes: Ints  # of each code
 
     def by_key(self) -> Counter[Key]:
-        """Rows with a missing label count under the empty key."""
+        """Return the rows of each key. Those with a missing label count under the empty key."""
         return Counter(dict(zip([(), *self.keys], self.sizes.tolist(), strict=True)))
 
 
 def _label(columns: Sequence[Column]) -> _Labelled:
+    """Return the combinations of labels that occur, found by pairing one column after another."""
     factors = [as_factor(column) for column in columns]
+    # `places` has a row for each factor so far, and a column for each combination of their levels.
     codes, places = np.zeros(0, np.intp), np.zeros((0, 1), np.intp)
     for at, factor in enumerate(factors):
         width, pairs = max(len(factor.levels), 1), np.add(factor.codes, 1, dtype=np.intp)
@@ -56,7 +57,7 @@ def _label(columns: Sequence[Column]) -> _Labelled:
 
 
 def _sorted(keys: Sequence[Key], columns: Sequence[Column]) -> list[Key]:
-    """Numbers before text, or as the user declared."""
+    """Return the keys with numbers before text, or in the order that the user declared."""
     ranks = []
     for at, column in enumerate(columns):
         labels: list[Any] = [key[at] for key in keys]
@@ -82,32 +83,15 @@ class _Numberer(NamedTuple):
 
 
 def group_numbers(columns: Mapping[str, Column]) -> Ints:
+    """Return each row's group, or -1 where a label is missing."""
     groups = columns[GROUP]
     assert isinstance(groups, Factor)
     return groups.codes
 
 
-class _Converted(Rows):
-    """The same rows with other columns."""
-
-    def __init__(self, rows: Rows, convert: Callable[[Chunk], Chunk]) -> None:
-        self.rows, self.convert, self.dates = rows, convert, rows.dates
-        self.in_memory, self.from_text, self.size = rows.in_memory, rows.from_text, rows.size
-
-    def chunks(self) -> Iterator[Chunk]:
-        return map(self.convert, self.rows.chunks())
-
-    def first(self) -> Chunk:
-        return self.convert(self.rows.first())
-
-    def fold(
-        self,
-        summarise: Callable[[Chunk], Summary],
-        merge: Callable[[Summary, Summary], Summary],
-        block_rows: int,
-    ) -> Summary:
-        convert = self.convert
-        return self.rows.fold(lambda chunk: summarise(convert(chunk)), merge, block_rows)
+def _held(chunk: Chunk, origin: Rows) -> MemoryRows:
+    """Return a chunk that was taken from `origin` as rows of its own."""
+    return MemoryRows(chunk, from_text=origin.from_text, dates=origin.dates)
 
 
 class _OneGroup(Rows):
@@ -136,8 +120,8 @@ class _Selected(Source):
             return Chunk(chunk.start, chunk.size, {name: chunk.columns[name] for name in roles})
 
         if isinstance(self.rows, MemoryRows):
-            return MemoryRows(narrowed(self.rows.chunk), from_text=self.rows.from_text, dates=self.rows.dates)
-        return _Converted(self.rows, narrowed)
+            return _held(narrowed(self.rows.chunk), self.rows)
+        return MappedRows(self.rows, narrowed, from_text=self.rows.from_text)
 
 
 class Groups:
@@ -159,17 +143,17 @@ class Groups:
         self.sizes = [sizes[key] for key in self.keys]
         self.numbers = {key: number for number, key in enumerate(self.keys)}
         numberer = _Numberer(by, self.numbers)
-        self.rows: Rows = _Converted(rows, numberer.numbered)
+        self.rows: Rows = MappedRows(rows, numberer.numbered, from_text=rows.from_text)
         if isinstance(rows, MemoryRows):
             chunk = Chunk(0, rows.size or 0, {**rows.chunk.columns, GROUP: numberer.lookup(labelled)})
-            self.rows = MemoryRows(chunk, from_text=rows.from_text, dates=rows.dates)
+            self.rows = _held(chunk, rows)
 
     def source(self) -> Source:
-        """All the rows, with GROUP."""
+        """Return all the rows, with the column GROUP."""
         return _Selected(self.rows, [*self.names, GROUP])
 
     def sources(self, numbers: Sequence[int]) -> Iterator[tuple[int, Source]]:
-        """The rows of each of these groups. A pass gathers as many groups as fit in memory."""
+        """Yield the rows of each of these groups. A pass gathers as many groups as fit in memory."""
         most = _GATHERED_CELLS // len(self.names)
         batch: list[int] = []
         held = 0
@@ -178,54 +162,47 @@ class Groups:
                 yield from self._gathered(batch)
                 batch, held = [], 0
             if self.sizes[number] > most and not self.rows.in_memory:
-                yield (
-                    number,
-                    _Selected(_OneGroup(self.rows, number, self.sizes[number]), self.names, self.index),
-                )
+                rows = _OneGroup(self.rows, number, self.sizes[number])
+                yield number, _Selected(rows, self.names, self.index)
             else:
                 batch.append(number)
                 held += self.sizes[number]
-        yield from self._gathered(batch) if batch else ()
+        if batch:
+            yield from self._gathered(batch)
 
     def _gathered(self, numbers: Sequence[int]) -> Iterator[tuple[int, Source]]:
         if isinstance(self.rows, MemoryRows):
-            columns, positions, (order, edges) = self.rows.chunk.columns, None, self._whole_order
+            columns, positions = self.rows.chunk.columns, None
+            order, edges = self._whole_order
         else:
-            wanted, names = np.zeros(len(self.keys) + 1, bool), self.names
-            wanted[numbers] = True
-
-            def choose(chunk: Chunk) -> list[tuple[Any, ...]]:
-                (own,) = np.nonzero(wanted[group_numbers(chunk.columns)])
-                return [
-                    (
-                        chunk.start + own,
-                        group_numbers(chunk.columns)[own],
-                        *(chunk.columns[n][own] for n in names),
-                    )
-                ]
-
-            positions, codes, *stacked = (
-                stack_column(pieces)
-                for pieces in zip(*self.rows.fold(choose, list.__iadd__, _BLOCK_ROWS), strict=True)
-            )
-            columns, (order, edges) = dict(zip(names, stacked, strict=True)), self._order(np.asarray(codes))
+            columns, positions, codes = self._read_groups(numbers)
+            order, edges = self._order(codes)
         for number in numbers:
             own = order[edges[number] : edges[number + 1]]
             chunk = Chunk(0, len(own), {name: columns[name][own] for name in self.names})
             index = None if self.index is None else self.index[own if positions is None else positions[own]]
-            yield (
-                number,
-                _Selected(
-                    MemoryRows(chunk, from_text=self.rows.from_text, dates=self.rows.dates), self.names, index
-                ),
-            )
+            yield number, _Selected(_held(chunk, self.rows), self.names, index)
+
+    def _read_groups(self, numbers: Sequence[int]) -> tuple[Mapping[str, Column], Ints, Ints]:
+        """Return the columns, the positions and the groups of these groups' rows, from one pass."""
+        wanted, names = np.zeros(len(self.keys) + 1, bool), self.names
+        wanted[numbers] = True
+
+        def choose(chunk: Chunk) -> list[tuple[Any, ...]]:
+            groups = group_numbers(chunk.columns)
+            (own,) = np.nonzero(wanted[groups])
+            return [(chunk.start + own, groups[own], *(chunk.columns[name][own] for name in names))]
+
+        pieces = self.rows.fold(choose, list.__iadd__, _BLOCK_ROWS)
+        positions, codes, *columns = map(stack_column, zip(*pieces, strict=True))
+        return dict(zip(names, columns, strict=True)), positions, codes
 
     @cached_property
     def _whole_order(self) -> tuple[Ints, Ints]:
         return self._order(group_numbers(self.rows.first().columns))
 
     def _order(self, codes: Ints) -> tuple[Ints, Ints]:
-        """The rows by group, and where each group begins among them."""
+        """Return the rows by group, and where each group begins among them."""
         return np.argsort(codes, kind="stable"), np.bincount(codes + 1, minlength=len(self.keys) + 1).cumsum()
 
 

@@ -12,7 +12,7 @@ from noisefit.errors import DataError
 from noisefit.formula.coding import Coding
 from noisefit.formula.evaluate import Learnt, Values
 from noisefit.formula.precision import is_float32
-from noisefit.formula.syntax import Node
+from noisefit.formula.syntax import Node, columns_of
 from noisefit.numerics import FLOAT32_EPSILON, Array, Flags, Floats
 from noisefit.sources.base import Chunk, Column, Rows
 
@@ -37,7 +37,7 @@ def rounding_of(coding: Coding | None, learnt: Learnt, rows: Rows) -> Floats | N
     numeric = {
         variable for term in coding.spans for variable in term if variable.key not in coding.numberings
     }
-    rounded = _rounded_columns({name for variable in numeric for name in variable.columns()}, sample, rows)
+    rounded = _rounded_columns(set(columns_of(numeric)), sample, rows)
     if not rounded:
         return None
     errors = {variable: _relative_error(variable, rounded, sample, learnt) for variable in numeric}

@@ -13,6 +13,7 @@ from noisefit.design.blocks import Block, Design
 from noisefit.design.grouping import Grouping, learn_groupings
 from noisefit.design.series_steps import Spacing
 from noisefit.errors import DataError, quoted
+from noisefit.formula.syntax import columns_of
 from noisefit.numerics import Flags, Floats, Ints
 from noisefit.numerics.threads import Summary, add, fold_in_threads
 from noisefit.sources.base import Role
@@ -59,7 +60,7 @@ class Keys(NamedTuple):
 
 
 def _stable_order(values: Floats | Ints) -> Ints:
-    """NumPy's stable sort is several times faster on 16-bit integers, which it sorts by their digits."""
+    """Return the stable sorting order, which NumPy finds several times faster for 16-bit integers."""
     shifted = values - values.min()
     if shifted.max() < 1 << 16 and ((narrow := shifted.astype(np.uint16)) == shifted).all():
         return np.argsort(narrow, kind="stable")
@@ -72,6 +73,15 @@ class KeyReader(NamedTuple):
     order: str | None
     grouping: Grouping | None
 
+    @classmethod
+    def learn(cls, design: Design, order: str | None, group: str | None) -> KeyReader:
+        """Return the reader for a design's rows. The levels of a group take a pass."""
+        return cls(order, None if group is None else learn_groupings(design, [(group,)])[0])
+
+    @property
+    def series_count(self) -> int:
+        return 1 if self.grouping is None else self.grouping.count
+
     def __call__(self, block: Block) -> Keys:
         positions = block.positions()
         times = np.asarray(positions if self.order is None else block.columns[self.order], dtype=float)
@@ -81,7 +91,7 @@ class KeyReader(NamedTuple):
         return Keys(series, times, positions)
 
 
-class _Survey(NamedTuple):
+class _Succession(NamedTuple):
     """How some consecutive rows follow each other."""
 
     ends: Keys  # of the first and the last row; empty if there is none
@@ -89,19 +99,23 @@ class _Survey(NamedTuple):
     spacing: Spacing  # between neighbours of one series
 
     @classmethod
-    def of(cls, keys: Keys) -> _Survey:
+    def of(cls, keys: Keys) -> _Succession:
         earlier, later = keys.times[:-1], keys.times[1:]
         same = keys.series[1:] == keys.series[:-1]
         changes = len(same) - int(np.count_nonzero(same))
         spacing = Spacing.of(earlier[same], later[same]) if changes else Spacing.of(earlier, later)
         return cls(keys.take(np.array([0, -1] if len(keys.times) else [], int)), changes, spacing)
 
-    def followed_by(self, other: _Survey) -> _Survey:
+    @classmethod
+    def of_design(cls, design: Design, keys_of: KeyReader) -> _Succession:
+        return design.fold(lambda block: cls.of(keys_of(block)), cls.followed_by)
+
+    def followed_by(self, other: _Succession) -> _Succession:
         if not (len(self.ends.times) and len(other.ends.times)):
             return self if len(self.ends.times) else other
         ends = Keys.stack([self.ends, other.ends])
-        seam = _Survey.of(ends.take(slice(1, 3)))
-        return _Survey(
+        seam = _Succession.of(ends.take(slice(1, 3)))
+        return _Succession(
             ends.take(slice(0, 4, 3)),
             self.changes + seam.changes + other.changes,
             self.spacing.merged(seam.spacing).merged(other.spacing),
@@ -118,18 +132,17 @@ class Series:
 
     def __init__(self, design: Design, order: str | None, group: str | None) -> None:
         self.design, self.order, self.group = design, order, group
-        self.grouping = None if group is None else learn_groupings(design, [(group,)])[0]
-        self.count = 1 if self.grouping is None else self.grouping.count
-        self._keys_of = keys_of = KeyReader(order, self.grouping)
+        self._keys_of = keys_of = KeyReader.learn(design, order, group)
+        self.grouping, self.count = keys_of.grouping, keys_of.series_count
         self._sorted: _SortedRows | None = None
         if order is None and group is None:
             self.spacing = Spacing(smallest=1.0)
             return
-        survey = design.fold(lambda block: _Survey.of(keys_of(block)), _Survey.followed_by)
-        if survey.changes >= max(self.count, 1) or survey.spacing.smallest < 0:
+        succession = _Succession.of_design(design, keys_of)
+        if succession.changes >= max(self.count, 1) or succession.spacing.smallest < 0:
             self._sorted = _SortedRows(self._held_blocks(), keys_of)
-            survey = _Survey.of(self._sorted.keys)
-        self.spacing = survey.spacing if order is not None else Spacing(smallest=1.0)
+            succession = _Succession.of(self._sorted.keys)
+        self.spacing = succession.spacing if order is not None else Spacing(smallest=1.0)
 
     @property
     def rearranged(self) -> bool:
@@ -235,7 +248,7 @@ def refuse_unordered_dates(dataset: Dataset, model: Model, group: str | None) ->
     Dates that fall throughout pass: both an autoregression and `hac` read the same backwards.
     """
     spec = model.spec
-    terms = {name for formula in spec.formulas for node in formula.variables for name in node.columns()}
+    terms = columns_of(node for formula in spec.formulas for node in formula.variables)
     for name in sorted(name for name in terms if model.roles.get(name) is Role.DATE):
         design = dataset.design(model, [name])
         if _runs_in_another_order(design, name, group):
@@ -246,18 +259,18 @@ def refuse_unordered_dates(dataset: Dataset, model: Model, group: str | None) ->
 
 
 def _runs_in_another_order(design: Design, name: str, group: str | None) -> bool:
-    keys_of = KeyReader(name, None if group is None else learn_groupings(design, [(group,)])[0])
+    keys_of = KeyReader.learn(design, name, group)
     if _has_ties(keys_of(design.first(_LEADING_ROWS))):
         return False
-    survey = design.fold(lambda block: _Survey.of(keys_of(block)), _Survey.followed_by)
-    together = survey.changes < (1 if keys_of.grouping is None else keys_of.grouping.count)
-    if together and (survey.spacing.smallest >= 0 or survey.spacing.largest <= 0):
+    succession = _Succession.of_design(design, keys_of)
+    together = succession.changes < keys_of.series_count
+    if together and (succession.spacing.smallest >= 0 or succession.spacing.largest <= 0):
         return False
     keys = Keys.stack(design.fold(lambda block: [keys_of(block)], add))
     keys = keys.take(_stable_order(keys.series))
-    spacing = _Survey.of(keys).spacing
+    spacing = _Succession.of(keys).spacing
     return spacing.smallest < 0 < spacing.largest and not _has_ties(keys)
 
 
 def _has_ties(keys: Keys) -> bool:
-    return len(keys.times) > 1 and _Survey.of(keys.take(keys.sorting())).spacing.smallest == 0
+    return len(keys.times) > 1 and _Succession.of(keys.take(keys.sorting())).spacing.smallest == 0

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from noisefit.numerics import Flags, Floats, Ints
+from noisefit.sources.days import SECONDS_A_DAY
 
-_SECONDS_PER_DAY = 86_400
 _DAYS_PER_MONTH = 365.2425 / 12
 # Times such as 1990.083 are rounded, so a gap may miss a multiple of the step by this share of a step.
 _ROUNDING = 0.02
@@ -23,7 +23,7 @@ _SHORTEST_MONTH = 25.0
 # Added to a time in UTC, one of these gives the local date in any time zone.
 _ZONES = (0.0, 14 / 24, -12 / 24)
 _FIRST_MONDAY = 4
-_UNITS = {"week": 7 * _SECONDS_PER_DAY, "day": _SECONDS_PER_DAY, "hour": 3600, "minute": 60, "second": 1}
+_UNITS = {"week": 7 * SECONDS_A_DAY, "day": SECONDS_A_DAY, "hour": 3600, "minute": 60, "second": 1}
 
 
 class Spacing(NamedTuple):
@@ -154,7 +154,7 @@ class Clock(NamedTuple):
         if unit == "month" and size % 12 == 0:
             size, unit = size / 12, "year"
         elif unit == "day":
-            seconds = float(f"{size * _SECONDS_PER_DAY:.6g}")
+            seconds = float(f"{size * SECONDS_A_DAY:.6g}")
             unit = next((name for name, length in _UNITS.items() if seconds % length == 0), "second")
             size = seconds / _UNITS[unit]
         return f"{size:g} {unit}" if size == 1 else f"{size:g} {unit}s"
@@ -164,5 +164,5 @@ def time_text(time: float, dated: bool) -> str:
     """Return a time as its user would write it."""
     if not dated:
         return f"{time:.15g}"
-    moment = np.datetime64(round(time * _SECONDS_PER_DAY * 1000), "ms")
+    moment = np.datetime64(round(time * SECONDS_A_DAY * 1000), "ms")
     return str(np.datetime_as_string(moment, unit="auto")).replace("T", " ")

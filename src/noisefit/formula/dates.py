@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from noisefit.numerics import Floats
+from noisefit.sources.days import MILLISECONDS_A_DAY
 
 CALENDAR_FACTORS = ("month", "weekday", "hour")
 CALENDAR = ("year", *CALENDAR_FACTORS)
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 _EPOCH = datetime(1970, 1, 1)
-_MILLISECONDS_A_DAY = 86_400_000
 _YEAR_FIRST = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
@@ -33,15 +33,15 @@ def days_of(text: object) -> float | None:
 
 def milliseconds_of(days: Any) -> Any:
     """Return whole milliseconds. A fraction of a day is inexact, and 14:00 may be held as just before it."""
-    return np.rint(days * _MILLISECONDS_A_DAY)
+    return np.rint(days * MILLISECONDS_A_DAY)
 
 
 def calendar_part(part: str, days: Floats) -> Floats:
     """Return each date's year, month from 1, hour from 0, or place in `WEEKDAYS`."""
     milliseconds: Floats = milliseconds_of(days)
     if part == "hour":
-        return np.floor(milliseconds / (_MILLISECONDS_A_DAY / 24)) % 24
-    whole_days = np.floor(milliseconds / _MILLISECONDS_A_DAY)
+        return np.floor(milliseconds / (MILLISECONDS_A_DAY / 24)) % 24
+    whole_days = np.floor(milliseconds / MILLISECONDS_A_DAY)
     if part == "weekday":
         return np.asarray((whole_days + _EPOCH.weekday()) % 7)
     months = whole_days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)

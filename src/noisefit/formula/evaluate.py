@@ -18,7 +18,7 @@ from noisefit.formula.functions import LabelTest, is_condition, label_test, log_
 from noisefit.formula.levels import Numbering, as_factor
 from noisefit.formula.operators import ELEMENTWISE, EXTREMES, OPERATORS
 from noisefit.formula.precision import as_decimals, is_float32, tied_to
-from noisefit.formula.syntax import COMPARISONS, REMAINDERS, Node, has_operator, is_call
+from noisefit.formula.syntax import COMPARISONS, REMAINDERS, Node, columns_of, has_operator, is_call
 from noisefit.numerics import Array, Flags, Floats, Ints
 from noisefit.sources.base import Column, Factor, Level
 from noisefit.sources.codes import looked_up
@@ -120,7 +120,7 @@ class Values:
             return values
         wrong = ~np.isfinite(values)
         wrong = wrong.any(axis=1) if wrong.ndim == 2 else np.broadcast_to(wrong, self.size)
-        names = list(dict.fromkeys(name for node in inputs for name in node.columns()))
+        names = columns_of(inputs)
         for name in names:
             column = self.columns[name]
             wrong = wrong & (column.codes >= 0 if isinstance(column, Factor) else ~np.isnan(column))

@@ -25,14 +25,14 @@ from noisefit.formula.syntax import (
     tokens_of,
 )
 from noisefit.formula.terms import Formula
+from noisefit.sources.days import YEAR
 
-_YEAR = r"(?:1[89]|2[01])[0-9]{2}"
 _DAY_OR_MONTH = r"(?:0?[1-9]|[12][0-9]|3[01])"
 _UNQUOTED_DATE = re.compile(
-    rf"(?<![\w.])(?:{_YEAR}([-/]){_DAY_OR_MONTH}\1{_DAY_OR_MONTH}|{_DAY_OR_MONTH}([-/]){_DAY_OR_MONTH}\2{_YEAR}"
-    rf"|{_YEAR}-0[1-9])(?![\w.])"
+    rf"(?<![\w.])(?:{YEAR}([-/]){_DAY_OR_MONTH}\1{_DAY_OR_MONTH}|{_DAY_OR_MONTH}([-/]){_DAY_OR_MONTH}\2{YEAR}"
+    rf"|{YEAR}-0[1-9])(?![\w.])"
 )
-_NUMBER_FOR_A_DATE = re.compile(rf"{_YEAR}(?:[01][0-9](?:[0-3][0-9])?)?")
+_NUMBER_FOR_A_DATE = re.compile(rf"{YEAR}(?:[01][0-9](?:[0-3][0-9])?)?")
 
 
 def refuse_misreadings(text: str, names: Collection[str]) -> None:
@@ -56,7 +56,7 @@ def refuse_misreadings(text: str, names: Collection[str]) -> None:
 
 
 def refuse_numbers_for_dates(variables: Iterable[Node], dates: Collection[str]) -> None:
-    """A date is a count of days, so `day >= 2010` would mean the 2,010th day after 1970."""
+    """Refuse a test such as `day >= 2010`, which would mean the 2,010th day after 1970."""
     for node in (node for variable in variables for node in variable.walk()):
         if has_operator(node, *COMPARISONS):
             for column, number in node.parts, node.parts[::-1]:
@@ -142,7 +142,7 @@ def _refuse_without_column(variable: Node) -> None:
 
 def _refuse_stray_numbers(expression: Node, names: Collection[str]) -> None:
     for node in expression.walk():
-        if node.kind == "number" and node.text in names and re.fullmatch(_YEAR, node.text):
+        if node.kind == "number" and node.text in names and re.fullmatch(YEAR, node.text):
             raise FormulaError(
                 f"In {quoted(expression.text)}, {node.text} is a number, but a column has that name too. "
                 f"Write `{node.text}` in backticks for the column, or {node.text}.0 for the number."
@@ -174,12 +174,12 @@ def _refuse_unticked_names(text: str, tokens: Sequence[Token], names: Collection
             first, stop = starts.get(match.start()), stops.get(match.end())
             if first is None or stop is None or stop - first < 2:
                 continue
-            if _is_plainly_computed(tokens, first, stop, names):
-                continue
-            raise FormulaError(
-                f"A column is named {quoted(name)}, but the formula reads that text as an operation. "
-                f"Write {spelt(name)} in backticks for the column, or change the spacing for the operation."
-            )
+            if not _is_plainly_computed(tokens, first, stop, names):
+                raise FormulaError(
+                    f"A column is named {quoted(name)}, but the formula reads that text as an operation. "
+                    f"Write {spelt(name)} in backticks for the column, or change the spacing for the "
+                    "operation."
+                )
 
 
 def _is_plainly_computed(tokens: Sequence[Token], first: int, stop: int, names: Collection[str]) -> bool:

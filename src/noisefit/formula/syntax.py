@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -59,12 +59,12 @@ class Node:
 
     @property
     def label(self) -> str:
-        """Its term is named as it was typed, less the backticks around a bare name."""
+        """The name of its term: as it was typed, less the backticks around a bare name."""
         return str(self.value) if self.kind == "name" and self.text == self.key else self.text
 
     @property
     def operands(self) -> tuple[Node, ...]:
-        """These are its parts, without the options of a call or the list after %in%."""
+        """Its parts, without the options of a call or the list after %in%."""
         has_options = self.kind == "call" and self.value not in _SEVERAL_OPERANDS
         return self.parts[:1] if has_options or self.value == ("%in%",) else self.parts
 
@@ -84,6 +84,11 @@ class Token(NamedTuple):
     text: str
     begin: int
     end: int
+
+
+def columns_of(nodes: Iterable[Node]) -> list[str]:
+    """Return the names of the columns that some nodes read, each once and in their order."""
+    return list(dict.fromkeys(name for node in nodes for name in node.columns()))
 
 
 def is_call(node: Node, *functions: str) -> bool:

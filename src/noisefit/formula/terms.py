@@ -36,7 +36,7 @@ class Formula:
 
     @property
     def interval(self) -> tuple[Node, Node] | None:
-        """These are the two ends, where the response is `interval(low, high)`."""
+        """The two ends, where the response is `interval(low, high)`."""
         if self.response is None or not is_call(self.response, "interval"):
             return None
         low, high = self.response.parts
@@ -44,7 +44,7 @@ class Formula:
 
     @property
     def grouping_columns(self) -> tuple[str, ...]:
-        """These columns name the groups of random and absorbed effects. `.` leaves them out."""
+        """The columns that name the groups of random and absorbed effects. `.` leaves them out."""
         groupings = [*(term.grouping for term in self.random), *self.absorbed]
         return tuple(dict.fromkeys(name for grouping in groupings for name in grouping))
 

@@ -40,7 +40,7 @@ class Transform(ABC):
 
     @property
     def width(self) -> int | None:
-        """It gives this many numbered columns, or a single plain one where this is None."""
+        """The number of its numbered columns, or None for a single plain one."""
         return None
 
     @property

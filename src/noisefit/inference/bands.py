@@ -16,7 +16,7 @@ from noisefit.design.model import Model, variables_of
 from noisefit.design.support import Support
 from noisefit.errors import NoisefitError, quoted
 from noisefit.formula.evaluate import Values
-from noisefit.formula.syntax import Node, is_call
+from noisefit.formula.syntax import Node, columns_of, is_call
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.forecast import Forecast, forecast
 from noisefit.inference.grids import encode_columns
@@ -81,13 +81,13 @@ def scene(fitted: Fitted, prepared: Prepared) -> Scene:
     """Return what the pictures of the data show, from one pass and another for a forecast."""
     model, spec = fitted.model, fitted.model.spec
     roots = [*(node for node in variables_of(spec) if node not in model.factors), *model.offsets]
-    numeric = list(dict.fromkeys(name for node in roots for name in node.columns()))
+    numeric = columns_of(roots)
     factors = [node for node in model.factors if set(node.columns()) != set(numeric)]
     if spec.correlation and spec.order and not numeric and not factors:
         numeric = [spec.order]
     # Absorbed effects have no population that one curve could stand for.
     simple = len(numeric) <= 1 and not spec.mean.absorbed
-    names = numeric + [name for node in factors for name in node.columns()] if simple else []
+    names = numeric + columns_of(factors) if simple else []
     design = prepared.dataset.design(model, list(dict.fromkeys(names)), simple)
     block = design.sample(SHOWN_ROWS).block
     with np.errstate(all="ignore"):
@@ -300,9 +300,9 @@ def _shares(found: Scene, block: Block, band: int) -> tuple[Floats, Floats]:
     """Return the mean x and the share of successes in bins of one band's rows."""
     (members,) = np.nonzero(found.band_of == band)
     counts = np.ones(block.size) if block.counts is None else block.counts
-    most = (
-        1 if found.kind == "groups" else int(np.clip(counts[members].sum() // _ROWS_PER_SHARE, 1, _MOST_BINS))
-    )
+    most = 1
+    if found.kind != "groups":
+        most = int(np.clip(counts[members].sum() // _ROWS_PER_SHARE, 1, _MOST_BINS))
     bins = [members[rows] for rows in equal_bins(found.x[members], most)]
     x, y = (
         np.array([np.average(each[rows], weights=counts[rows]) for rows in bins])

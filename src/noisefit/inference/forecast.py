@@ -12,6 +12,7 @@ from noisefit.design.dataset import Prepared
 from noisefit.design.model import variables_of
 from noisefit.design.series import KeyReader
 from noisefit.design.series_steps import Clock
+from noisefit.formula.syntax import columns_of
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.grids import encode_columns
 from noisefit.inference.prediction import Predictor
@@ -39,7 +40,7 @@ class Forecast(NamedTuple):
 
 
 def forecast(fitted: Fitted, prepared: Prepared) -> Forecast | None:
-    """Return that of the series that ends last, from one pass. It is None unless the rows reach its end."""
+    """Return the forecast of the series that ends last, or None unless the rows reach its end."""
     model, dependence = fitted.model, fitted.solution.dependence
     order = model.spec.order
     if not isinstance(dependence, Autoregression) or dependence.ends is None or order is None:
@@ -51,9 +52,7 @@ def forecast(fitted: Fitted, prepared: Prepared) -> Forecast | None:
         (rows,) = np.nonzero(keys.series == series)
         return block.take(np.sort(rows[np.argsort(keys.times[rows])[-_PAST_ROWS:]]))
 
-    names = list(
-        dict.fromkeys(name for node in (*variables_of(model.spec), *model.offsets) for name in node.columns())
-    )
+    names = columns_of([*variables_of(model.spec), *model.offsets])
     design = prepared.dataset.design(model, names)
     past = design.fold(latest, lambda earlier, later: latest(Block.stack([earlier, later])))
     past = past.take(np.argsort(read_keys(past).times))

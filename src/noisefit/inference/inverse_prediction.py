@@ -12,6 +12,7 @@ from noisefit.design.extents import Extent
 from noisefit.design.model import Model, variables_of
 from noisefit.design.variables import SetValues, predictor_variables
 from noisefit.errors import NoisefitError, listed, quoted
+from noisefit.formula.syntax import columns_of
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.prediction import Predictor
 from noisefit.numerics import Flags, Floats
@@ -21,12 +22,13 @@ _POINTS_INSIDE = 257
 _FARTHEST = 1e12
 _POINTS_OUTSIDE = 160
 _HALVINGS = 60
+_ROUNDING = 1e-12  # A curve that falls back by less than this share of its value has not turned.
 
 
 def calibrated_column(model: Model) -> str:
     """Return the one numeric predictor of a model, or refuse a model that has anything else."""
     variables = predictor_variables(model, offsets=True)
-    read = {name for node in (*variables_of(model.spec), *model.offsets) for name in node.columns()}
+    read = columns_of([*variables_of(model.spec), *model.offsets])
     names = [*variables, *(name for grouping in model.spec.mean.absorbed for name in grouping)]
     if len(names) != 1 or len(read) != 1 or variables[names[0]].factor is not None:
         raise NoisefitError(
@@ -107,7 +109,7 @@ class InversePrediction:
         return band
 
     def _of_replicates(self, centre: Floats, of_curve: list[Floats], single: list[Floats]) -> list[Floats]:
-        """The noise's share of the squared reach falls with the replicates, and the curve's stays."""
+        """Return the band of a mean. The noise's share of the squared reach falls, and the curve's stays."""
         assert self.replicates is not None
         ends = []
         for side, curve, response in zip((-1, 1), of_curve, single, strict=True):
@@ -180,7 +182,7 @@ def _exits(grid: Floats, band: Floats, at: int, response: float) -> list[tuple[f
 def _monotone_stretch(curve: Floats, at: int) -> tuple[int, int]:
     """Return the first and the last place of the stretch around `at` over which the curve does not turn."""
     changes = np.diff(curve)
-    (turns,) = np.nonzero(changes * np.sign(changes[at]) < -1e-12 * np.abs(curve[1:]))
+    (turns,) = np.nonzero(changes * np.sign(changes[at]) < -_ROUNDING * np.abs(curve[1:]))
     return int(turns[turns < at].max(initial=-1)) + 1, int(turns[turns > at].min(initial=len(changes)))
 
 

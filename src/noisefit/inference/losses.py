@@ -70,7 +70,7 @@ class LikelihoodParts(NamedTuple):
 
 
 def parts(fitted: Fitted) -> LikelihoodParts | None:
-    """Return them where every row is an exact, independent draw of added noise at one scale."""
+    """Return the parts, where every row is an exact, independent draw of added noise at one scale."""
     solution, layout, nobs = fitted.solution, fitted.model.layout, fitted.tally.nobs
     family, scale = solution.family, solution.scale.constant
     if not isinstance(family, Additive) or not scale:

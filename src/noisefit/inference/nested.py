@@ -18,6 +18,7 @@ from noisefit.inference.wald import test_directions, test_equations
 from noisefit.model.mean_scale import MeanScale
 from noisefit.numerics import Floats
 from noisefit.numerics.threads import add
+from noisefit.solvers.solution import Solution
 from noisefit.sources.base import Chunk, Source
 
 TESTS = ("lr", "wald")
@@ -57,27 +58,36 @@ def test_nested(small: Fitted, big: Fitted, source: Source | None, test: str | N
                 f"A Wald test, as under cov={quoted(str(big.covariance))}, compares only terms of the "
                 "location. Pass test='lr' to compare noises or group effects by their likelihoods."
             )
-        if span is None:
-            kept = set(small.terms)
-            extra = [at for at, term in enumerate(big.terms) if term not in kept]
-            return test_equations(big.solution, np.eye(len(big.terms) + 1)[extra])
-        directions = np.linalg.qr(span[:, :-1], mode="complete").Q[:, len(small.terms) :].T
-        return test_directions(
-            big.solution, directions, directions @ (big.solution.location.working - span[:, -1])
-        )
+        return _wald_test_of_terms(small, big, span)
+    least_squares = small.solution.root_sums_of_squares and big.solution.root_sums_of_squares
+    if test is None and terms_only and least_squares:
+        return _f_test(small.solution, big.solution, restrictions)
+    return _likelihood_ratio_test(small, big, restrictions, boundaries)
 
-    if (
-        test is None
-        and terms_only
-        and small.solution.root_sums_of_squares
-        and big.solution.root_sums_of_squares
-    ):
-        more, less = small.solution.root_sums_of_squares.residual, big.solution.root_sums_of_squares.residual
-        with np.errstate(all="ignore"):
-            spread = np.float64(big.solution.location.unit)
-            return wald_test(
-                max((more - less) / spread * ((more + less) / spread), 0.0), restrictions, big.solution.df
-            )
+
+def _wald_test_of_terms(small: Fitted, big: Fitted, span: Floats | None) -> TestResult:
+    """Return the test of what the smaller fit lacks. `span` is its `_embedding`, where names do not tell."""
+    if span is None:
+        kept = set(small.terms)
+        extra = [at for at, term in enumerate(big.terms) if term not in kept]
+        return test_equations(big.solution, np.eye(len(big.terms) + 1)[extra])
+    directions = np.linalg.qr(span[:, :-1], mode="complete").Q[:, len(small.terms) :].T
+    return test_directions(
+        big.solution, directions, directions @ (big.solution.location.working - span[:, -1])
+    )
+
+
+def _f_test(small: Solution, big: Solution, restrictions: int) -> TestResult:
+    """Return the test of two least-squares fits by their residual sums of squares."""
+    assert small.root_sums_of_squares and big.root_sums_of_squares
+    more, less = small.root_sums_of_squares.residual, big.root_sums_of_squares.residual
+    with np.errstate(all="ignore"):
+        spread = np.float64(big.location.unit)
+        return wald_test(max((more - less) / spread * ((more + less) / spread), 0.0), restrictions, big.df)
+
+
+def _likelihood_ratio_test(small: Fitted, big: Fitted, restrictions: int, boundaries: int) -> TestResult:
+    """Return the test. Of the `restrictions`, `boundaries` hold a parameter at the edge of its range."""
     gain = big.solution.loglik - small.solution.loglik
     # A scale that follows the mean does not pull the coefficients, so its fit can fall a little short.
     if gain < -_LOWER_LOGLIK * big.tally.nobs and not big.model.layout.mean_scale:
@@ -164,7 +174,7 @@ def _absorbed(fit: Fitted) -> set[frozenset[str]]:
 
 
 def _require_nested_absorbed(small: Fitted, big: Fitted) -> None:
-    """The bigger fit may absorb the same groups or finer ones, or have them as a factor."""
+    """Raise unless the bigger fit absorbs the same groups or finer ones, or has them as a factor."""
     dummies = [
         frozenset(variable.columns())
         for variable in big.model.factors

@@ -6,8 +6,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from noisefit.design.reference_grid import ReferenceGrid
 from noisefit.design.support import Support
 from noisefit.errors import listed
@@ -15,10 +13,12 @@ from noisefit.inference.centres import CentrePredictor
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.tails import LEVEL
 from noisefit.render.page import Grid, Heading, Page, number, probability
-from noisefit.sources.base import Role
+from noisefit.sources.base import DATE_ROLES, Role
+from noisefit.sources.days import date_text
 from noisefit.sources.raw import level_text
 
 _ROWS_SHOWN = 80
+_HELD_SHOWN = 12
 _NUMBERS = ("estimate", "se", "lower", "upper", "statistic", "sum_sq")
 _FREEDOMS = ("df", "df_resid")
 
@@ -77,8 +77,8 @@ def means_conditions(fitted: Fitted, grid: ReferenceGrid) -> Iterator[str]:
         if len(variable.levels) == 1
     ]
     if held:
-        rest = f" and {len(held) - 12:,} more" if len(held) > 12 else ""
-        yield f"Held at {', '.join(held[:12])}{rest}."
+        rest = f" and {len(held) - _HELD_SHOWN:,} more" if len(held) > _HELD_SHOWN else ""
+        yield f"Held at {', '.join(held[:_HELD_SHOWN])}{rest}."
     if model.offsets:
         yield (
             "Offsets are 0, so a count is per unit of exposure."
@@ -92,6 +92,6 @@ def means_conditions(fitted: Fitted, grid: ReferenceGrid) -> Iterator[str]:
 def _held(value: Any, role: Role | None) -> str:
     if not isinstance(value, float):
         return level_text(value)
-    if role in (Role.DATE, Role.CALENDAR):
-        return str(np.datetime64(math.floor(value), "D"))
+    if role in DATE_ROLES:
+        return date_text(value)
     return f"{value:.5g}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -14,6 +13,7 @@ from noisefit.errors import listed, quoted
 from noisefit.numerics import Floats
 from noisefit.render.page import Grid, Heading, Page, number, percent
 from noisefit.sources.base import Level, Role
+from noisefit.sources.days import date_text
 from noisefit.sources.raw import level_text
 
 TITLES = {
@@ -78,17 +78,13 @@ def is_date(trained: TrainedClassifier, feature: str) -> bool:
     return trained.model.roles.get(feature) is Role.DATE
 
 
-def _date_text(days: float) -> str:
-    return str(np.datetime64(math.floor(days), "D"))
-
-
 def parameter_grid(trained: TrainedClassifier) -> Grid:
     solution, labels = trained.solution, class_labels(trained.model.classes)
     shown = slice(len(labels))
 
     def lines(prefix: str, values: Mapping[str, Floats], member: str) -> Iterator[list[str]]:
         for name in list(values)[:_ROWS_SHOWN]:
-            text = _date_text if member == "means" and is_date(trained, name) else number
+            text = date_text if member == "means" and is_date(trained, name) else number
             yield [f"{prefix} {name}", *map(text, values[name][shown].tolist())]
         if len(values) > _ROWS_SHOWN:
             yield [f"and {len(values) - _ROWS_SHOWN:,} more in {member}", *[""] * len(labels)]

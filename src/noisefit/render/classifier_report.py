@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.lines import Line2D
 
 from noisefit.classify.rule import recall_and_precision
@@ -15,7 +14,7 @@ from noisefit.numerics import Floats
 from noisefit.render import classifier as summary
 from noisefit.render.classifier_explanation import explain_classifier
 from noisefit.render.page import percent
-from noisefit.render.plots.canvas import COLOURS, INK, Panel, label
+from noisefit.render.plots.canvas import COLOURS, INK, Panel, along_x, label
 from noisefit.render.report.document import Figures, Item, Report, Section, Verdict
 
 _COLUMNS_DRAWN, _LEVELS_DRAWN = 4, 8
@@ -98,13 +97,6 @@ def _space_ticks(axes: Axes) -> None:
     axes.locator_params(axis="x", nbins=_TICK_GAPS, min_n_ticks=3)
 
 
-def _date_ticks(axes: Axes) -> None:
-    """Label the horizontal axis with dates. They are days since 1970, for matplotlib as in the model."""
-    locator = AutoDateLocator(minticks=3, maxticks=_TICK_GAPS + 2)  # type: ignore[no-untyped-call]
-    axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
-
-
 def _densities(trained: TrainedClassifier) -> Iterator[Panel]:
     gaussians, names = trained.solution.rule.gaussians, trained.features.names
     if gaussians is None:
@@ -117,18 +109,17 @@ def _densities(trained: TrainedClassifier) -> Iterator[Panel]:
     for at in used[np.argsort(-apart, kind="stable")[:_COLUMNS_DRAWN]].tolist():
 
         def draw(axes: Axes, at: int = at) -> None:
-            z = np.linspace(-3.5, 3.5, 71)
+            z, dated = np.linspace(-3.5, 3.5, 71), summary.is_date(trained, names[at])
+            centres = along_x(axes, means[:, at], dated, most_ticks=_TICK_GAPS + 2)
             heights = spreads[:, at].min() / spreads[:, at]
             curves = [
-                axes.plot(mean + spread * z, height * np.exp(-z * z / 2), color=colour)[0]
-                for mean, spread, height, colour in zip(
-                    means[:, at], spreads[:, at], heights, COLOURS, strict=False
+                axes.plot(centre + spread * z, height * np.exp(-z * z / 2), color=colour)[0]
+                for centre, spread, height, colour in zip(
+                    centres, spreads[:, at], heights, COLOURS, strict=False
                 )
             ]
             axes.set(xlabel=label(names[at]), ylabel="density", yticks=[])
-            if summary.is_date(trained, names[at]):
-                _date_ticks(axes)
-            else:
+            if not dated:
                 _space_ticks(axes)
             _legend(axes, curves, classes)
 

@@ -73,6 +73,11 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
 
 
+def without_headings(page: Page) -> list[Grid | str]:
+    """Return the sentences and grids of a page, for a place that has a heading of its own."""
+    return [item for item in page if not isinstance(item, Heading)]
+
+
 def as_text(page: Page) -> str:
     """Return the page with its sentences wrapped, and a blank line around each grid and before a heading."""
     lines: list[str] = []

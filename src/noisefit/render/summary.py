@@ -10,7 +10,7 @@ import numpy as np
 
 from noisefit.design.blocks import Tally
 from noisefit.design.model import Model
-from noisefit.design.spec import MEAN_SCALES, Spec
+from noisefit.design.spec import Spec
 from noisefit.design.support import Support
 from noisefit.errors import listed, quoted
 from noisefit.inference.fitted import EstimateTable, Fitted, Intervals
@@ -21,6 +21,7 @@ _TERMS_SHOWN = 80
 _TERMS_SHOWN_OF_MANY = 70
 _MISSING_COLUMNS_SHOWN = 3
 _HUGE_STATISTIC = 1e6  # from here on it is written with an exponent
+_MEAN_SCALES = {"power": "power scale a * |mean|^k", "relative": "relative scale sqrt(a^2 + (b * mean)^2)"}
 _DIGITS = (4, 12)  # the fewest and the most that an estimate shows
 
 
@@ -40,9 +41,8 @@ def summary_page(fitted: Fitted, profiled: Intervals) -> Page:
         rows[_TERMS_SHOWN_OF_MANY:] = [[f"and {len(rows) - _TERMS_SHOWN_OF_MANY:,} more in table()", *blanks]]
     if others := [row.cells for row in noise_rows(fitted, profiled)]:
         rows += [["", *blanks], *others]
-    heading = Heading(formula_text(fitted))
     return [
-        heading,
+        Heading(formula_text(fitted)),
         *setting_lines(fitted),
         Grid(columns, rows),
         *_goodness(fitted),
@@ -92,13 +92,9 @@ def _options(fitted: Fitted) -> Iterator[str]:
 
 
 def _scale_text(spec: Spec) -> str:
-    if spec.scale in MEAN_SCALES:
-        return (
-            "power scale a * |mean|^k" if spec.scale == "power" else "relative scale sqrt(a^2 + (b * mean)^2)"
-        )
-    return (
-        f"log(scale) {spec.scale.strip()}" if isinstance(spec.scale, str) else f"known scale {spec.scale:g}"
-    )
+    if not isinstance(spec.scale, str):
+        return f"known scale {spec.scale:g}"
+    return _MEAN_SCALES.get(spec.scale, f"log(scale) {spec.scale.strip()}")
 
 
 def _meaning(fitted: Fitted) -> str:

@@ -11,7 +11,8 @@ import numpy as np
 from noisefit.numerics import Array
 from noisefit.sources.base import Factor
 from noisefit.sources.codes import encode_objects, looked_up, narrow
-from noisefit.sources.raw import FLAG_LEVELS, Deferred, Raw, Text, UnusableColumnError, as_days, level_text
+from noisefit.sources.days import as_days
+from noisefit.sources.raw import FLAG_LEVELS, Deferred, Raw, Text, UnusableColumnError, level_text
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _DAY = datetime.timedelta(days=1)

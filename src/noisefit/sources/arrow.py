@@ -12,7 +12,8 @@ from noisefit.numerics import Array
 from noisefit.sources.arrays import from_numpy
 from noisefit.sources.base import Factor
 from noisefit.sources.codes import arrow_codes, arrow_view, encode_arrow, united
-from noisefit.sources.raw import FLAG_LEVELS, Deferred, Raw, Text, UnusableColumnError, as_days, categories
+from noisefit.sources.days import as_days
+from noisefit.sources.raw import FLAG_LEVELS, Deferred, Raw, Text, UnusableColumnError, categories
 
 _PERIOD = "pandas.period"
 
@@ -29,9 +30,7 @@ def column_of(table: Any, position: int) -> Any:
 
 
 def _period_starts(counts: Any, note: str | bytes) -> Any:
-    """Return the Arrow timestamps at which periods start, from their counts and pandas' note on their
-    length.
-    """
+    """Return the timestamps at which periods start, from their counts and pandas' note on their length."""
     import pyarrow as pa
 
     try:
@@ -59,6 +58,13 @@ def unwrapped(values: Any) -> Any:
     return values
 
 
+def is_text(kind: Any) -> bool:
+    """Return whether an Arrow type is one of its kinds of string."""
+    from pyarrow import types
+
+    return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
+
+
 def from_arrow(values: Any) -> Raw:
     """Return the raw column for an array or a chunked array."""
     import pyarrow as pa
@@ -70,7 +76,7 @@ def from_arrow(values: Any) -> Raw:
     if types.is_integer(kind) or types.is_float32(kind) or types.is_float64(kind):
         viewable = isinstance(values, pa.Array) and not values.null_count
         return from_numpy(arrow_view(values)) if viewable else Deferred(values, np.asarray)
-    if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+    if is_text(kind):
         found = encode_arrow(values)
         return Text(found.levels, found.codes)
     if types.is_dictionary(kind):

@@ -152,6 +152,30 @@ class Rows(ABC):
             judge(summary)
 
 
+class MappedRows(Rows):
+    """The same rows, with each chunk passed through `convert`."""
+
+    def __init__(self, rows: Rows, convert: Callable[[Chunk], Chunk], *, from_text: bool) -> None:
+        self._rows, self._convert = rows, convert
+        self.in_memory, self.from_text, self.dates = rows.in_memory, from_text, rows.dates
+        self.size, self.expected_size = rows.size, rows.expected_size
+
+    def chunks(self) -> Iterator[Chunk]:
+        return map(self._convert, self._rows.chunks())
+
+    def first(self) -> Chunk:
+        return self._convert(self._rows.first())
+
+    def fold(
+        self,
+        summarise: Callable[[Chunk], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        block_rows: int,
+    ) -> Summary:
+        convert = self._convert  # The closure may travel to a cluster, and the rows must not.
+        return self._rows.fold(lambda chunk: summarise(convert(chunk)), merge, block_rows)
+
+
 class Source(ABC):
     """Data whose column names are known and whose rows are not yet read."""
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
+from noisefit.sources.days import MICROSECONDS_A_DAY, SECONDS_A_DAY, YEAR
+
 if TYPE_CHECKING:
     import polars as pl
 
@@ -16,8 +18,7 @@ _SPACERS = " '\u2019\u00a0\u202f\u2009"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _MONTH_ENDING = r"(?i)\b([a-z]{3})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)\b"
 _ORNAMENT = r"[^\w\n<>]*"
-_YEAR = r"(?:1[89]|2[01])\d\d"
-_YEAR_AND_MONTH = rf"{_YEAR}(?:[-/]\d\d|年\d\d?月)|(?:\d\d[-/]|{_MONTH}[-/., ]+){_YEAR}"
+_YEAR_AND_MONTH = rf"{YEAR}(?:[-/]\d\d|年\d\d?月)|(?:\d\d[-/]|{_MONTH}[-/., ]+){YEAR}"
 PLACEHOLDER = r"[-.?_*/\\#:,;!\u2010-\u2015\u2212\u2026]+"
 _ROUGH_VALUE = (
     rf"(?i)\n{_ORNAMENT}(?:"
@@ -38,7 +39,6 @@ _DURATION = (
 )
 _ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f")
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf)", re.IGNORECASE)
-_MICROSECONDS_A_DAY = 86_400e6
 
 
 def may_be_values(cells: Iterable[str]) -> bool:
@@ -83,19 +83,15 @@ class NumberStyle:
         return numbers.scatter(rest, self._parse_formatted(cells.gather(rest)))
 
     def _parse_formatted(self, cells: pl.Series) -> pl.Series:
-        """Parse numbers with thousands separators, a currency or percent sign, or an accountant's
-        brackets.
-        """
+        """Parse numbers with thousands separators, a currency or percent sign, or accountants' brackets."""
         import polars as pl
 
         text = pl.first().str.replace("\u2212", "-", literal=True).str.replace(r"\s*\p{Sc}\s*", "")
         text = text.str.replace(r"^\((.*)\)$", "-$1")
-        digits = text.str.replace_all(rf"{self._group()}|\s*%", "").str.replace(
-            self.decimal, ".", literal=True
-        )
-        number = digits.cast(pl.Float64, strict=False) / pl.when(text.str.ends_with("%")).then(100).otherwise(
-            1
-        )
+        digits = text.str.replace_all(rf"{self._group()}|\s*%", "")
+        digits = digits.str.replace(self.decimal, ".", literal=True)
+        divisor = pl.when(text.str.ends_with("%")).then(100).otherwise(1)
+        number = digits.cast(pl.Float64, strict=False) / divisor
         valid = text.str.contains(rf"^[+-]?{self.pattern()}(?:\s*%)?$")
         return cells.to_frame().select(pl.when(valid).then(number)).to_series()
 
@@ -127,14 +123,14 @@ class DateStyle:
                     moments = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False)
                     if moments.null_count() == cells.null_count():
                         return pl.Series(
-                            moments.to_physical().to_numpy() / _MICROSECONDS_A_DAY, nan_to_null=True
+                            moments.to_physical().to_numpy() / MICROSECONDS_A_DAY, nan_to_null=True
                         )
         distinct = cells.drop_nulls().unique()
         parts = distinct.str.extract_groups(_CLOCK).struct.unnest()
         microseconds = parts.select(
-            self._day(pl.col("date")) * _MICROSECONDS_A_DAY + _clock(self.wall_clock) * 1e6
+            self._day(pl.col("date")) * MICROSECONDS_A_DAY + _clock(self.wall_clock) * 1e6
         ).to_series()
-        days = pl.Series(microseconds.to_numpy() / _MICROSECONDS_A_DAY, nan_to_null=True)
+        days = pl.Series(microseconds.to_numpy() / MICROSECONDS_A_DAY, nan_to_null=True)
         return cells.replace_strict(distinct, days, default=None, return_dtype=pl.Float64)
 
     def _day(self, typed: pl.Expr) -> pl.Expr:
@@ -180,8 +176,12 @@ class TimeStyle:
             pl.col(name).cast(pl.Float64, strict=False) for name in ("days", "hours", "minutes", "seconds")
         )
         sign = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-        elapsed = parts.select(days.fill_null(0) * 86_400 + sign * ((hours * 60 + minutes) * 60 + seconds))
-        return pl.Series(since_midnight.fill_null(elapsed.to_series()).to_numpy() / 86_400, nan_to_null=True)
+        elapsed = parts.select(
+            days.fill_null(0) * SECONDS_A_DAY + sign * ((hours * 60 + minutes) * 60 + seconds)
+        )
+        return pl.Series(
+            since_midnight.fill_null(elapsed.to_series()).to_numpy() / SECONDS_A_DAY, nan_to_null=True
+        )
 
 
 def _clock(wall_clock: bool = False) -> pl.Expr:
@@ -227,9 +227,7 @@ class Spelling:
         return self.decimal or {",": ".", ".": ","}.get(self.thousands or "", ".,")
 
     def sure_decimal(self) -> str | None:
-        """Return the mark that starts the decimals of a number with no other mark, unless that is in
-        doubt.
-        """
+        """Return the decimal mark of a number that has no other mark, or None if that is in doubt."""
         if len(self.decimals()) == 1:
             return self.decimals()
         return "." if self.plain else self.likely_decimal

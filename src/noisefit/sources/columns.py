@@ -14,6 +14,7 @@ from noisefit.sources.arrow import column_of, from_arrow
 from noisefit.sources.base import Factor
 from noisefit.sources.cells import may_be_values
 from noisefit.sources.codes import encode_enum, encode_polars
+from noisefit.sources.days import as_days
 from noisefit.sources.engine import is_forked
 from noisefit.sources.raw import (
     FLAG_LEVELS,
@@ -21,7 +22,6 @@ from noisefit.sources.raw import (
     Raw,
     Text,
     UnusableColumnError,
-    as_days,
     categories,
 )
 

@@ -56,7 +56,7 @@ def require_engine() -> None:
 
 @cache
 def _passes_trial(process: int) -> bool:
-    """polars does not tell whether the parent has used it, so a small query is tried on a thread."""
+    """Return whether a small query ends, since polars does not tell whether the parent has used it."""
     import polars as pl
 
     def query() -> None:

@@ -6,7 +6,7 @@ import threading
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import count, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,12 +54,12 @@ class Replayed(StreamSource):
     def __init__(self, items: Iterable[Any]) -> None:
         self._items = items
         self._prints: dict[tuple[int, str], int] = {}
-        for item in items:
-            first = _open_item(item, 0)
-            self.names = first.names
-            self._check(0, first.size, {})
-            return
-        raise _no_tables()
+        leading = list(islice(items, 1))
+        if not leading:
+            raise _no_tables()
+        first = _open_item(leading[0], 0)
+        self.names = first.names
+        self._check(0, first.size, {})
 
     def _check(self, number: int, size: int, columns: dict[str, Raw]) -> None:
         seen = {"": size} | {f":{name}": _fingerprint(column) for name, column in columns.items()}
@@ -100,10 +100,7 @@ class OneShot(StreamSource):
     costly = False
 
     def __init__(self, items: Iterator[Any], held_cells: int = 0) -> None:
-        """Return the first `held_cells` stay in memory.
-
-        That is safe only if nobody else writes to the tables.
-        """
+        """The first `held_cells` stay in memory, which is safe only if nobody else writes to the tables."""
         self._items = items
         self._room = held_cells
         self._spool: Spool[tuple[int, Sequence[str], dict[str, Any]]] = Spool()
@@ -126,7 +123,7 @@ class OneShot(StreamSource):
             if self._broken:
                 raise DataError("The iterator failed or was interrupted, and rows are lost. Make a new one.")
             self._broken = True  # a generator that has raised looks like one that has ended
-            for item in self._items:
+            for item in islice(self._items, 1):
                 table = _open_item(item, number)
                 block = table.size, table.names, {name: _kept(table, name) for name in table.names}
                 self._room -= table.size * len(table.names) + 1
@@ -134,7 +131,6 @@ class OneShot(StreamSource):
                     self._spool.hold(block)
                 else:
                     self._spool.write(block)
-                break
             self._broken = False
             return number < len(self._spool)
 

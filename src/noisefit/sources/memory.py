@@ -25,9 +25,8 @@ _FLOAT64 = np.dtype(float)
 _TAKEN_COLUMNS = 6
 _STORED = Spelling()
 _NOT_NUMBERS = (*TEXT_ROLES, *DATE_ROLES)
-_SMALL_FRAME_CELLS = (
-    20_000  # Up to here, copying a pandas frame is quicker than making a Series of each column.
-)
+# Up to here, copying a pandas frame is quicker than making a Series of each column.
+_SMALL_FRAME_CELLS = 20_000
 
 
 class MemoryRows(Rows):
@@ -59,7 +58,7 @@ class ChunkSource(Source):
         return self._rows
 
 
-class _ConvertedRows(Rows):
+class _DeferredRows(Rows):
     """A large table with nulls, dates or chunked columns, converted a slice at a time in every pass."""
 
     in_memory = True
@@ -142,7 +141,7 @@ class TableSource(Source):
                 deferred.append(name)
             columns[name] = column
         if len(deferred) * self.size > 2 * _CONVERTED_CELLS:
-            return _ConvertedRows(self.size, columns, max(1, _CONVERTED_CELLS // len(deferred)), dates)
+            return _DeferredRows(self.size, columns, max(1, _CONVERTED_CELLS // len(deferred)), dates)
         for name in deferred:
             columns[name] = columns[name][:]
         return MemoryRows(Chunk(0, self.size, columns), dates=dates)
@@ -177,9 +176,7 @@ def _open_pandas(frame: Any) -> TableSource:
 
 
 def _float_columns(frame: Any) -> dict[int, Array]:
-    """Return a small frame's columns of float64 by position, where one call for all is quicker than one for
-    each.
-    """
+    """Return a small frame's float64 columns by position, where one call for all is the quicker way."""
     types = frame.dtypes.tolist()
     floats = [position for position, dtype in enumerate(types) if dtype is _FLOAT64]
     if len(floats) < len(types):

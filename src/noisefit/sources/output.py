@@ -33,9 +33,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 def _is_stream(path: str) -> bool:
-    """Return whether the path must be written in place: a pipe, a device, or /dev/stdout wherever it
-    leads.
-    """
+    """Return whether the path is written in place: a pipe, a device, or /dev/stdout wherever it leads."""
     if os.path.abspath(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")):
         return True
     return os.path.exists(path) and not os.path.isfile(path)

@@ -6,10 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-
 from noisefit.errors import DataError, row_label
-from noisefit.numerics import Array, Floats, Ints
+from noisefit.numerics import Array, Ints
 from noisefit.sources.base import Factor, Level
 from noisefit.sources.codes import encode_polars, looked_up, renamed
 from noisefit.sources.engine import require_engine
@@ -95,13 +93,6 @@ class UnusableColumnError(Exception):
 def level_text(value: object) -> str:
     """Return a value as it would be typed: 6, not 6.0."""
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
-
-
-def as_days(values: Array) -> Floats:
-    """Durations in days, or dates in days since 1970."""
-    since_epoch = values - np.datetime64(0, "D") if values.dtype.kind == "M" else values
-    days: Floats = since_epoch / np.timedelta64(1, "D")
-    return days
 
 
 def categories(codes: Ints, levels: list[Any], ordered: bool) -> Factor:

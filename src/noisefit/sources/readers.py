@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -33,12 +33,10 @@ from noisefit.sources.cells import (
     plain_number,
 )
 from noisefit.sources.codes import narrow, renamed
+from noisefit.sources.days import MICROSECONDS_A_DAY
 from noisefit.sources.raw import FLAG_LEVELS, Deferred, Raw, RawTable, Text, ValueLabels, level_text
 from noisefit.sources.text_block import TextCells
 from noisefit.sources.years import century_in_doubt, order_doubt, year_may_come_first
-
-if TYPE_CHECKING:
-    pass
 
 _CAPITAL_CODE = re.compile("[A-Z]{2,}")
 _MISSING_OPTION = "to nf.read (--missing on the command line)"
@@ -132,7 +130,7 @@ class ColumnReader:
         numbers = numbers[~np.isnan(numbers)]  # NaN sorts last
         codes[codes >= len(numbers)] = -1
         if are_dates(raw):
-            moments = np.rint(numbers * 86_400e6).astype("datetime64[us]").tolist()
+            moments = np.rint(numbers * MICROSECONDS_A_DAY).astype("datetime64[us]").tolist()
             levels = [str(moment).removesuffix(" 00:00:00") for moment in moments]
         elif numbers.dtype == np.float32:
             levels = [level_text(float(str(number))) for number in numbers]

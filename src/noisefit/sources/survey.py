@@ -69,7 +69,7 @@ class _Evidence:
         )
 
     def _one_mark(self, styles: Sequence[Style]) -> Sequence[Style]:
-        """Where both decimal marks fit the cells of a file, the one that every block is to be read with."""
+        """Return the styles, less one of the decimal marks where both fit a file, so that blocks agree."""
         if len(styles) < 2 or not isinstance(styles[0], NumberStyle | CodeStyle) or not self.spelling.typed:
             return styles
         mark = self.spelling.sure_decimal()

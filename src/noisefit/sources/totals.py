@@ -124,9 +124,7 @@ def _is_mean(values: Floats, file: _ColumnSums) -> Flags:
 
 
 def _is_total(values: Floats, file: _ColumnSums) -> Flags:
-    """Return for each column, whether its value is the sum of the other rows in a way that chance hardly
-    gives.
-    """
+    """Return for each column whether its value is the sum of the other rows, and hardly by chance."""
     gap = np.abs(file.sums - 2 * values) / np.abs(values)
     is_sum = gap <= _SHOWN_DIGITS
     if not is_sum.any():

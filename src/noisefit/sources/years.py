@@ -43,9 +43,7 @@ def year_may_come_first(cells: pl.Series, days: Floats) -> bool:
 
 
 def order_doubt(orders: Sequence[str], from_file: bool) -> str:
-    """Return the cause and the remedy, where dates fit `orders` and also have a reading with the year
-    first.
-    """
+    """Return the cause and the remedy for dates that fit `orders`, and could also start with the year."""
     parts = [part for order, part in (("dmy", "day"), ("mdy", "month")) if order in orders]
     options = " or ".join(f"dayfirst={part == 'day'}" for part in parts)
     flags = " or ".join(f"--{part}first" for part in parts)

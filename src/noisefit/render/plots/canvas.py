@@ -71,7 +71,7 @@ class Panel(NamedTuple):
     draw: Callable[[Axes], None]
 
 
-class Picture(Figure):
+class NotebookFigure(Figure):
     """A figure that a notebook shows without pyplot."""
 
     def _repr_png_(self) -> bytes:
@@ -99,11 +99,11 @@ def legend(axes: Axes, keys: Mapping[str, Any], title: str | None = None, **styl
     axes.legend(list(keys.values()), list(keys), title=title, **(look | style))
 
 
-def along_x(axes: Axes, x: Floats, dated: bool) -> Floats:
+def along_x(axes: Axes, x: Floats, dated: bool, most_ticks: int = 7) -> Floats:
     """Return x as it is drawn. Days since 1970 become dates, and the axis is set to read as such."""
     if not dated:
         return x
-    locator = AutoDateLocator(UTC, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+    locator = AutoDateLocator(UTC, minticks=3, maxticks=most_ticks)  # type: ignore[no-untyped-call]
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, UTC))  # type: ignore[no-untyped-call]
     # The caller may have moved matplotlib's epoch.
@@ -131,7 +131,7 @@ def figure(panels: Sequence[Panel], title: str = "") -> Figure:
     columns = math.ceil(len(panels) / rows)
     width, height = _PANEL_INCHES
     with _styled():
-        picture = Picture(
+        picture = NotebookFigure(
             (width * columns, height * rows + (_TITLE_INCHES if title else 0.0)), layout="constrained"
         )
         for at, panel in enumerate(panels, 1):

@@ -9,11 +9,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from noisefit.render.plots.canvas import COLOURS, Panel, figure, label, legend
+from noisefit.render.plots.canvas import COLOURS, Panel, figure, label, legend, name_ticks
 from noisefit.sources.raw import level_text
 
 _MOST_LEVELS = 30
-_LETTERS_ACROSS = 45  # Longer tick labels are slanted.
 
 
 def means_figure(columns: Mapping[str, Sequence[Any]], title: str, level: float) -> Figure:
@@ -33,9 +32,7 @@ def means_figure(columns: Mapping[str, Sequence[Any]], title: str, level: float)
             axes.vlines(x, lower, upper, color=COLOURS[at], linewidth=1.8)
             style = "o-" if len(series) > 1 else "o"
             (keys[label(series[at], 24)],) = axes.plot(x, estimate, style, color=COLOURS[at], linewidth=0.8)
-        ticks = [label(text, 16) for text in levels[:_MOST_LEVELS]]
-        crowded = max(map(len, ticks)) * len(ticks) > _LETTERS_ACROSS
-        axes.set_xticks(places, ticks, rotation=45 if crowded else 0, ha="right" if crowded else "center")
+        name_ticks(axes, levels[:_MOST_LEVELS])
         axes.set_xlim(-0.5, len(places) - 0.5)
         part = f" ({shown[0].size} of {figures.shape[1]:,} means)" if shown.size < figures.size else ""
         axes.set_xlabel(label(factors[0] if factors else "") + part)

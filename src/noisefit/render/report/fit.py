@@ -14,7 +14,7 @@ from noisefit.render import check, summary
 from noisefit.render.answers import mean_effects_page
 from noisefit.render.explain_fit import explain_fit
 from noisefit.render.findings import findings
-from noisefit.render.page import Grid, Heading, number, percent, probability
+from noisefit.render.page import Grid, number, percent, probability, without_headings
 from noisefit.render.plots.gallery import fit_panels
 from noisefit.render.plots.residuals import group_label
 from noisefit.render.report.document import (
@@ -76,7 +76,7 @@ def fit_sections(fitted: Fitted, profiled: Intervals, evidence: Evidence | None)
     if fitted.solution.family.link.multiplicative:
         yield Section(f"{fitted.solution.family.ratio.capitalize()}s", list(_ratios(fitted, profiled)))
     if fitted.scale_moves_mean:
-        effects = [item for item in mean_effects_page(fitted) if not isinstance(item, Heading)]
+        effects = without_headings(mean_effects_page(fitted))
         yield Section("Average effects on the mean", list(map(wrapping, effects)))
     yield Section("Pictures", list(fit_panels(fitted, evidence)))
     if evidence and evidence.examination.cells:

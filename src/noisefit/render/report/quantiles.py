@@ -12,7 +12,7 @@ from noisefit.checks.pictures import Evidence
 from noisefit.inference.fitted import EstimateTable, Fitted
 from noisefit.inference.tails import LEVEL
 from noisefit.render.findings import findings
-from noisefit.render.page import Heading, Page
+from noisefit.render.page import Page, without_headings
 from noisefit.render.plots.canvas import BLUE, GREY, Panel, label
 from noisefit.render.quantile_checks import quantile_checks_page
 from noisefit.render.report.document import Report, Section, Verdict
@@ -46,8 +46,8 @@ def quantiles_report(fits: Sequence[Fitted], summary: Page, evidence: Sequence[E
         for at, term in enumerate(fits[0].terms[:_TERMS_DRAWN])
     ]
     sections = [
-        Section("Checks", [item for item in checks if not isinstance(item, Heading)]),
-        Section("Estimates", [item for item in estimates if not isinstance(item, Heading)]),
+        Section("Checks", without_headings(checks)),
+        Section("Estimates", without_headings(estimates)),
         Section("Pictures", panels),
     ]
     return Report(formula_text(fits[0]), str(setting), verdict, sections)

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from noisefit.errors import DataError
-from noisefit.sources.arrow import column_of, unwrapped
+from noisefit.sources.arrow import column_of, is_text, unwrapped
 from noisefit.sources.base import Factor
 from noisefit.sources.codes import united
 from noisefit.sources.columns import raw_column
@@ -182,7 +182,7 @@ def _stored_batches(reader: Any, span: Span) -> Iterator[Any]:
 
 
 def _spans(sizes: Sequence[int]) -> list[Span]:
-    """Runs of pieces with these numbers of rows, each run large enough to be worth a task."""
+    """Return runs of pieces with these numbers of rows, each run large enough to be worth a task."""
     spans: list[Span] = []
     begin = rows = 0
     for end, size in enumerate(sizes, 1):
@@ -234,8 +234,7 @@ def _writable(batch: Any) -> pl.DataFrame:
         if types.is_timestamp(kind) and kind.tz and kind.tz[0] in "+-":  # polars knows only named zones.
             return values.cast(pa.timestamp(kind.unit, "UTC"))
         is_plain = types.is_primitive(kind) and not (types.is_duration(kind) or types.is_interval(kind))
-        is_text = types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
-        return values if is_plain or is_text or types.is_decimal128(kind) else _text(values)
+        return values if is_plain or is_text(kind) or types.is_decimal128(kind) else _text(values)
 
     columns = [writable(unwrapped(column_of(batch, place))) for place in range(batch.num_columns)]
     return pl.DataFrame([pl.Series(str(place), values) for place, values in enumerate(columns)])

@@ -92,9 +92,7 @@ class OpenFile(ABC):
         return {name: at for at, name in enumerate(self.header) if counts[name] == 1}
 
     def table(self, frame: pl.DataFrame, request: ColumnRequest) -> RawTable:
-        """Return the requested columns of a frame whose columns are named by their positions in the
-        header.
-        """
+        """Return the requested columns of a frame, in which each is named by its position in the header."""
         stored = {int(column.name): column for column in frame}
         columns = {
             name: raw_column(name, stored.__getitem__, at) for name, at in self.positions(request).items()

@@ -51,5 +51,5 @@ def _holds_folders(item: str, path: str) -> DataError:
 
 
 def _in_counting_order(path: str) -> tuple[str, str]:
-    """part-2 comes before part-10."""
+    """Return a key by which part-2 comes before part-10."""
     return re.sub(r"\d+", lambda digits: digits.group().zfill(20), path), path

@@ -84,7 +84,7 @@ class StoredBytes:
             self._stamp = self._current_stamp()
         self.size = self._stamp[0]
         if not self.size:
-            raise DataError(f"There is nothing in {self.name}. It needs a header row and rows of data.")
+            raise self._empty()
         self.start = self._read_start()  # the first bytes, decompressed
         compression = next(
             (name for name, magic in _COMPRESSIONS.items() if re.match(magic, self.start)), None
@@ -98,11 +98,14 @@ class StoredBytes:
             self._compression = compression
             self.start = self._read_start()
             if not self.start:
-                raise DataError(f"There is nothing in {self.name}. It needs a header row and rows of data.")
+                raise self._empty()
 
     @property
     def compressed(self) -> bool:
         return self._compression is not None
+
+    def _empty(self) -> DataError:
+        return DataError(f"There is nothing in {self.name}. It needs a header row and rows of data.")
 
     def _read_start(self) -> bytes:
         with self.open() as stream:
@@ -112,9 +115,8 @@ class StoredBytes:
         with self.open() as stream:
             stream.seek(max(self.size - 4, 0))
             stated = int.from_bytes(stream.read(4), "little")
-        if (
-            stated <= _DEFLATE_AT_BEST * self.size
-        ):  # Otherwise the file is cut short, and reading will say so.
+        # A larger size means that the file is cut short, and reading will say so.
+        if stated <= _DEFLATE_AT_BEST * self.size:
             check_expansion(self.name, self.size, stated)
 
     def _only_member(self) -> str:
@@ -222,9 +224,7 @@ class StoredBytes:
             yield stream
 
     def unpacked_path(self) -> str | None:
-        """Return the path of the decompressed bytes, or None if they are in a temporary file that has no
-        name.
-        """
+        """Return the path of the decompressed bytes, or None if their temporary file has no name."""
         if self.compressed:
             with self.open() as stream:
                 self._keep(stream, self.size)
@@ -232,9 +232,7 @@ class StoredBytes:
         return self.path if self._copy is None else None
 
     def mapped(self) -> MappedFile:
-        """Return the decompressed bytes, with a position of their own, for a library that jumps about in
-        them.
-        """
+        """Return the decompressed bytes with a position of their own, for a library that seeks in them."""
         path = self.unpacked_path()
         with self._explained(), open(path, "rb") if path else nullcontext(self._own()) as file:
             return MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)

@@ -9,6 +9,7 @@ from functools import partial
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from noisefit.errors import DataError, listed, unknown
+from noisefit.sources.days import MILLISECONDS_A_DAY
 from noisefit.sources.engine import require_engine
 from noisefit.sources.files.formats import ColumnRequest, OpenFile, ReadOptions, Span
 from noisefit.sources.files.storage import StoredBytes
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 # A time or a duration is stored as a date, counted from 1900 or 1904. Later dates are taken as they are.
 _EARLY_DATE = r"^(?:18\d\d|19[0-2]\d)-\d\d-\d\d \d\d:"
-_MILLISECONDS_A_DAY = 86_400_000
 
 
 class Workbook(OpenFile):
@@ -35,7 +35,7 @@ class Workbook(OpenFile):
         with self._explained():
             book = self._open()
             sheet, cells = self._choose_sheet(book, options.sheet, needed)
-            rows = cells.head(SAMPLE_ROWS).fill_null("").rows()
+            rows = _leading_rows(cells)
             at = find_header(rows, needed)[0]
             numbers = _load(book, sheet, dtypes="float").to_polars()
             cells = _with_durations(book, sheet, cells)
@@ -53,7 +53,7 @@ class Workbook(OpenFile):
             if stated is None and sheet.visible != "visible":
                 continue
             cells = sheet.to_polars()
-            rows = cells.head(SAMPLE_ROWS).fill_null("").rows()
+            rows = _leading_rows(cells)
             hits = find_header(rows, needed)[1] if rows else -1
             if hits > most_hits:
                 best, most_hits = (name, cells), hits
@@ -111,14 +111,17 @@ class Workbook(OpenFile):
         yield partial(self.table, self._frame, request)
 
 
+def _leading_rows(cells: pl.DataFrame) -> list[tuple[str, ...]]:
+    """Return the rows among which the header is sought."""
+    return cells.head(SAMPLE_ROWS).fill_null("").rows()
+
+
 def _load(book: Any, sheet: str, skip_rows: int = 0, **arguments: Any) -> Any:
     return book.load_sheet(sheet, header_row=None, skip_rows=skip_rows, **arguments)
 
 
 def _with_durations(book: Any, sheet: str, cells: pl.DataFrame) -> pl.DataFrame:
-    """Return the cells, with times and durations written like 36:00:00 where the library gives a date near
-    1900.
-    """
+    """Return the cells, with times and durations like 36:00:00 where the library gives dates near 1900."""
     import polars as pl
 
     early = {at: column.str.contains(_EARLY_DATE).fill_null(False) for at, column in enumerate(cells)}
@@ -128,11 +131,11 @@ def _with_durations(book: Any, sheet: str, cells: pl.DataFrame) -> pl.DataFrame:
     durations = _load(book, sheet, dtypes="duration").to_polars()
     for at, is_early in early.items():
         elapsed = durations[:, at].dt.total_milliseconds()
-        is_time = is_early & (elapsed < _MILLISECONDS_A_DAY)
+        is_time = is_early & (elapsed < MILLISECONDS_A_DAY)
         if (is_time != is_early).any():
             # Hours beyond 24 show in the format [h]:mm, which the library tells only by a column's type.
             one_row = _load(book, sheet, is_early.arg_true()[0], n_rows=1).to_polars()
-            under_a_year = (elapsed.filter(is_early) < 366 * _MILLISECONDS_A_DAY).all() and is_time.any()
+            under_a_year = (elapsed.filter(is_early) < 366 * MILLISECONDS_A_DAY).all() and is_time.any()
             if one_row.dtypes[at] == pl.Duration or (under_a_year and is_early.sum() == elapsed.count()):
                 is_time = is_early
         text = pl.Series([_clock_text(each) for each in elapsed.to_list()], dtype=pl.String)

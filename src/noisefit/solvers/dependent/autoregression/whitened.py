@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from noisefit.design.blocks import Block, Design, Tally
+from noisefit.design.blocks import Block, DesignView
 from noisefit.design.series import Keys, Series, short_blocks
 from noisefit.design.series_gaps import Timeline
 from noisefit.numerics import Floats
@@ -27,13 +27,12 @@ def weighted_table(block: Block) -> Floats:
     return table
 
 
-class WhitenedSeries(Design):
+class WhitenedSeries(DesignView):
     """Each row keeps its place in the data, its weight and its labels. No column stays constant."""
 
     def __init__(self, series: Series, timeline: Timeline, process: Process) -> None:
+        super().__init__(series.design, replace(series.design.layout, has_intercept=False))
         self._series, self._timeline, self._process = series, timeline, process
-        self.layout = replace(series.design.layout, has_intercept=False)
-        self.in_memory = series.design.in_memory
         self._width = series.design.first(1).x.width + 1
         self._block_rows = _BLOCK_CELLS // self._width
         self._stored = self._in_order_of_data() if series.rearranged else None
@@ -60,7 +59,7 @@ class WhitenedSeries(Design):
             return (_with_values(block, values) for block, _, values in self._along_series())
         return (
             _with_values(block, stored[block.positions()])
-            for block in short_blocks(self._series.design, self._block_rows)
+            for block in short_blocks(self.inner, self._block_rows)
         )
 
     def fold(
@@ -78,13 +77,6 @@ class WhitenedSeries(Design):
     def first(self, rows: int) -> Block:
         block = next(self.blocks())
         return block.take(np.arange(min(rows, block.size)))
-
-    @property
-    def tally(self) -> Tally:
-        return self._series.design.tally
-
-    def expect_passes(self) -> None:
-        self._series.design.expect_passes()
 
 
 def _with_values(block: Block, values: Floats) -> Block:

@@ -190,9 +190,7 @@ class Delimited(OpenFile):
         return replace(self.table(frame, request), fault=fault)
 
     def _with_lines(self, block: bytes, request: ColumnRequest, numbers: set[int]) -> RawTable | None:
-        """Return the block with its own lines as the written rows, if they can go into a CSV file as they
-        are.
-        """
+        """Return the block with its own lines as the written rows, or None if they are no safe CSV."""
         import polars as pl
 
         if self.sep != "," or _UNUSED_BYTE in block:

@@ -17,7 +17,7 @@ _STRAY_NULS = 0.01  # UTF-16 has a far greater share of zero bytes.
 
 
 def encoding_of(sample: bytes, name: str) -> str:
-    """UTF-8, UTF-16 or Windows-1252, whichever the sample is in."""
+    """Return UTF-8, UTF-16 or Windows-1252, whichever the sample is in."""
     start = sample[:1000]
     if start.count(b"\0") <= _STRAY_NULS * len(start):
         with suppress(UnicodeDecodeError):
@@ -45,9 +45,7 @@ def decoder(encoding: str) -> codecs.IncrementalDecoder:
 
 
 def undecodable(name: str, encoding: str | None) -> DataError:
-    """Return the error for a file that is not in `encoding`, or with None in any of those that are
-    recognised.
-    """
+    """Return the error for a file that is not in `encoding`, or for None in any that is recognised."""
     tried = f"valid {encoding}" if encoding else "text in UTF-8, UTF-16 or Windows-1252"
     return DataError(
         f"Cannot read {name}: it is not {tried}. If it is a table in text, name its encoding, "

@@ -46,9 +46,7 @@ def rows_of(lines: Iterable[str], sep: str) -> Reader:
 
 
 def unquoted_rows(lines: Sequence[str], sep: str) -> list[list[str]] | None:
-    """Return the cells of each line, several times faster than by `rows_of`; None if they may need its
-    care.
-    """
+    """Return the cells of each line, much faster than `rows_of`, or None if they may need its care."""
     text = "".join(lines)
     if sep == " " or '"' in text or f"{sep} " in text or max(map(len, lines), default=0) > CELL_CHARACTERS:
         return None
@@ -78,9 +76,7 @@ def _look(name: str) -> str:
 def find_header(
     rows: Sequence[Any], needed: Collection[str], names_of: Callable[[Any], Sequence[str]] = list
 ) -> tuple[int, int]:
-    """Return the header's position, and how many needed names it has: the first full row with most of
-    them.
-    """
+    """Return the position of the first full row with the most needed names, and how many it has."""
     lower_half = rows[len(rows) // 2 :]
     body = [count for count in map(_filled_cells, lower_half) if count] or [0]
     usual = _median(body)
@@ -186,8 +182,7 @@ def _uncommented(row: list[str], sep: str, needed: Collection[str]) -> list[str]
 
 
 def _have_row_names(rows: Sequence[Sequence[str]], lines: Sequence[str], sep: str) -> bool:
-    """Return whether rows that are one cell longer than their header start with names, as R's `write.table`
-    has it.
+    """Return whether rows one cell longer than their header start with names, as from R's `write.table`.
 
     The other cause of such rows is a name that is lacking, or a decimal comma in a comma-separated file.
     """

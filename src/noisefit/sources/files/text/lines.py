@@ -68,9 +68,7 @@ def _last_row_end(block: bytes) -> int:
 
 
 def is_regular(block: bytes, sep: str, width: int) -> bool:
-    """Return whether quotes enclose whole cells only, and every row has `width` cells, not all of them
-    empty.
-    """
+    """Return whether quotes enclose whole cells only, and every row has `width` cells, not all empty."""
     view = np.frombuffer(block if block.endswith(b"\n") else block + b"\n", np.uint8)
     marks = np.flatnonzero((view == ord(sep)) | (view == _NEWLINE) | (view == _QUOTE))
     kinds = view[marks]
