@@ -148,6 +148,17 @@ def test_at_the_limit_of_the_slant_every_coefficient_has_an_interval(cov, scale)
     assert np.isfinite(ratios).all()
 
 
+@pytest.mark.parametrize("noise", ["student_t", "skew_t"])
+def test_df_is_held_where_only_the_coefficients_make_the_scale_collapse(noise):
+    random = np.random.default_rng(0)
+    fits = [nf.fit_arrays(random.normal(size=(24, 8)), random.normal(size=24), noise=noise) for _ in range(5)]
+    held = [fit for fit in fits if "df is held" in " ".join(fit.notes)]
+    assert held
+    for fit in held:
+        assert fit.noise.df > 9 / 15  # below p / (n - p) the likelihood is unbounded
+        assert np.isfinite(fit.table().select("lower", "upper").to_numpy()).all()
+
+
 def test_slopes_cover_on_few_rows_under_a_slant():
     """Wald's intervals at the limit, where nearly all these fits end, would have no width."""
     random, covered = np.random.default_rng(0), []

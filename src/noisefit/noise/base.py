@@ -36,13 +36,27 @@ def floats(values: ArrayLike) -> Floats:
 
 
 class Noise(Parametric, ABC):
-    """The distribution of z in `y = x'coef + scale * z`. Methods are elementwise on arrays."""
+    """The distribution of z in `y = x'coef + scale * z`. Its methods work elementwise on arrays.
+
+    A noise of your own is a subclass that defines `log_density`: smooth, finite on the whole real line, and
+    with its bulk around 0. Everything else follows numerically. To have a shape estimated, make the class a
+    frozen dataclass with a field that defaults to None, and list a `Shape` of that name in `parameters`.
+
+    Example:
+        >>> import numpy as np
+        >>> import noisefit as nf
+        >>> class Secant(nf.Noise):
+        ...     def log_density(self, z):
+        ...         return -np.logaddexp(z, -z) - np.log(np.pi / 2)
+        >>> Secant().cdf(np.array([0.0, 1.0])).round(3).tolist()
+        [0.5, 0.776]
+    """
 
     weight_power: ClassVar[float] = 0.5  # a row of weight w has scale / w**weight_power
     working: ClassVar[bool] = False  # a device for estimating, not a claim about the data
 
     def __init_subclass__(cls) -> None:
-        """A user's class that replaces a density inherits none of the shortcuts that followed from it."""
+        """Keep a user's class that replaces a density from inheriting the shortcuts that followed from it."""
         super().__init_subclass__()
 
         def home(name: str) -> type:
@@ -59,7 +73,7 @@ class Noise(Parametric, ABC):
 
     @abstractmethod
     def log_density(self, z: Floats) -> Floats:
-        """The logarithm of a density that integrates to 1 over the real line."""
+        """Return the log of the density, which must integrate to 1 over the real line."""
 
     @property
     def quadratic(self) -> bool:
@@ -72,11 +86,11 @@ class Noise(Parametric, ABC):
         return None
 
     def formulas(self) -> Formulas | None:
-        """What `explain` shows. Without them it describes the loss by its values."""
+        """Return what `explain` shows. With None, it describes the loss by its values."""
         return None
 
     def spec(self) -> str:
-        """The text that `parse_noise` turns back into this noise."""
+        """Return the text that `noise=` turns back into this noise. A custom one raises NoisefitError."""
         raise NoisefitError(
             f"The noise {self.name} is Python code, and a model file never holds code. "
             "Use a built-in noise or a named scipy.stats distribution, or pickle the fit."
@@ -91,23 +105,23 @@ class Noise(Parametric, ABC):
         return self
 
     def density(self, z: Floats) -> Floats:
-        """Return the density at each z."""
+        """Return the density at z."""
         return np.exp(self.log_density(z))
 
     def cdf(self, z: Floats) -> Floats:
-        """Return P(Z <= z) at each z."""
+        """Return the probability of a value up to z."""
         return np.exp(self.log_cdf(z))
 
     def log_cdf(self, z: Floats) -> Floats:
-        """Return log P(Z <= z) at each z."""
+        """Return log(cdf), accurately in the lower tail."""
         return self._log_tail(floats(z), -1)
 
     def log_sf(self, z: Floats) -> Floats:
-        """log(1 - cdf), accurate in the upper tail."""
+        """Return log(1 - cdf), accurately in the upper tail."""
         return self._log_tail(floats(z), 1)
 
     def quantile(self, p: Floats) -> Floats:
-        """Return the z below which each probability p lies."""
+        """Return the z below which the probability is p, and NaN for a p outside 0 to 1."""
         p = floats(p)
         z = np.select([p == 0, p == 1], [-np.inf, np.inf], np.nan)
         for side, chosen, mass in (-1, (p > 0) & (p <= 0.5), p), (1, (p > 0.5) & (p < 1), 1 - p):
@@ -126,16 +140,16 @@ class Noise(Parametric, ABC):
         return {}
 
     def draw(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> Floats:
-        """Return random values of z, in an array of this size."""
+        """Return an array of the shape `size` with random values of z, drawn by the generator `rng`."""
         return self.quantile(rng.uniform(np.finfo(float).tiny, 1.0, size))
 
     def mean(self) -> float | None:
-        """E[z], or None where it does not exist."""
+        """Return E[z], or None where it does not exist."""
         mean = math.exp(self._moments[1].total) - math.exp(self._moments[-1].total)
         return mean if math.isfinite(mean) else None
 
     def partial_mean(self, z: Floats) -> Floats:
-        """The integral of t * density(t) from 0 to z."""
+        """Return the integral of t * density(t) from 0 to z."""
         z = floats(z)
         integral = np.full(z.shape, np.nan)
         for side, half in self._moments.items():
@@ -144,7 +158,7 @@ class Noise(Parametric, ABC):
         return integral
 
     def clipped_mean(self, lower: Floats, upper: Floats) -> Floats:
-        """E[clip(z, lower, upper)]. Bounds may be infinite; so is the result if a heavy tail is left open."""
+        """Return E[clip(z, lower, upper)], which is infinite if a heavy tail has no bound."""
         lower, upper = floats(lower), floats(upper)
         below = np.where(np.isinf(lower), 0.0, lower) * self.cdf(lower)
         above = np.where(np.isinf(upper), 0.0, upper) * np.exp(self.log_sf(upper))
@@ -152,7 +166,7 @@ class Noise(Parametric, ABC):
             return floats(below + above + self.partial_mean(upper) - self.partial_mean(lower))
 
     def exponential_moment(self, s: Floats) -> Floats:
-        """E[exp(s z)], infinite where it does not exist."""
+        """Return E[exp(s z)], which is infinite where it does not exist."""
         rates, places = np.unique(floats(s), return_inverse=True)
         moments = np.zeros(len(rates))
         with np.errstate(over="ignore"):
@@ -176,12 +190,12 @@ class Noise(Parametric, ABC):
         return float(np.trapezoid(np.nan_to_num(terms, posinf=0.0), grid))
 
     def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
-        """Of the log density, by z and by the coordinates of the `free` shape parameters."""
+        """Return the log density, with two derivatives by z and by the coordinates of the `free` shapes."""
         step = STEP * (1 + np.abs(z))
         return self._differences(lambda noise, moves: noise.log_density(z + moves * step), free, {Z: step})
 
     def tail_derivatives(self, z: Floats, side: int, free: Sequence[str] = ()) -> Derivatives:
-        """The same of `log_cdf` (side -1) or `log_sf` (side 1)."""
+        """Return the same as `derivatives` for `log_cdf` (side -1) or `log_sf` (side 1)."""
         return tail_from_density(self.derivatives(z, free), self._tail_by_shape(z, side, free), -side, Z)
 
     def _tail_by_shape(self, z: Floats, side: int, free: Sequence[str]) -> Derivatives:
@@ -213,7 +227,7 @@ class Noise(Parametric, ABC):
         return Derivatives(value, first, second)
 
     def corner(self) -> float | None:
-        """A point at which the log density has no derivative, found by zooming in on its sharpest bend."""
+        """Return a point at which the log density has no derivative, by zooming in on its sharpest bend."""
         centre, kinks = 0.0, []
         for step in 1e-2, 1e-4, 1e-6:
             z = centre + step * np.arange(-600, 601)
@@ -225,7 +239,7 @@ class Noise(Parametric, ABC):
         return round(centre, 5) + 0.0 if kinks[2] > max(kinks[1] / 4, 1e-4) else None
 
     def check_density(self) -> None:
-        """Raise unless the density integrates to 1."""
+        """Raise NoisefitError unless the density integrates to 1."""
         _ = self._halves
 
     @cached_property
@@ -247,7 +261,7 @@ class Noise(Parametric, ABC):
         return {side: HalfLine(self.log_density, side, power=1) for side in self._halves}
 
     def _log_tail(self, z: Floats, side: int) -> Floats:
-        """The log of the mass beyond z, toward the infinity that has the sign of `side`."""
+        """Return the log of the mass beyond z, toward the infinity that has the sign of `side`."""
         outward = side * z
         far, near = outward >= 0, outward < 0
         own, opposite = self._halves[side], self._halves[-side]

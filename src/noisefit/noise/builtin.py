@@ -46,5 +46,5 @@ class Symmetric(BuiltIn):
 
 
 def is_custom(noise: Noise) -> bool:
-    """Whether its class is the user's own, be it a subclass of one of ours."""
+    """Return whether its class is the user's own, be it a subclass of one of ours."""
     return not is_ours(type(noise))

@@ -23,13 +23,14 @@ class Derivatives(NamedTuple):
 
 
 def pairs(variables: Sequence[str]) -> list[tuple[str, str]]:
+    """Return the keys of `Derivatives.second`."""
     return list(combinations_with_replacement(variables, 2))
 
 
 def differences(
     moved: Callable[[Mapping[str, int]], Floats], steps: Mapping[str, Floats | float]
 ) -> Derivatives:
-    """Central differences of a function, given how to evaluate it a number of steps along each variable."""
+    """Return central differences of a function, which `moved` evaluates some steps along each variable."""
     value = moved({})
     first, second, bend = {}, {}, {}
     for name, step in steps.items():

@@ -19,7 +19,7 @@ class Formulas(NamedTuple):
     legend: str = ""  # what the functions in the expressions are
 
     def folded(self, side: float) -> Formulas:
-        """Those of a symmetric noise with all its mass moved to one side of zero."""
+        """Return the formulas of a symmetric noise with all its mass moved to one side of zero."""
         kept = "z >= 0" if side > 0 else "z <= 0"
         return Formulas(
             f"2 * {self.density} if {kept} else 0",

@@ -8,7 +8,7 @@ from noisefit.noise.parametric import Parametric
 
 
 def starting_shapes(noise: Parametric, few_rows: bool = True) -> list[dict[str, float]]:
-    """Every combination of starting values for the shape parameters that are to be estimated."""
+    """Return every combination of starting values for the shape parameters that are to be estimated."""
     free = {
         each.name: each.starts[: None if few_rows else each.starts_on_many_rows]
         for each in noise.parameters

@@ -18,7 +18,10 @@ from noisefit.numerics.special import LOG_ROOT_TWO_PI
 
 @dataclass(frozen=True)
 class Gaussian(Symmetric):
-    """The standard normal distribution."""
+    """Standard normal noise, or `noise="gaussian"`.
+
+    Its fit is least squares. `x'coef` is the mean, and the scale is the standard deviation.
+    """
 
     label = "gaussian"
 
@@ -63,6 +66,9 @@ class Gaussian(Symmetric):
     def exponential_moment(self, s: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return np.exp(0.5 * np.square(s))
+
+    def fisher_information(self) -> float:
+        return 1.0
 
     def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
         return Derivatives(self.log_density(z), {Z: -z}, {(Z, Z): np.full(z.shape, -1.0)})

@@ -22,7 +22,13 @@ ROOT_TWO_PI = math.exp(LOG_ROOT_TWO_PI)
 
 @dataclass(frozen=True)
 class Huber(Symmetric):
-    """The density proportional to exp(-Huber's loss)."""
+    """Huber's noise, or `noise="huber"`: Gaussian in the middle, with exponential tails.
+
+    No row pulls on the fit harder than one that lies `k` scales away. `x'coef` is the mean and the median.
+
+    Args:
+        k: Where the tails begin, in scales. It is above 0, and is never estimated.
+    """
 
     k: float = 1.345
 
@@ -85,6 +91,9 @@ class Huber(Symmetric):
             core = ROOT_TWO_PI * normal.exponential_moment(s) * (normal.cdf(k - s) - normal.cdf(-k - s))
             tails = np.exp(k * (s - k / 2)) / (k - s) + np.exp(-k * (s + k / 2)) / (k + s)
             return np.where(np.abs(s) >= k, np.inf, (core + tails) / self._area)
+
+    def fisher_information(self) -> float:
+        return 1 - 2 * self._tail_area / self._area
 
     def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
         core = np.clip(z, -self.k, self.k)

@@ -15,13 +15,13 @@ TERMS = 8  # with the panel width, gives log tails to about 1e-11
 
 @cache
 def _chebyshev() -> tuple[Floats, Floats]:
-    """Nodes about a panel's centre, and the matrix from values there to coefficients, highest first."""
+    """Return a panel's nodes, and the matrix from values there to coefficients, highest first."""
     nodes = np.cos(np.pi * (np.arange(TERMS) + 0.5) / TERMS) / 2
     return nodes, np.linalg.inv(np.vander(nodes)).astype(np.float64)
 
 
 def interpolated(curves: Callable[[Floats], Floats], points: Floats, width: float = 1.0) -> Floats:
-    """`curves(points)`, with points along the last axis, for curves that are smooth in asinh(x / width)."""
+    """Return `curves(points)`, points along the last axis, for curves smooth in asinh(x / width)."""
     if points.size < 2 * TERMS * PANELS_PER_UNIT:
         return curves(points)
     position = np.arcsinh(points / width) * PANELS_PER_UNIT

@@ -68,7 +68,10 @@ def _log_cdf(z: Floats, left: float, right: float) -> Floats:
 
 @dataclass(frozen=True)
 class Laplace(TwoExponentials):
-    """The density exp(-|z|) / 2, whose fit is the median."""
+    """Laplace noise, or `noise="laplace"`, with the density exp(-|z|) / 2.
+
+    Its fit minimises absolute error exactly. `x'coef` is the median, and the scale the mean absolute error.
+    """
 
     label = "laplace"
 
@@ -88,7 +91,13 @@ class Laplace(TwoExponentials):
 
 @dataclass(frozen=True)
 class Quantile(TwoExponentials):
-    """The density tau (1 - tau) exp(-pinball loss), whose fit is the quantile `tau`."""
+    """Quantile regression, or `noise="quantile(0.9)"`: the density tau (1 - tau) exp(-pinball loss).
+
+    `x'coef` estimates the quantile `tau` of the response, whatever the true noise.
+
+    Args:
+        tau: The share of responses below the fit, between 0 and 1.
+    """
 
     tau: float
 

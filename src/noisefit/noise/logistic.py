@@ -16,7 +16,11 @@ from noisefit.numerics import Floats
 
 @dataclass(frozen=True)
 class Logistic(Symmetric):
-    """The distribution function 1 / (1 + exp(-z))."""
+    """Logistic noise, or `noise="logistic"`, with the distribution function 1 / (1 + exp(-z)).
+
+    Its tails are a little heavier than Gaussian ones, and `x'coef` is the mean and the median. It is for a
+    continuous response: logistic regression of a yes or no is `noise="binomial"`.
+    """
 
     label = "logistic"
 
@@ -44,6 +48,9 @@ class Logistic(Symmetric):
 
     def exponential_moment(self, s: Floats) -> Floats:
         return np.where(np.abs(s) >= 1, np.inf, 1 / np.sinc(s))
+
+    def fisher_information(self) -> float:
+        return 1 / 3
 
     def derivatives(self, z: Floats, free: Sequence[str] = ()) -> Derivatives:
         value = self.log_density(z)

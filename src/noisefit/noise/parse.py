@@ -39,7 +39,7 @@ CALL = re.compile(r"([\w.]+)\s*(?:\(([^()]*)\))?")
 
 
 def parse_noise(value: object) -> Noise:
-    """The noise meant by a name such as "student_t(df=4)", a Noise or its class, or a scipy.stats object."""
+    """Return the noise for a name such as "student_t(df=4)", a Noise, its class or a scipy.stats object."""
     if isinstance(value, str):
         return _from_text(value)
     if isinstance(value, type) and issubclass(value, Noise):

@@ -18,13 +18,13 @@ CHUNK = 4096
 
 @cache
 def gauss_legendre(count: int) -> tuple[Floats, Floats]:
-    """Nodes and weights on the unit interval."""
+    """Return the nodes and weights on the unit interval."""
     nodes, weights = np.polynomial.legendre.leggauss(count)
     return (nodes + 1) / 2, weights / 2
 
 
 def log_sum(terms: Floats) -> Floats:
-    """log(sum(exp(terms))) along the last axis."""
+    """Return log(sum(exp(terms))) along the last axis."""
     top = np.nan_to_num(terms.max(axis=-1), neginf=0.0)
     with np.errstate(divide="ignore"):
         total: Floats = top + np.log(np.exp(terms - top[..., None]).sum(axis=-1))
@@ -44,19 +44,19 @@ class HalfLine:
         self.total = float(self._inner[-1]) if converges else np.inf
 
     def inner(self, distance: Floats) -> Floats:
-        """From zero out to `distance`."""
+        """Return the log of the integral from zero out to `distance`."""
         position, panel = self._locate(distance)
         partial = np.logaddexp(self._inner[panel], self._between(EDGES[panel], position))
         return np.where(np.isinf(distance), self.total, partial)
 
     def outer(self, distance: Floats) -> Floats:
-        """From `distance` out to infinity."""
+        """Return the log of the integral from `distance` out to infinity."""
         position, panel = self._locate(distance)
         rest: Floats = np.logaddexp(self._outer[panel + 1], self._between(position, EDGES[panel + 1]))
         return rest
 
     def nodes(self) -> tuple[Floats, Floats]:
-        """Values of z with mass, outward, and the logarithms of their masses."""
+        """Return the values of z with mass, outward, and the logarithms of their masses."""
         nodes, weights = gauss_legendre(NODES)
         widths = np.diff(EDGES)[:, None]
         positions = EDGES[:-1, None] + widths * nodes

@@ -23,7 +23,7 @@ TRIAL_SHAPES = (2.0, 0.5, 5.0)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ScipyNoise(Noise):
-    """`arguments` holds every shape, None where it is to be estimated, and a stated loc or scale."""
+    """A distribution of scipy.stats. `arguments` holds its shapes (None to estimate), loc and scale."""
 
     family: Any
     arguments: dict[str, float | None]
@@ -82,7 +82,7 @@ class ScipyNoise(Noise):
 
 
 def is_named(family: Any, name: str) -> bool:
-    """Whether `family` is the distribution that scipy.stats has under `name`."""
+    """Return whether `family` is the distribution that scipy.stats has under `name`."""
     return type(named_families().get(name)) is type(family)
 
 
@@ -99,7 +99,7 @@ def shape_names(family: Any) -> list[str]:
 
 
 def from_family(family: Any, stated: Mapping[str, object]) -> ScipyNoise:
-    """The noise of a family with some arguments stated; its other shapes are to be estimated."""
+    """Return the noise of a family with some arguments stated; its other shapes are to be estimated."""
     names = shape_names(family)
     known = {name: Shape(name).checked(value) for name, value in stated.items()}
     free = [name for name in names if name not in known]

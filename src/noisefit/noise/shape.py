@@ -12,7 +12,12 @@ from noisefit.errors import NoisefitError, quoted
 
 @dataclass(frozen=True)
 class Shape:
-    """A shape parameter that may be any finite number. A fit tries each of `starts`; none: it is stated."""
+    """A shape parameter of a noise, which may be any finite number.
+
+    Args:
+        name: The noise's attribute that holds the value, or None while it is to be estimated.
+        starts: The values from which a fit searches. With none, the parameter must be stated.
+    """
 
     name: str
     starts: tuple[float, ...] = (0.0,)
@@ -26,23 +31,23 @@ class Shape:
     limit_note: ClassVar[str] = ""  # what it means that the estimate is infinite
 
     def accepts(self, value: float) -> bool:
-        """Return whether the parameter may take this value."""
+        """Return whether the parameter may have this value."""
         return math.isfinite(value)
 
     def coordinate(self, value: float) -> float:
-        """Return the coordinate in which a solver moves this value."""
+        """Return the number that a fit moves in place of the value."""
         return math.asinh(value)
 
     def value(self, coordinate: float) -> float:
-        """Return the value at a solver's coordinate."""
+        """Return the value at a coordinate."""
         return math.sinh(coordinate)
 
     def slope(self, value: float) -> float:
-        """The derivative of the value by its coordinate."""
+        """Return the derivative of the value by its coordinate."""
         return math.hypot(1.0, value)
 
     def checked(self, value: object) -> float:
-        """Return a stated value as a float, or raise NoisefitError if the parameter cannot take it."""
+        """Return a stated value as a float, or raise NoisefitError if it is not allowed."""
         if isinstance(value, bool) or not isinstance(value, Real) or not self.accepts(float(value)):
             raise NoisefitError(f"The noise's {self.name} must be {self.allowed}, not {quoted(value)}.")
         return float(value)
@@ -50,7 +55,7 @@ class Shape:
 
 @dataclass(frozen=True)
 class PositiveShape(Shape):
-    """A shape parameter above zero."""
+    """A shape parameter above zero. It takes the same arguments as `Shape`, and a fit moves its log."""
 
     starts: tuple[float, ...] = (1.0,)
 
@@ -70,6 +75,8 @@ class PositiveShape(Shape):
 
 
 class Probability(Shape):
+    """A stated probability, such as the quantile that a fit estimates."""
+
     allowed = "a number between 0 and 1, such as 0.9"
 
     def accepts(self, value: float) -> bool:
@@ -77,13 +84,13 @@ class Probability(Shape):
 
 
 class DegreesOfFreedom(Shape):
-    """Moves as 1/df, in which the Gaussian limit is an ordinary point."""
+    """The degrees of freedom. They move as 1/df, in which the Gaussian limit is an ordinary point."""
 
     allowed = "a number above 0"
     floor = 0.0
     reach = 10.0
     stride = 0.5
-    starts_on_many_rows = 2  # there, light tails are no summit of their own
+    starts_on_many_rows = 2  # there, light tails are no maximum of their own
     neutral = math.inf
     limit_note = (
         "The tails are no heavier than Gaussian ones, so df is at its limit, inf, and has no standard error."
@@ -103,7 +110,7 @@ class DegreesOfFreedom(Shape):
 
 
 class InverseDispersion(DegreesOfFreedom):
-    """Moves as log(1 + 1/theta), in which the Poisson limit is an ordinary point."""
+    """A count's theta. It moves as log(1 + 1/theta), in which the Poisson limit is an ordinary point."""
 
     reach = 20.0
     stride = 2.0

@@ -11,7 +11,13 @@ from noisefit.noise.student_t import StudentT
 
 @dataclass(frozen=True)
 class SkewNormal(Slanted):
-    """Light tails, the right one longer when `alpha` is positive. Left out, `alpha` is estimated."""
+    """Skew-normal noise, or `noise="skew_normal"`: two light tails, one longer than the other.
+
+    `x'coef` is a location and not the mean, which `predict` gives.
+
+    Args:
+        alpha: The slant. Above 0 it lengthens the right tail, and below 0 the left. None estimates it.
+    """
 
     alpha: float | None = None
 

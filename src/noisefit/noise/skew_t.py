@@ -10,7 +10,14 @@ from noisefit.noise.student_t import DF, StudentT
 
 @dataclass(frozen=True)
 class SkewT(Slanted):
-    """Heavy tails, one heavier than the other. Left out, `alpha` and `df` are estimated."""
+    """Skew-t noise, or `noise="skew_t"`: two heavy tails, one longer than the other.
+
+    `x'coef` is a location and not the mean, which `predict` gives.
+
+    Args:
+        alpha: The slant. Above 0 it lengthens the right tail, and below 0 the left. None estimates it.
+        df: The degrees of freedom, above 0. At inf the noise is skew-normal. None estimates them.
+    """
 
     alpha: float | None = None
     df: float | None = None

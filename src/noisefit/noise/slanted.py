@@ -45,7 +45,7 @@ class Slanted(BuiltIn):
         return math.sin(math.atan(self._alpha))
 
     @property
-    def _gate(self) -> StudentT:
+    def _skewing(self) -> StudentT:
         """The noise whose distribution function does the slanting."""
         return StudentT(self.symmetric.stated("df") + 1)
 
@@ -54,13 +54,13 @@ class Slanted(BuiltIn):
         plain = StudentT(df).formulas()
         if alpha is not None and math.isinf(alpha):
             return plain.folded(alpha)
-        gate, legend = "Phi(alpha * z)", "Phi is the standard normal distribution function."
+        skewing, legend = "Phi(alpha * z)", "Phi is the standard normal distribution function."
         if df != math.inf:
-            gate = "T(alpha * z * sqrt((df + 1) / (df + z^2)), df + 1)"
+            skewing = "T(alpha * z * sqrt((df + 1) / (df + z^2)), df + 1)"
             legend = "T(t, d) is Student's distribution function on d degrees of freedom."
         return Formulas(
-            f"2 * {gate} * {plain.density}",
-            f"{plain.loss} - log(2 * {gate})",
+            f"2 * {skewing} * {plain.density}",
+            f"{plain.loss} - log(2 * {skewing})",
             plain.constant,
             "a lopsided " + plain.loss_name.removeprefix("a "),
             "With alpha above 0, a row below the location costs more than one as far above it; with alpha "
@@ -71,11 +71,11 @@ class Slanted(BuiltIn):
     def log_density(self, z: Floats) -> Floats:
         z, alpha, eta = floats(z), self._alpha, self.symmetric.eta
         if math.isinf(alpha):
-            gate = np.where(self._delta * z < 0, -np.inf, 0.0)
+            skewing = np.where(self._delta * z < 0, -np.inf, 0.0)
         else:
             finite = np.clip(z, -1e150, 1e150)
-            gate = self._gate.log_cdf(alpha * finite * np.sqrt((1 + eta) / (1 + eta * finite * finite)))
-        return LOG_TWO + self.symmetric.log_density(z) + gate
+            skewing = self._skewing.log_cdf(alpha * finite * np.sqrt((1 + eta) / (1 + eta * finite * finite)))
+        return LOG_TWO + self.symmetric.log_density(z) + skewing
 
     def _log_tail(self, z: Floats, side: int) -> Floats:
         if math.isinf(self._alpha):
@@ -131,31 +131,36 @@ class Slanted(BuiltIn):
             return _without_slant(base._replace(value=self.log_density(z)), free)
         inner = self._argument(z, free)
         eta = self.symmetric.eta
-        gate = (self._gate if eta or "df" in free else Gaussian()).tail_derivatives(inner.value, -1, free)
-        slope, bend = gate.first[Z], gate.second[Z, Z]
+        skewing = (self._skewing if eta or "df" in free else Gaussian()).tail_derivatives(
+            inner.value, -1, free
+        )
+        slope, bend = skewing.first[Z], skewing.second[Z, Z]
         variables = [Z, *free]
         first = {name: slope * inner.first[name] for name in variables}
         second = {
             (one, other): bend * inner.first[one] * inner.first[other] + slope * inner.second[one, other]
             for one, other in pairs(variables)
         }
-        if "df" in free:  # the gate has df + 1 degrees of freedom, so it moves with eta / (1 + eta)
+        if "df" in free:  # the skewing has df + 1 degrees of freedom, so it moves with eta / (1 + eta)
             pace = 1 / (1 + eta) ** 2
-            first["df"] += pace * gate.first["df"]
-            cross = pace * gate.second[Z, "df"]
+            first["df"] += pace * skewing.first["df"]
+            cross = pace * skewing.second[Z, "df"]
             for name in variables:
-                second[name, "df"] += (1 + (name == "df")) * cross * inner.first[name]
-            second["df", "df"] += pace * (pace * gate.second["df", "df"] - 2 / (1 + eta) * gate.first["df"])
+                second[name, "df"] += (2 if name == "df" else 1) * cross * inner.first[name]
+            second["df", "df"] += pace * (
+                pace * skewing.second["df", "df"] - 2 / (1 + eta) * skewing.first["df"]
+            )
         for name, term in base.first.items():
             first[name] += term
         for pair, term in base.second.items():
             second[pair] += term
-        return Derivatives(LOG_TWO + base.value + gate.value, first, second)
+        return Derivatives(LOG_TWO + base.value + skewing.value, first, second)
 
     def _tail_by_shape(self, z: Floats, side: int, free: Sequence[str]) -> Derivatives:
-        """The slant moves mass past z at the rate (1 + eta q)^(-1 / (2 eta)) / (pi c), with q = (c z)^2.
+        """Return a log tail with its derivatives by the shapes. Those by the slant have a closed form.
 
-        That is per unit of its asinh, whose cosh is c.
+        Per unit of its asinh, whose cosh is c, the slant moves mass past z at the rate
+        (1 + eta q)^(-1 / (2 eta)) / (pi c), with q = (c z)^2.
         """
         tail = super()._tail_by_shape(z, side, [name for name in free if name != "alpha"])
         if "alpha" not in free or math.isinf(self._alpha):
@@ -173,7 +178,7 @@ class Slanted(BuiltIn):
         return Derivatives(tail.value, {"alpha": rate, **tail.first}, second)
 
     def _argument(self, z: Floats, free: Sequence[str]) -> Derivatives:
-        """Of the gate's argument alpha * q, with q = z sqrt((1 + eta) / (1 + eta z^2)) and alpha a sinh."""
+        """Return alpha * q and its derivatives, with q = z sqrt((1 + eta) / (1 + eta z^2))."""
         alpha, eta = self._alpha, self.symmetric.eta
         damping = 1 / (1 + eta * z * z)
         root = np.sqrt((1 + eta) * damping)
@@ -210,7 +215,8 @@ def _fisher_information(noise: Slanted) -> float:
 
 
 def _without_slant(known: Derivatives, free: Sequence[str]) -> Derivatives:
-    """With zeros for a slant at its limit, where it moves nothing."""
-    names, zeros = [Z] * (Z in known.first) + list(free), np.zeros_like(known.value)
+    """Return the derivatives with zeros for a slant at its limit, where it moves nothing."""
+    names = [Z, *free] if Z in known.first else list(free)
+    zeros = np.zeros_like(known.value)
     first = {name: known.first.get(name, zeros) for name in names}
     return Derivatives(known.value, first, {pair: known.second.get(pair, zeros) for pair in pairs(names)})

@@ -31,7 +31,7 @@ _FUSED_FROM, _KERNELS = 1500, "noisefit.numerics.compiled"  # only large data ha
 
 @lru_cache(maxsize=16)
 def log_peak(eta: float) -> tuple[float, float, float]:
-    """The log density at 0, and two derivatives by eta."""
+    """Return the log density at 0, and two derivatives by eta."""
     if eta * STIRLING_FROM <= 1:
         terms = STIRLING.items()
         return (
@@ -56,7 +56,19 @@ def log_peak(eta: float) -> tuple[float, float, float]:
 
 @dataclass(frozen=True)
 class StudentT(Symmetric):
-    """Heavy tails, the heavier the smaller `df`. Left out, `df` is estimated."""
+    """Student's t noise, or `noise="student_t"`, whose heavy tails let a fit ignore outliers.
+
+    `x'coef` is the median, and for `df` above 1 the mean too.
+
+    Args:
+        df: The degrees of freedom, above 0. The smaller, the heavier the tails, and at inf the noise is
+            Gaussian. None estimates them.
+
+    Example:
+        >>> import noisefit as nf
+        >>> nf.StudentT(df=4).quantile([0.975]).round(3).tolist()
+        [2.776]
+    """
 
     df: float | None = None
 

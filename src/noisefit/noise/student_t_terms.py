@@ -6,7 +6,10 @@ from typing import Any
 
 
 def by_z(z: Any, loss: Any, eta: float, peak: float) -> tuple[Any, Any, Any, Any, Any]:
-    """The log density, given loss = log1p(eta z^2) / eta; two derivatives; and z and z^2 over 1 + eta z^2."""
+    """Return the log density, two derivatives by z, and z and z^2 over 1 + eta z^2.
+
+    `loss` is log1p(eta z^2) / eta, and `peak` is the log density at 0.
+    """
     damping = 1 / (1 + eta * z * z)
     damped, weight = z * damping, 1 + eta
     return (
@@ -28,7 +31,7 @@ def by_eta(
     peak_slope: float,
     peak_bend: float,
 ) -> tuple[Any, Any, Any]:
-    """The log density's derivatives by eta, by eta and z, and by eta twice, from those of the loss."""
+    """Return the log density's derivatives by eta, by eta and z, and by eta twice, from the loss's."""
     half = (1 + eta) / 2
     return (
         peak_slope - 0.5 * loss - half * slope,

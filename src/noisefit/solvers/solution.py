@@ -12,13 +12,12 @@ from noisefit.design.basis import Basis
 from noisefit.design.blocks import Block, Design
 from noisefit.model.dependence import Dependence
 from noisefit.model.distribution import RowDistribution
-from noisefit.model.family import ContinuousFamily, Family, Predictors
+from noisefit.model.family import Family, Predictors
 from noisefit.model.likelihood import Likelihood, counted_sum, row_predictors, weighted_scale
 from noisefit.model.mean_scale import HeldMeanLikelihood, MeanScale
 from noisefit.model.observation import row_log_likelihoods
 from noisefit.model.parameters import Coefficients, Parameters, ScaleModel, Shapes
 from noisefit.model.slant_profile import SlantProfile
-from noisefit.noise import Noise
 from noisefit.numerics import Floats
 from noisefit.numerics.bordered import LowRank
 from noisefit.numerics.symmetric import Inverse, symmetrised
@@ -138,12 +137,6 @@ class Solution:
     def stated_family(self) -> Family:
         """The family as it was asked for, without the shapes that were estimated."""
         return self.family.with_shape(dict.fromkeys(self.free_shape))
-
-    @property
-    def noise(self) -> Noise:
-        """The distribution of z, for a continuous response."""
-        assert isinstance(self.family, ContinuousFamily)
-        return self.family.noise_at(self.scale.constant or 1.0)
 
     @property
     def scale_part(self) -> slice:

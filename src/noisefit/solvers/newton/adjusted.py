@@ -28,6 +28,7 @@ from noisefit.solvers.newton.problem import LikelihoodProblem
 # that effect is exact.
 _SLIGHT, _SLIGHT_BY_ROWS = 0.05, 0.01
 _PRECISION = 1e-12  # per row
+_CLOSE = 1e-4  # a decrement that leaves the noise a hundredth of a standard error off
 _STEP = 1e-3  # of differences by a shape, long enough for the second one
 _MOST_CELLS = 30_000_000  # of the Gram matrices, one for each parameter of the noise
 _LARGEST_SHARE = 0.9  # an estimate of the share can exceed 1 under censoring
@@ -174,6 +175,8 @@ def _adjusted_maximum(problem: LikelihoodProblem, best: Point) -> Point | None:
     for at in range(likelihood.shape_at, likelihood.size):
         if likelihood.family_at(best.theta).quadratic or at == problem.slant_at:
             objective = objective.bounded(at, best.theta[at], best.theta[at])
+    if not _differs_by_row(problem):
+        objective = replace(objective, tolerance=_CLOSE)
     *_, end = newton(objective, _first_order(problem, best)[0])
     return end if end.status is Status.MAXIMUM and not problem.runaway(end) else None
 

@@ -17,7 +17,7 @@ from noisefit.numerics import Flags, Floats, Ints
 from noisefit.numerics.bordered import MANY_LEVELS, LowRank, compact_gram
 from noisefit.numerics.hashing import uniform_hash
 from noisefit.numerics.matrix import Matrix
-from noisefit.numerics.symmetric import Gram, Inverse, invert, whitening
+from noisefit.numerics.symmetric import Gram, Inverse, gram_of, invert, whitening
 from noisefit.numerics.threads import add
 from noisefit.solvers.newton.ascent import Point
 from noisefit.solvers.newton.problem import LikelihoodProblem
@@ -259,8 +259,8 @@ def row_moves(problem: LikelihoodProblem, best: Point) -> list[Proposal]:
 def _is_evenly_held(problem: LikelihoodProblem, best: Point) -> bool:
     """Return whether the information is in proportion to the rows in every direction."""
     width = problem.likelihood.width
-    if width > MANY_LEVELS or problem.gram is None or problem.scale_varies:
+    if width > MANY_LEVELS or problem.inverse_gram is None or problem.scale_varies:
         return False
-    axes = whitening(problem.gram, 0.0)
+    axes = whitening(gram_of(problem.inverse_gram), 0.0)
     shares = np.linalg.eigvalsh(axes.T @ -np.asarray(best.local.hessian)[:width, :width] @ axes)
     return bool(shares[0] > _EVEN * shares[-1])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,35 +13,28 @@ from noisefit.design.basis import Basis
 from noisefit.design.blocks import ABOVE, BELOW, INSIDE, Block, Design, OneBlock
 from noisefit.errors import FitError
 from noisefit.model.family import Family
-from noisefit.model.mean_scale import HeldMeanLikelihood, MeanScale
-from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale, ScaleFormula, ScaleModel
+from noisefit.model.mean_scale import MeanScale
 from noisefit.noise.free_shapes import starting_shapes
 from noisefit.noise.shape import Slant
 from noisefit.numerics import Floats
-from noisefit.numerics.bordered import MANY_LEVELS
-from noisefit.numerics.symmetric import VERY_WIDE, Inverse, gram_of, scaled
+from noisefit.numerics.symmetric import VERY_WIDE
 from noisefit.numerics.threads import add, serial_blas
-from noisefit.solvers.covariance.evidence import Unidentified
 from noisefit.solvers.covariance.kinds import Covariance
-from noisefit.solvers.covariance.sandwich import sandwich
 from noisefit.solvers.least_squares import solve as least_squares
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
-from noisefit.solvers.newton.adjusted import adjust, adjusted_objective, needs_adjusting, plus_square
-from noisefit.solvers.newton.along_slant import SlantPath, is_steep, is_weak
 from noisefit.solvers.newton.ascent import Point, Status, best_value, direction, maxima
 from noisefit.solvers.newton.exchange import TIE, level_move, row_moves
-from noisefit.solvers.newton.heavy_tails import HELD_NOTE, rescue
+from noisefit.solvers.newton.heavy_tails import ADJUSTED_NOTE, HELD_NOTE, adjusted_df, rescue
 from noisefit.solvers.newton.information import (
-    SINGULAR,
     information_on,
-    inverse_information,
     spectrum,
     wide_inverse,
 )
 from noisefit.solvers.newton.mean_scale import follow_the_mean
 from noisefit.solvers.newton.problem import ROUGH, LikelihoodProblem
 from noisefit.solvers.newton.refusals import failure, require_finite, require_smooth
-from noisefit.solvers.solution import Adjusted, CensoredCounts, Solution
+from noisefit.solvers.newton.result import solution_at
+from noisefit.solvers.solution import CensoredCounts, Solution
 
 ILL_CONDITIONED = 1e-7
 POLISH = 1e-4  # the longest step that is trusted without a look at where it ends
@@ -51,10 +44,6 @@ _THREADED_WIDTH = 20  # below it, BLAS starts no threads for an eigendecompositi
 TIED_NOTE = (
     "Levels whose rows fall into two clusters that fit equally well: {:,}. The fit takes the one nearer the "
     "bulk of the response, and its standard error does not allow for the other."
-)
-FLAT_NOTE = (
-    "The likelihood is flat in some direction at its maximum, so the standard errors of the parameters "
-    "that move along it are undefined (NaN). profile_interval still works."
 )
 
 
@@ -93,8 +82,7 @@ def _fit(
         )
     scale_basis = None if layout.scale_names is None else least_squares.scale_basis(design)
     problem = LikelihoodProblem.of(design, family, start.basis, scale_basis)
-    if problem.forgives_outliers and len(start.location) <= MANY_LEVELS:
-        problem = replace(problem, gram=gram_of(start.inverse))
+    problem = replace(problem, inverse_gram=start.inverse)
     location = _rebased(start.location, start.basis, problem.basis)
     ends = problem.search(location)
     if problem.forgives_outliers and start.variation.residual:
@@ -113,6 +101,10 @@ def _fit(
         if not (again := _reweighted(design, problem, ends)):
             break
         problem, ends = again
+    if problem.forgives_outliers and (df := adjusted_df(problem, ends, location)) is not None:
+        with suppress(FitError):  # the refusal below names the noise as the user stated it
+            solution = fit_smooth(design, family.with_shape({"df": df}), covariance, start)
+            return replace(solution, notes=(ADJUSTED_NOTE.format(df), *solution.notes))
     if not maxima(ends):
         raise failure(problem, ends)
     best, tied = maxima(ends)[0], 0
@@ -123,7 +115,7 @@ def _fit(
         problem, best = follow_the_mean(problem, best)
     else:
         best = _polished(problem, best)
-    solution = _solution(problem, best, covariance)
+    solution = solution_at(problem, best, covariance)
     notes = (*solution.notes, TIED_NOTE.format(tied)) if tied else solution.notes
     return replace(solution, covariance=solution.compact_covariance, censored=censored, notes=notes)
 
@@ -221,103 +213,3 @@ def _nested(problem: LikelihoodProblem, other: Solution) -> Floats | None:
     if len(log_scale) != likelihood.scale_width or isinstance(other.scale, MeanScale):
         return None
     return likelihood.pack(_rebased(other.location.working, other.basis, problem.basis), log_scale, family)
-
-
-def _solution(problem: LikelihoodProblem, best: Point, covariance: Covariance) -> Solution:
-    likelihood, theta, design = problem.likelihood, best.theta, problem.design
-    width, shape_at = likelihood.width, likelihood.shape_at
-    family = likelihood.family_at(theta)
-    require_smooth(family)
-    at_boundary = {
-        each.name: each.limit_note for each in likelihood.shapes if math.isinf(family.stated(each.name))
-    }
-    at_wall = problem.slant_at is not None and math.isinf(theta[problem.slant_at])
-    loglik = best.value
-    if at_wall:
-        loglik = likelihood.value(design, theta)
-        if not loglik > -np.inf:
-            raise failure(problem, [])
-
-    regular = np.array([True] * shape_at + [name not in at_boundary for name in likelihood.free], dtype=bool)
-    matrix, flat = inverse_information(best.local.hessian, regular, 0.0 if at_wall else SINGULAR)
-    path = _slant_path(problem, best, covariance, matrix, bool(flat.size))
-    steep = path.adjustment(np.asarray(matrix)) if path and is_steep(problem, theta) else None
-    df, lone, lags = math.inf, Unidentified(), None
-    if not covariance.trusts_model:
-        robust = sandwich(design, matrix, lambda block: likelihood.scores(block, theta), covariance, width)
-        matrix, df, lone, lags = robust.matrix, robust.df, robust.unidentified, robust.lags
-    adjusted, term_df = None, None
-    if covariance.kind == "adjusted" and (steep or not at_wall):
-        unadjusted = matrix.diagonal()
-        point, matrix, df, term_df = steep or adjust(problem, best, matrix)
-        # A shape that the adjustment takes to its limit keeps the error that it had.
-        (held,) = np.nonzero(matrix.diagonal() == 0)
-        for at in held.tolist():
-            matrix = plus_square(matrix, np.eye(likelihood.size, 1, -at) * math.sqrt(unadjusted[at]))
-        adjusted = Adjusted(likelihood.family_at(point), _scale_model(problem, point[width:shape_at]))
-    at_boundary |= _scale_model(problem, theta[width:shape_at]).limit_notes
-    notes = list(at_boundary.values())
-    unidentified = np.eye(width) / width if at_wall and width else None
-    if not at_wall and flat.size:
-        flat /= np.linalg.norm(flat, axis=0)
-        flat[np.abs(flat) < 1e-4] = 0.0
-        regular[width:] &= ~flat[width:].any(axis=1)
-        unidentified = flat[:width] @ flat[:width].T
-        notes.append(FLAT_NOTE)
-    undefined, all_notes = lone.joined(unidentified, notes)
-    slopes = np.ones(likelihood.size)
-    slopes[shape_at:] = [each.slope(family.stated(each.name)) for each in likelihood.shapes]
-    slopes[~regular] = np.nan
-    solution = Solution(
-        family=family,
-        location=Coefficients.of(
-            design.layout.names, problem.basis, theta[:width] * likelihood.spread, likelihood.spread
-        ),
-        scale=_scale_model(problem, theta[width:shape_at]),
-        covariance=scaled(matrix, slopes),
-        loglik=loglik,
-        free_shape=likelihood.free,
-        df=df,
-        term_df=term_df,
-        adjusted=adjusted,
-        at_boundary=tuple(at_boundary),
-        notes=tuple(all_notes),
-        unidentified_directions=undefined,
-        hac_lags=lags,
-    )
-    if path is None:
-        return solution
-    profile = path.profile(solution.parameters)
-    if steep and (at_wall or adjusted is None):
-        profile = profile._replace(
-            coef_errors=solution.location.errors(np.asarray(steep.covariance)[:width, :width]),
-            coef_df=np.full(width, steep.df) if steep.term_df is None else steep.term_df,
-        )
-    return replace(solution, slant_profile=profile)
-
-
-def _slant_path(
-    problem: LikelihoodProblem, best: Point, covariance: Covariance, inverse: Inverse, singular: bool
-) -> SlantPath | None:
-    """Return the maxima along a slant that is weak or steep, given the inverse information at `best`."""
-    if problem.slant_at is None:
-        return None
-    steep = is_steep(problem, best.theta)
-    if not (steep or singular or is_weak(problem, best.theta, inverse)):
-        return None
-    if steep or (covariance.kind == "adjusted" and needs_adjusting(problem, best)):
-        objective = adjusted_objective(problem, best.theta)
-    else:
-        objective = problem.objective(problem.design, ROUGH)
-    path = SlantPath(problem, objective, problem.slant_at, best.theta)
-    return path if path.points else None
-
-
-def _scale_model(problem: LikelihoodProblem, log_scale: Floats) -> ScaleModel:
-    if isinstance(problem.likelihood, HeldMeanLikelihood):
-        return problem.likelihood.scale.moved(problem.likelihood.scale.canonical(log_scale))
-    if problem.scale_basis is not None:
-        return ScaleFormula.of(problem.design.layout.scale_names or (), problem.scale_basis, log_scale)
-    if len(log_scale):
-        return ConstantScale(math.exp(log_scale[0]))
-    return KnownScale(problem.likelihood.known_scale or 1.0)

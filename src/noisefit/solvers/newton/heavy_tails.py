@@ -7,17 +7,24 @@ Newton's method can then step over a shallow maximum, or there is none on the wa
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from noisefit.model.family import Family
 from noisefit.noise.shape import DegreesOfFreedom
 from noisefit.numerics import Floats
+from noisefit.solvers.newton.adjusted import adjusted_objective
 from noisefit.solvers.newton.ascent import Point, Status, best_value, maxima, multistart
 from noisefit.solvers.newton.problem import SAMPLED, LikelihoodProblem
 
 HELD_NOTE = (
     "Outliers draw df toward 0, where the likelihood has no maximum because the scale collapses onto a few "
     "rows. So df is held at 1, which withstands up to half of the rows being wild."
+)
+ADJUSTED_NOTE = (
+    "With so few rows for each coefficient, the likelihood has no maximum in df: the scale collapses onto "
+    "the rows that are fitted exactly. So df is held at {:.3g}, its estimate after allowing for the "
+    "coefficients."
 )
 _STAGE = 1.12  # the factor by which df falls from one point of its profile to the next
 _GROSS = 1.0  # per row; a lead over Gaussian noise that overfitting cannot give
@@ -31,14 +38,9 @@ class Rescue(NamedTuple):
 def rescue(problem: LikelihoodProblem, ends: Sequence[Point], location: Floats, gaussian: float) -> Rescue:
     """Walk down the profile of df. `location` and `gaussian` are least squares' fit and log-likelihood."""
     likelihood = problem.likelihood
-    places = [
-        at
-        for at, shape in enumerate(likelihood.shapes, likelihood.shape_at)
-        if isinstance(shape, DegreesOfFreedom)
-    ]
-    if not places or problem.slant_at is not None or all(end.status is not Status.COLLAPSED for end in ends):
+    at, nobs = _df_at(problem), problem.design.tally.nobs
+    if at is None or problem.slant_at is not None or not _collapsed(ends):
         return Rescue([])
-    at, nobs = places[0], problem.design.tally.nobs
     objective = problem.objective(problem.design, SAMPLED / nobs)
     stage = cauchy = maxima(multistart(objective.bounded(at, 1.0, 1.0), problem.starts(location)))
     if not cauchy or cauchy[0].value < gaussian + _GROSS * nobs:
@@ -54,3 +56,30 @@ def rescue(problem: LikelihoodProblem, ends: Sequence[Point], location: Floats, 
     if best_value(ends) > cauchy[0].value:
         return Rescue([])
     return Rescue([], likelihood.family.with_shape({likelihood.free[at - likelihood.shape_at]: 1.0}))
+
+
+def adjusted_df(problem: LikelihoodProblem, ends: Sequence[Point], location: Floats) -> float | None:
+    """Return the df that maximises the adjusted likelihood, where the plain one has only collapsed.
+
+    The adjustment cancels the gain from as many exact rows as there are coefficients, but not that from ties.
+    """
+    at = _df_at(problem)
+    if at is None or maxima(ends) or not _collapsed(ends):
+        return None
+    found = []
+    for start in problem.starts(location):
+        objective = replace(adjusted_objective(problem, start), tolerance=SAMPLED)
+        if (slant_at := problem.slant_at) is not None:  # so few rows say little of a slant
+            objective = objective.bounded(slant_at, start[slant_at], start[slant_at])
+        found += [end for end in multistart(objective, [start]) if not problem.runaway(end)]
+    best = next(iter(maxima(found)), None)
+    return None if best is None else problem.likelihood.family_at(best.theta).stated("df")
+
+
+def _df_at(problem: LikelihoodProblem) -> int | None:
+    shapes = enumerate(problem.likelihood.shapes, problem.likelihood.shape_at)
+    return next((at for at, shape in shapes if isinstance(shape, DegreesOfFreedom)), None)
+
+
+def _collapsed(ends: Sequence[Point]) -> bool:
+    return any(end.status is Status.COLLAPSED for end in ends)

@@ -19,6 +19,7 @@ from noisefit.noise.free_shapes import starting_shapes
 from noisefit.noise.shape import Shape, Slant
 from noisefit.numerics import Floats
 from noisefit.numerics.hashing import uniform_hash
+from noisefit.numerics.symmetric import Inverse
 from noisefit.solvers.newton.ascent import Objective, Point, Status, maxima, multistart, newton
 from noisefit.solvers.newton.slant import BOTH_SIGNS, WEAK, Centring, SlantSearch
 from noisefit.solvers.newton.starts import (
@@ -37,8 +38,8 @@ _PART_STEPS = 4
 _PART_CELLS = 1 << 20
 _USUAL_SCALE = 0.5  # for a start, where the noise itself depends on the scale
 _LONG_STEP = 1e-4
-RIVAL = 3.0  # a maximum this close to the best on the sample may be the best on all rows
-SMALL_MARGIN = 5.0  # on few rows a quadratic says little of where a climb ends
+CONTENDING = 3.0  # a maximum this close to the best on the sample may be the best on all rows
+SMALL_MARGIN = 5.0  # on few rows a quadratic says little of where a search ends
 RESOLUTION = 2.0**-46  # a few dozen roundings of the response
 # Decrements per row. Parameters and standard errors are good to about their square roots.
 TIGHT, ROUGH, SAMPLED = 1e-18, 1e-12, 1e-5
@@ -46,6 +47,8 @@ TIGHT, ROUGH, SAMPLED = 1e-18, 1e-12, 1e-5
 
 @dataclass(frozen=True)
 class LikelihoodProblem:
+    """A likelihood with its rows, and the samples on which a search of many rows begins."""
+
     design: Design  # in working coordinates
     sample: OneBlock  # the design itself, if that is small
     part: Design | None  # a larger sample
@@ -53,7 +56,7 @@ class LikelihoodProblem:
     basis: Basis
     scale_basis: Basis | None
     log_weight: float  # what a typical row's weight takes off its log scale
-    gram: Floats | None = None  # X'WX, up to a factor, where that is at hand
+    inverse_gram: Inverse | None = None  # of X'WX, up to a factor, where that is at hand
 
     @classmethod
     def of(
@@ -64,7 +67,7 @@ class LikelihoodProblem:
         scale_basis: Basis | None,
         spread: float | None = None,
     ) -> LikelihoodProblem:
-        """Given a `spread`, the coordinates are an earlier fit's. Otherwise they follow the bulk of y."""
+        """Return the problem. Its coordinates follow the bulk of y, or with `spread` an earlier fit's."""
         layout = design.layout
         width = len(basis.keep)
         scale_width = int(layout.known_scale is None and layout.support.continuous)
@@ -73,7 +76,7 @@ class LikelihoodProblem:
         design.expect_passes()
         rows = max(SAMPLE_ROWS, SAMPLE_ROWS_PER_TERM * (width + scale_width))
         small = design.tally.used <= 2 * rows
-        # On the way from the sample to all rows, a climb on a part of them saves passes over the whole.
+        # On the way from the sample to all rows, steps on a part of them save passes over the whole.
         stride = min(design.tally.used // _PART_SHARE, _PART_CELLS // (width + scale_width + 4)) // rows
         part = design.sample(stride * rows) if stride > 2 else None
         if part is None:
@@ -117,10 +120,10 @@ class LikelihoodProblem:
     @cached_property
     def forgives_outliers(self) -> bool:
         """Whether the noise's pull on a row can fade with distance, so that there may be several maxima."""
-        return any(forgiving for _, _, forgiving in self._outlines)
+        return any(forgiving for _, _, forgiving in self._start_shapes)
 
     @cached_property
-    def _outlines(self) -> list[tuple[Family, Floats, bool]]:
+    def _start_shapes(self) -> list[tuple[Family, Floats, bool]]:
         family = self.likelihood.family
         if not isinstance(family, ContinuousFamily):
             return []
@@ -135,6 +138,7 @@ class LikelihoodProblem:
 
     @cached_property
     def slant_at(self) -> int | None:
+        """The place of an estimated slant among the coordinates."""
         shapes = enumerate(self.likelihood.shapes, self.likelihood.shape_at)
         return next((at for at, each in shapes if isinstance(each, Slant)), None)
 
@@ -148,6 +152,7 @@ class LikelihoodProblem:
 
     @cached_property
     def centring(self) -> Centring | None:
+        """The centred coordinates of a slant, where location and scale both have an intercept."""
         likelihood, layout = self.likelihood, self.design.layout
         has_level = likelihood.scale_width and (layout.scale_names is None or layout.scale_has_intercept)
         if (
@@ -159,6 +164,7 @@ class LikelihoodProblem:
         return Centring(likelihood.width, self.slant_at, math.log(likelihood.spread) + self.log_weight)
 
     def objective(self, design: Design, precision: float) -> Objective:
+        """Return the likelihood of these rows, to be maximised to a decrement of `precision` per row."""
         likelihood = self.likelihood
         scale, shape = slice(likelihood.width, likelihood.shape_at), slice(likelihood.shape_at, None)
         lower, upper, stride = (np.full(likelihood.size, value) for value in (-np.inf, np.inf, np.inf))
@@ -177,17 +183,17 @@ class LikelihoodProblem:
         )
 
     def search(self, location: Floats) -> list[Point]:
-        """The ends of all climbs, given the least-squares coefficients."""
+        """Return the ends of all searches, given the least-squares coefficients."""
         starts = self.starts(location)
         if self.design is not self.sample:
-            rivals, signs = self._from_sample(starts)
-            ends = self.refine(self._nearer(rivals), signs)
+            contenders, signs = self._from_sample(starts)
+            ends = self.refine(self._nearer(contenders), signs)
             if maxima(ends):
                 return ends
         return self.refine(starts, BOTH_SIGNS)
 
     def refine(self, starts: Sequence[Floats], signs: Container[int] = ()) -> list[Point]:
-        """Climb on all rows. `signs` are those of the slant's limits to try in any case."""
+        """Search on all rows. `signs` are those of the slant's limits to try in any case."""
         small = self.design is self.sample
         # Under censoring, a rough end could not be told from a coefficient that drifts to infinity.
         objective = self.objective(self.design, TIGHT if small or self.design.layout.censored else ROUGH)
@@ -211,48 +217,52 @@ class LikelihoodProblem:
         ]
 
     def runaway(self, point: Point) -> Shape | None:
-        """A shape parameter that only the end of its range has stopped."""
+        """Return a shape parameter that only the end of its range has stopped."""
         shapes = enumerate(self.likelihood.shapes, self.likelihood.shape_at)
         return next((each for at, each in shapes if abs(point.theta[at]) == each.reach), None)
 
     def _from_sample(self, starts: Sequence[Floats]) -> tuple[list[Floats], list[int]]:
-        """The starts for all rows, and the signs of the slant's limits that are worth a try."""
+        """Return the starts for all rows, and the signs of the slant's limits that are worth a try."""
         objective, at = self.objective(self.sample, SAMPLED), self.slant_at
         search = None if at is None else SlantSearch(objective, at, self.sample.tally.nobs, self.centring)
-        found = maxima(search.moderate(starts, RIVAL) if search else multistart(objective, starts, RIVAL))
-        rivals = [end.theta for end in found if end.value > found[0].value - RIVAL]
-        if search and found and abs(slant := rivals[0][search.at]) < WEAK:
+        found = maxima(
+            search.moderate(starts, CONTENDING) if search else multistart(objective, starts, CONTENDING)
+        )
+        contenders = [end.theta for end in found if end.value > found[0].value - CONTENDING]
+        if search and found and abs(slant := contenders[0][search.at]) < WEAK:
             # The sample cannot tell the sign of a weak slant, and Newton's method cannot cross zero.
             # By chance alone, the slant is of the order of the sixth root of 1 / rows.
             slant = max(abs(slant) * (self.sample.tally.used / self.design.tally.used) ** (1 / 6), 0.1)
-            rivals = [search.with_slant(rivals[0], sign * slant) for sign in BOTH_SIGNS]
+            contenders = [search.with_slant(contenders[0], sign * slant) for sign in BOTH_SIGNS]
         # Rows outside the sample may be outliers, which a noise at the light end of its range cannot bear.
-        rivals = [np.where(theta == objective.lower, theta + 0.01, theta) for theta in rivals]
-        return rivals, search.promising_signs(found[0]) if search and found else []
+        contenders = [np.where(theta == objective.lower, theta + 0.01, theta) for theta in contenders]
+        return contenders, search.promising_signs(found[0]) if search and found else []
 
-    def _nearer(self, rivals: list[Floats]) -> list[Floats]:
-        """A lone maximum of the sample, moved toward that of all rows by Newton's steps on a part of them."""
-        if self.part is None or len(rivals) != 1:
-            return rivals
+    def _nearer(self, contenders: list[Floats]) -> list[Floats]:
+        """Return a lone maximum of the sample, moved on by Newton's steps on a larger part of the rows."""
+        if self.part is None or len(contenders) != 1:
+            return contenders
         objective = self.objective(self.part, SAMPLED)
-        for point in islice(newton(objective, rivals[0]), _PART_STEPS):
+        for point in islice(newton(objective, contenders[0]), _PART_STEPS):
             # Closer than a standard error, a step only follows the part's own noise.
             if point.concave and point.decrement < 2 * len(point.theta):
                 moved = point.theta + point.step
-                return [moved] if ((objective.lower < moved) & (moved < objective.upper)).all() else rivals
-        return rivals
+                return (
+                    [moved] if ((objective.lower < moved) & (moved < objective.upper)).all() else contenders
+                )
+        return contenders
 
     def starts(self, location: Floats) -> list[Floats]:
-        """For each starting shape, the location and scale that match the quartiles of the residuals."""
+        """Return for each starting shape the location and scale that match the quartiles of the residuals."""
         likelihood, block = self.likelihood, self.sample.block
         if isinstance(family := likelihood.family, CountFamily):
             family = family.with_shape(starting_shapes(family)[0])
             return [likelihood.pack(count_start(family, block), np.empty(0), family)]
         # A scale formula can forgive a far row too, by widening there.
-        forgiving = [each for each in self._outlines if each[2] or self.scale_basis is not None]
+        forgiving = [each for each in self._start_shapes if each[2] or self.scale_basis is not None]
         trimmed = trimmed_locations(block, location) if forgiving else []
         starts = []
-        for centre, shapes in [(location, self._outlines), *((each, forgiving) for each in trimmed)]:
+        for centre, shapes in [(location, self._start_shapes), *((each, forgiving) for each in trimmed)]:
             errors = residuals(block, centre)
             low, middle, high = quartiles(errors)
             width = high - low or typical_size(errors) or likelihood.spread

@@ -40,7 +40,7 @@ class ProfileCurve:
 
         self.objective = replace(direct, evaluate=evaluate)
         self.nobs, self.slant_at = problem.design.tally.nobs, problem.slant_at
-        self.at_wall = bool(np.isinf(theta).any())
+        self.at_limit = bool(np.isinf(theta).any())
         self.centre = np.nan_to_num(theta, posinf=MODERATE, neginf=-MODERATE)
         self.centre[at] = weights @ self.centre / self.unit
         if at == self.slant_at:
@@ -58,7 +58,7 @@ class ProfileCurve:
         conditional = abs(hessian[self.at, self.at]) or 1.0
         information = conditional - hessian[self.at] @ tangent(self.objective, start, self.at)
         reach = root_drop / math.sqrt(max(information, conditional / MAX_INFLATION))
-        if self.at_wall:  # the wall's curvature says nothing of the profile
+        if self.at_limit:  # the curvature there is that of a constraint
             reach = max(reach, root_drop / self.nobs)
         lower, upper = (self._end(side, root_drop, reach, start) * self.unit for side in (-1, 1))
         return lower, upper
@@ -69,7 +69,7 @@ class ProfileCurve:
         bound = float((objective.upper if side > 0 else objective.lower)[at])
         stride = float(objective.stride[at])
         outside, wanted = side * math.inf, inside + side * min(reach, stride)
-        if self.at_wall and at == self.slant_at:  # the top is at infinity, and the walk starts part way
+        if self.at_limit and at == self.slant_at:  # the top is at infinity, and the walk starts part way
             if side * origin > 0:
                 return outside
             inside, wanted = -side * SLANT_REACH, origin

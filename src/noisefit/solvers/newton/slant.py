@@ -1,7 +1,7 @@
 """Maximising over a slant, which is hard at both ends.
 
 Near 0, the slant does almost the same as a shift of the intercept and the scale, so the likelihood is a
-narrow curved ridge. At infinity, the density is cut off and the likelihood has a wall at each row.
+narrow curved ridge. At infinity, the density is cut off and each row becomes a constraint.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from noisefit.solvers.newton.ascent import Objective, Point, Status, best_value,
 MODERATE = math.asinh(30.0)  # the slant moves as its asinh
 WEAK = math.asinh(1.5)
 STALLED_AT_ZERO = 0.05
-DECIDED = math.asinh(1e3)  # from here on the path holds no more surprises
+DECIDED = math.asinh(1e3)  # from here on the likelihood is nearly linear in 1 / alpha
 LIMIT = math.asinh(1e14)
 STAGE = math.log(8.0)
 LIMIT_GAP = 1e-10  # per row: the likelihood still to be gained when the path is taken to have ended
@@ -46,6 +46,7 @@ class Centring:
         return float(mean * np.exp(theta[self.scale_at] - self.log_spread))
 
     def centred(self, theta: Floats) -> Floats:
+        """Return the point in centred coordinates."""
         mean = HALF_NORMAL_MEAN * math.tanh(theta[self.slant_at])
         point = theta.copy()
         point[0] += self.mean_shift(theta)
@@ -53,6 +54,7 @@ class Centring:
         return point
 
     def direct(self, point: Floats) -> Floats:
+        """Return a centred point in the likelihood's own coordinates."""
         mean = HALF_NORMAL_MEAN * math.tanh(point[self.slant_at])
         theta = point.copy()
         theta[self.scale_at] -= math.log1p(-mean * mean) / 2
@@ -60,7 +62,7 @@ class Centring:
         return theta
 
     def multistart(self, objective: Objective, starts: Iterable[Floats], margin: float) -> list[Point]:
-        """A race in these coordinates, with starts and ends in the direct ones."""
+        """Return the ends of searches in these coordinates. Starts and ends are in the direct ones."""
         seen: dict[bytes, ValueGradientHessian] = {}
 
         def evaluate(point: Floats) -> ValueGradientHessian:
@@ -72,7 +74,7 @@ class Centring:
         return [end._replace(theta=self.direct(end.theta), local=seen[end.theta.tobytes()]) for end in ends]
 
     def _carry(self, theta: Floats, local: ValueGradientHessian) -> ValueGradientHessian:
-        """The chain rule through `direct`."""
+        """Return the derivatives in centred coordinates, by the chain rule through `direct`."""
         scale, slant = self.scale_at, self.slant_at
         delta = math.tanh(theta[slant])
         mean = HALF_NORMAL_MEAN * delta
@@ -104,7 +106,7 @@ def with_slant(theta: Floats, at: int, slant: float, centring: Centring | None) 
 
 @dataclass(frozen=True)
 class SlantSearch:
-    """Finds the maxima of a objective whose coordinate `at` is a slant, those at either limit included."""
+    """Finds the maxima of an objective whose coordinate `at` is a slant, those at either limit included."""
 
     objective: Objective
     at: int
@@ -113,10 +115,10 @@ class SlantSearch:
     gap: float = LIMIT_GAP
 
     def moderate(self, starts: Iterable[Floats], margin: float) -> list[Point]:
-        """The ends of climbs that are kept away from the limits."""
+        """Return the ends of searches that are kept away from the limits."""
         ends = self._within(-MODERATE, MODERATE, starts, margin)
         for best in maxima(ends)[:1]:
-            # Zero is a point of inflection. A climb from its lower side stalls there as if on a maximum.
+            # Zero is a point of inflection. A search from its lower side stalls there as if on a maximum.
             if abs(slant := best.theta[self.at]) < STALLED_AT_ZERO:
                 side = -math.copysign(1.0, slant)
                 start = self.with_slant(best.theta, side * 2 * self.nobs ** (-1 / 6))
@@ -134,7 +136,7 @@ class SlantSearch:
         return ends + multistart(inner, slow, margin, best_value(ends))
 
     def everywhere(self, starts: Iterable[Floats], margin: float, signs: Container[int]) -> list[Point]:
-        """The ends of all climbs. A limit is tried if its sign is in `signs`, or a climb heads for it."""
+        """Return the ends of all searches. A limit is tried if `signs` has it or a search heads for it."""
         at, ends = self.at, self.moderate(starts, margin)
         found = maxima(ends)
         if not found:
@@ -149,23 +151,23 @@ class SlantSearch:
         return ends
 
     def promising_signs(self, best: Point) -> list[int]:
-        """Those of the limits that may be higher than a maximum."""
+        """Return the signs of the limits that may be higher than a maximum."""
         edges = {sign: self.with_slant(best.theta, sign * MODERATE) for sign in BOTH_SIGNS}
         return [
             sign
             for sign, theta in edges.items()
-            if best_value(self._stage(theta, 1.0, best.value)) + self._allowance(theta) > best.value
+            if best_value(self._stage(theta, 1.0, best.value)) + self._most_left_to_gain(theta) > best.value
         ]
 
-    def _allowance(self, theta: Floats) -> float:
-        """The limit is higher than the maximum at any slant by at most what the rows near the wall pay."""
+    def _most_left_to_gain(self, theta: Floats) -> float:
+        """Return the most that the limit can add to the maximum at this slant: the loss of the edge rows."""
         return len(theta) + self.nobs / math.sinh(abs(theta[self.at]))
 
     def _stage(self, theta: Floats, rise: float, bar: float) -> list[Point]:
-        """A climb with the slant held, to an error well below the `rise` that is left."""
+        """Return the end of a search with the slant held, to well within the `rise` that is left."""
         held = self.objective.bounded(self.at, theta[self.at], theta[self.at])
         tolerance = max(held.tolerance, 1e-3 * min(1.0, abs(rise)))
-        return multistart(replace(held, tolerance=tolerance), [theta], self._allowance(theta), bar)
+        return multistart(replace(held, tolerance=tolerance), [theta], self._most_left_to_gain(theta), bar)
 
     def with_slant(self, theta: Floats, slant: float) -> Floats:
         return with_slant(theta, self.at, slant, self.centring)
@@ -173,7 +175,7 @@ class SlantSearch:
     def _outward(self, theta: Floats, sign: int, bar: float, rising: bool) -> list[Point]:
         """Follow the maxima at ever larger slants, as an interior-point method follows its central path.
 
-        Gives the maxima passed on the way and the one at the limit, unless none can be above `bar`.
+        Return the maxima passed on the way and the one at the limit, unless none can be above `bar`.
         """
         at, objective = self.at, self.objective
         ends: list[Point] = []
@@ -193,8 +195,8 @@ class SlantSearch:
                 ends += multistart(objective.bounded(at, *sorted((since, slant))), [higher.theta])
                 bar = max(bar, best_value(ends))
             last, rising = point, rise > 0
-            hope = 0.1 + 10 * abs(rise) if abs(slant) > DECIDED else np.inf
-            if point.value + min(hope, self._allowance(theta)) < bar:
+            most_gain = 0.1 + 10 * abs(rise) if abs(slant) > DECIDED else np.inf
+            if point.value + min(most_gain, self._most_left_to_gain(theta)) < bar:
                 return ends
             if abs(rise) < self.gap * self.nobs or abs(slant) >= LIMIT:
                 break

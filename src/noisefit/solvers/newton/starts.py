@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
 from noisefit.design.blocks import Block
 from noisefit.model.family import LOCATION, CountFamily, Predictors
 from noisefit.noise import Noise
+from noisefit.noise.builtin import BuiltIn, is_custom
 from noisefit.numerics import Floats
 from noisefit.numerics.bordered import MANY_LEVELS, Bordered, compact_gram
 from noisefit.numerics.symmetric import solve
@@ -44,6 +46,11 @@ def residuals(block: Block, location: Floats) -> Floats:
 
 def outline(noise: Noise) -> tuple[Floats, bool] | None:
     """Return a noise's rough quartiles and whether it forgives far outliers, or None without a density."""
+    ours = isinstance(noise, BuiltIn) and not is_custom(noise)
+    return _remembered_outline(noise) if ours else _outline(noise)
+
+
+def _outline(noise: Noise) -> tuple[Floats, bool] | None:
     with np.errstate(all="ignore"):
         logs = noise.log_density(GRID)
         density = np.nan_to_num(np.exp(logs))
@@ -53,6 +60,9 @@ def outline(noise: Noise) -> tuple[Floats, bool] | None:
         return None
     forgiving = min(slopes[0], slopes[-1]) < np.nan_to_num(slopes[50:-50]).max() / 2
     return np.interp(mass[-1] * np.array([0.25, 0.5, 0.75]), mass, GRID[1:]), bool(forgiving)
+
+
+_remembered_outline = lru_cache(maxsize=64)(_outline)  # every fit starts from the same few shapes
 
 
 def trimmed_locations(block: Block, location: Floats) -> list[Floats]:
