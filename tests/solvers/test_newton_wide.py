@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import noisefit as nf
 from noisefit.numerics.bordered import Bordered
+from noisefit.solvers.newton import adjusted
 from noisefit.solvers.newton.information import uphill_step
 
 
@@ -40,6 +41,16 @@ def test_a_wide_factor_agrees_with_its_columns_as_numbers(options):
     dense = nf.fit("y ~ x + " + " + ".join(columns), data | columns, **options)
     assert fit.loglik == pytest.approx(dense.loglik, rel=1e-10)
     assert_allclose([fit.coef["x"], fit.se["x"]], [dense.coef["x"], dense.se["x"]], rtol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{"noise": "negative_binomial"}, {"scale": "~ x"}], ids=str)
+def test_the_adjustment_of_a_very_wide_fit_is_close_to_the_exact_one(options, monkeypatch):
+    data = levels(300, 100, "poisson")
+    data["y"] *= np.random.default_rng(1).integers(1, 4, len(data["y"]))
+    monkeypatch.setattr(adjusted, "_SLIGHT_BY_ROWS", 0.0)
+    exact = nf.fit("y ~ x + C(g)", data, **options).table(include_noise=True)["se"]
+    monkeypatch.setattr(adjusted, "VERY_WIDE", 300)
+    assert_allclose(nf.fit("y ~ x + C(g)", data, **options).table(include_noise=True)["se"], exact, rtol=1e-3)
 
 
 @pytest.mark.parametrize("first_bend", [2.0, 0.0, -1.0])

@@ -17,11 +17,12 @@ from noisefit.design.blocks import Block
 from noisefit.model.family import Predictors
 from noisefit.model.likelihood import Likelihood, ValueGradientHessian
 from noisefit.numerics import Floats
-from noisefit.numerics.bordered import Bordered, LowRank
-from noisefit.numerics.symmetric import Gram, Inverse, around, scaled
+from noisefit.numerics.bordered import Bordered, LowRank, compact_gram
+from noisefit.numerics.matrix import Matrix
+from noisefit.numerics.symmetric import VERY_WIDE, Gram, Inverse, around, scaled
 from noisefit.numerics.threads import add
 from noisefit.solvers.newton.ascent import Objective, Point, Status, newton
-from noisefit.solvers.newton.information import inverse_information
+from noisefit.solvers.newton.information import inverse_information, row_variances
 from noisefit.solvers.newton.problem import LikelihoodProblem
 
 # The share of the information below which its first-order effect is all that shows. For one Gaussian scale
@@ -48,14 +49,6 @@ class _RowInformation(NamedTuple):
     weights: Floats
     slopes: Floats
     bends: Floats  # the second derivative by each shape
-
-
-class _Information(NamedTuple):
-    """The expected information on the location, G = X'WX, and how it changes with the noise's parameters."""
-
-    gram: Floats
-    slopes: Floats  # for each parameter, X'WX with each row's weight times the slope of its log
-    penalty: ValueGradientHessian  # of -log(det(G)) / 2
 
 
 def adjust(problem: LikelihoodProblem, best: Point, covariance: Inverse) -> Adjustment:
@@ -97,7 +90,8 @@ def covariance_at(problem: LikelihoodProblem, theta: Floats, matrix: Inverse, ga
     """
     width = problem.likelihood.width
     df, term_df = float(problem.design.tally.nobs - width), None
-    if problem.scale_varies and width and _is_affordable(problem):
+    # A very wide model has so many rows that the few parameters of its scale are as good as known.
+    if problem.scale_varies and 0 < width < VERY_WIDE and _is_affordable(problem):
         matrix = np.asarray(matrix)
         term_df = np.clip(_allow_for_unknown_weights(problem, theta, matrix), _FEWEST_DF, df)
         df = float(term_df.min())
@@ -161,7 +155,7 @@ def adjusted_objective(problem: LikelihoodProblem, fitted: Floats) -> Objective:
             return local
         # The information is taken at the fitted location, so the penalty does not pull the coefficients.
         at = np.append(fitted[: likelihood.width], theta[rest])
-        penalty = _row_information(problem, at).penalty if by_rows else _shared_penalty(likelihood, at)
+        penalty = _row_penalty(problem, at) if by_rows else _shared_penalty(likelihood, at)
         local.gradient[rest] += penalty.gradient
         _add_to_corner(local.hessian, np.asarray(penalty.hessian))
         return local._replace(value=local.value + penalty.value)
@@ -223,42 +217,62 @@ def _row_weights(likelihood: Likelihood, block: Block, theta: Floats) -> _RowInf
     return _RowInformation(weights if block.counts is None else weights * block.counts, slopes, bends)
 
 
-def _row_information(problem: LikelihoodProblem, theta: Floats) -> _Information:
-    likelihood = problem.likelihood
+def _grams(problem: LikelihoodProblem, theta: Floats) -> tuple[Gram, ...]:
+    """Return the expected information on the location, X'WX, then its slope by each noise parameter."""
+    gram = compact_gram if problem.likelihood.width >= VERY_WIDE else Matrix.gram
 
-    def grams(block: Block) -> tuple[Floats, Floats]:
-        weights, slopes, _ = _row_weights(likelihood, block, theta)
-        return block.x.gram(weights), np.array([block.x.gram(weights * slope) for slope in slopes])
+    def summarise(block: Block) -> tuple[Gram, ...]:
+        weights, slopes, _ = _row_weights(problem.likelihood, block, theta)
+        return gram(block.x, weights), *(gram(block.x, weights * slope) for slope in slopes)
 
-    def curvature(block: Block) -> Floats:
+    return problem.design.fold(summarise, add)
+
+
+def _row_penalty(problem: LikelihoodProblem, theta: Floats) -> ValueGradientHessian:
+    """Return -log(det(X'WX)) / 2, with its derivatives by the noise's parameters."""
+    likelihood, (gram, *changes) = problem.likelihood, _grams(problem, theta)
+    try:
+        inverse, log_determinant = _inverse_and_log_determinant(gram)
+    except np.linalg.LinAlgError:
+        return ValueGradientHessian(-np.inf, np.zeros(len(changes)), np.eye(len(changes)))
+
+    def summarise(block: Block) -> tuple[Floats, Floats]:
         weights, slopes, bends = _row_weights(likelihood, block, theta)
-        leverages = weights * block.x.quadratic(inverse)
-        total = (slopes * leverages) @ slopes.T
-        scale = slice(likelihood.scale_width)
-        total[scale, scale] -= 2 * likelihood.scale_bends(block, theta, leverages)
-        shapes = slice(likelihood.scale_width, None)
-        total[shapes, shapes] += np.diag(bends @ leverages)
-        return np.asarray(total)
+        leverages = weights * row_variances(block.x, inverse)
+        curvature = (slopes * leverages) @ slopes.T
+        scale, shapes = slice(likelihood.scale_width), slice(likelihood.scale_width, None)
+        curvature[scale, scale] -= 2 * likelihood.scale_bends(block, theta, leverages)
+        curvature[shapes, shapes] += np.diag(bends @ leverages)
+        return slopes @ leverages, curvature
 
-    gram, slopes = problem.design.fold(grams, add)
+    traces, curvature = problem.design.fold(summarise, add)
+    if isinstance(inverse, LowRank):  # beside the levels' share, that of the few other columns is slight
+        relative = np.array([change.diagonal() for change in changes]) * inverse.base
+        products = relative @ relative.T
+    else:
+        relative = inverse @ np.array(changes)
+        products = np.tensordot(relative, relative, ([1, 2], [2, 1]))
+    return ValueGradientHessian(-log_determinant / 2, -traces / 2, (products - curvature) / 2)
+
+
+def _inverse_and_log_determinant(gram: Gram) -> tuple[Inverse, float]:
+    """Return both, or raise LinAlgError unless the matrix is finite and positive definite."""
+    if isinstance(gram, Bordered):
+        inverse = gram.inverse()
+        border = 2 * np.linalg.slogdet(inverse.columns[gram.border])[1]
+        return inverse, -float(border + np.log(inverse.base[inverse.base > 0]).sum())
     sign, log_determinant = np.linalg.slogdet(gram)
     if not (sign > 0 and np.isfinite(log_determinant)):
-        return _Information(
-            gram, slopes, ValueGradientHessian(-np.inf, np.zeros(len(slopes)), np.eye(len(slopes)))
-        )
-    inverse = np.asarray(np.linalg.inv(gram), dtype=float)
-    relative = inverse @ slopes
-    hessian = np.tensordot(relative, relative, ([1, 2], [2, 1])) - problem.design.fold(curvature, add)
-    gradient = -np.trace(relative, axis1=1, axis2=2) / 2
-    return _Information(gram, slopes, ValueGradientHessian(-log_determinant / 2, gradient, hessian / 2))
+        raise np.linalg.LinAlgError("The matrix is not positive definite.")
+    return np.asarray(np.linalg.inv(gram), dtype=float), float(log_determinant)
 
 
 def _allow_for_unknown_weights(problem: LikelihoodProblem, theta: Floats, matrix: Floats) -> Floats:
     """Enlarge the location's covariance in place, and return each term's degrees of freedom."""
     likelihood = problem.likelihood
     location, scale = slice(likelihood.width), slice(likelihood.width, likelihood.shape_at)
-    gram, slopes, _ = _row_information(problem, theta)
-    slopes, doubt = slopes[: likelihood.scale_width], matrix[scale, scale].copy()
+    gram, *changes = map(np.asarray, _grams(problem, theta))
+    slopes, doubt = np.array(changes[: likelihood.scale_width]), matrix[scale, scale].copy()
     inverse = np.asarray(np.linalg.inv(gram), dtype=float)
 
     def summarise(block: Block) -> Floats:

@@ -20,6 +20,7 @@ from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import Gram, Inverse, gram_of, invert, whitening
 from noisefit.numerics.threads import add
 from noisefit.solvers.newton.ascent import Point
+from noisefit.solvers.newton.information import row_variances
 from noisefit.solvers.newton.problem import LikelihoodProblem
 
 TIE = 1e-5  # log-likelihoods this close are equal, as those at either of a level's two rows are
@@ -62,15 +63,6 @@ def _pulls(family: Family, block: Block, predictors: Predictors) -> _Pulls:
 
 def _full_weight(family: Family) -> float:
     return float(family.location_information(Predictors(np.zeros(1)))[0])
-
-
-def _quadratic(x: Matrix, middle: Inverse) -> Floats:
-    """Return x'Mx for each row x."""
-    if isinstance(middle, LowRank) and middle.columns.shape[1] <= MANY_LEVELS:
-        # The diagonal part belongs to the levels of one factor, and a row has only one of those.
-        parts = x.times(np.vstack([np.sqrt(middle.base), middle.columns.T]))
-        return np.asarray(np.einsum("ji,ji->i", parts, parts))
-    return x.quadratic(np.asarray(middle))
 
 
 def _counts(block: Block) -> Floats:
@@ -221,7 +213,7 @@ def row_moves(problem: LikelihoodProblem, best: Point) -> list[Proposal]:
     def candidates(block: Block) -> Floats:
         pulls, precisions = weights_of(block)
         (rows,) = np.nonzero(pulls.outlying)
-        leverages = _quadratic(block.x.take(rows), inverse) * precisions[rows]
+        leverages = row_variances(block.x.take(rows), inverse) * precisions[rows]
         # A row that still has a say, and shares its coefficient with others, holds no maximum of its own.
         leverages[(pulls.weights[rows] > light) & (leverages <= _HELD_BY_VERY_FEW)] = 0.0
         kept = np.argsort(-leverages)[: min(_MOST_ROWS, np.count_nonzero(leverages > _HELD_BY_FEW))]

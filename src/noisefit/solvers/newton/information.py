@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from noisefit.numerics import Flags, Floats
-from noisefit.numerics.bordered import Bordered, LowRank
+from noisefit.numerics.bordered import MANY_LEVELS, Bordered, LowRank
+from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import Gram, Inverse, firm_inverse
 
 FLAT = 1e-11  # an eigenvalue of the information, scaled to a unit diagonal, that rounding can explain
@@ -56,6 +57,15 @@ def inverse_information(hessian: Gram, regular: Flags, least: float = SINGULAR) 
     firm, axes = values > least, np.zeros((size, len(values)))
     axes[regular] = directions
     return (axes[:, firm] / values[firm]) @ axes[:, firm].T, axes[:, ~firm]
+
+
+def row_variances(x: Matrix, inverse: Inverse) -> Floats:
+    """Return x'Vx for each row x, where V is an inverse information."""
+    if isinstance(inverse, LowRank) and inverse.columns.shape[1] <= MANY_LEVELS:
+        # The diagonal part belongs to the levels of one factor, and a row has only one of those.
+        parts = x.times(np.vstack([np.sqrt(inverse.base), inverse.columns.T]))
+        return np.asarray(np.einsum("ji,ji->i", parts, parts))
+    return x.quadratic(np.asarray(inverse))
 
 
 def uphill_step(information: Gram, gradient: Floats) -> tuple[Floats, bool]:
