@@ -14,9 +14,8 @@ from noisefit.design.blocks import Block
 from noisefit.model.family import LOCATION, Family, Predictors
 from noisefit.model.observation import row_derivatives, row_log_likelihoods
 from noisefit.numerics import Flags, Floats, Ints
-from noisefit.numerics.bordered import MANY_LEVELS, LowRank, compact_gram
+from noisefit.numerics.bordered import MANY_LEVELS, compact_gram
 from noisefit.numerics.hashing import uniform_hash
-from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import Gram, Inverse, gram_of, invert, whitening
 from noisefit.numerics.threads import add
 from noisefit.solvers.newton.ascent import Point
