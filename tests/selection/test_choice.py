@@ -175,10 +175,16 @@ def test_order_and_group_add_dependent_candidates(tmp_path, capsys):
     assert "Best: y ~ x + (1 | firm)" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("name", "noise"), [("creditcard", "gamma"), ("quine", "negative_binomial")])
+@pytest.mark.parametrize(
+    ("name", "noise"), [("creditcard", "gamma"), ("quine", "negative_binomial"), ("houseprices", "gamma")]
+)
 def test_real_amounts_and_counts_get_their_families(name, noise):
     best = nf.fit(*field(name), noise="auto")
     assert best.noise.name == noise and np.isfinite(np.asarray(best.se)).all()
+
+
+def test_a_fit_to_the_floor_of_a_bounded_response_does_not_win():
+    assert nf.fit(*field("chile"), noise="auto").noise.name == "gaussian"
 
 
 def test_an_exponential_of_a_long_tailed_predictor_does_not_win():

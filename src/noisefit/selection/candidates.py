@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from noisefit.design.blocks import Block, Design
 from noisefit.design.dataset import Dataset
+from noisefit.design.screen import MAX_COUNT
 from noisefit.design.spec import MEAN_SCALES, Spec
 from noisefit.design.support import Support
 from noisefit.errors import DataError, NoisefitError, unknown
@@ -32,6 +34,7 @@ DEFAULT_NOISES = {
 }
 LINKS = ("identity", "log", "logit", "probit")
 _AUTOREGRESSIVE_ORDERS = (1, 2)
+_LARGE_COUNT = 1000  # From here on, a negative binomial fit can hardly be told from a gamma one.
 _FIRST_ROWS = 100
 
 
@@ -89,7 +92,11 @@ def choose_families(dataset: Dataset, spec: Spec, request: Request) -> tuple[Spe
     for support in _supports(dataset, spec):
         suited = [family for family in map(parse_family, DEFAULT_NOISES[support]) if accepts(spec, family)]
         suited = [family for family in suited if request.link in (None, family.link.name)]
-        if suited and (support is Support.REAL or _lies_in(support, dataset, spec)):
+        if not suited or not (support is Support.REAL or _lies_in(support, dataset, spec)):
+            continue
+        if support is not Support.COUNT or not _are_amounts(
+            dataset.prepare(spec._replace(support=support)).design
+        ):
             families += suited
     if not families:
         if request.link in (None, "identity"):
@@ -142,6 +149,19 @@ def _lies_in(support: Support, dataset: Dataset, spec: Spec) -> bool:
         return dataset.prepare(spec._replace(support=support)).design.tally.used > 0
     except DataError:
         return False
+
+
+def _are_amounts(design: Design) -> bool:
+    """Return whether whole numbers are all large or all multiples of a step, as prices are."""
+
+    def summarise(block: Block) -> tuple[float, int]:
+        whole = np.minimum(block.y, MAX_COUNT).astype(np.int64)
+        return block.y.min(initial=np.inf), int(np.gcd.reduce(whole, initial=0))
+
+    least, step = design.fold(
+        summarise, lambda left, right: (min(left[0], right[0]), math.gcd(left[1], right[1]))
+    )
+    return least >= _LARGE_COUNT or step > 1
 
 
 def _with_labels(spec: Spec) -> Spec:

@@ -13,6 +13,7 @@ from noisefit.inference.fitted import Fitted
 from noisefit.inference.prediction import Predictor, has_mean
 from noisefit.inference.tails import LEVEL
 from noisefit.model.likelihood import counted_sum
+from noisefit.model.links import IDENTITY, Link
 from noisefit.noise import Gaussian, StudentT
 from noisefit.numerics import Floats
 from noisefit.numerics.threads import add
@@ -22,9 +23,9 @@ from noisefit.solvers.covariance.evidence import FULL_LEVERAGE
 WORST_ERROR_RATIO = (
     1.25  # A fit that heeds precise rows more than vague ones must err more on the vague ones.
 )
-WORST_LOSS = (
-    0.5  # of the variance that least squares explains; where that is little, no ratio of errors shows it
-)
+# Where least squares explains little, a flattened mean shows only in the share of it that is lost.
+WORST_LOSS = 0.2  # of the explained variance, for a fit that claims the same linear mean
+WORST_LOSS_WITH_LINK = 0.5  # for one whose mean is another function of the terms
 WORST_INTERVAL_RATIO = 1.05  # Chance moves the ratio of two equally good fits by a few percent.
 WORST_BIAS = 0.1  # in standard deviations of the response
 WORST_RELATIVE_BIAS = 0.25  # of the average of a response that is never negative
@@ -68,13 +69,10 @@ class Benchmark(NamedTuple):
 
         return cls(own, unit * math.sqrt(scorer.design(dataset).fold(summarise, add) / fitted.tally.nobs))
 
-    @property
-    def allowed_error(self) -> float:
-        """The largest error of the mean with which another fit may win."""
-        plain = self.performance
-        explained = plain.deviation * math.sqrt(
-            WORST_LOSS * max(1 - (plain.error / plain.deviation) ** 2, 0.0)
-        )
+    def allowed_error(self, link: Link) -> float:
+        """Return the largest error of the mean with which a fit with this link may win."""
+        plain, share = self.performance, WORST_LOSS if link is IDENTITY else WORST_LOSS_WITH_LINK
+        explained = plain.deviation * math.sqrt(share * max(1 - (plain.error / plain.deviation) ** 2, 0.0))
         return min(WORST_ERROR_RATIO * self.held_out_error, math.hypot(self.held_out_error, explained))
 
 
@@ -133,7 +131,7 @@ def shortfall(fitted: Fitted, dataset: Dataset, benchmark: Benchmark) -> str | N
     if math.isnan(own.error):
         where = "for some rows" if undone is None else f"in the units of {undone.column}"
         return f"Its tails are so heavy that the response would have no mean {where}."
-    if own.error > benchmark.allowed_error:
+    if own.error > benchmark.allowed_error(fitted.solution.family.link):
         return "It predicts the mean far worse than least squares."
     if _is_biased(own, plain):
         return "Its average prediction is far from the observed average."
