@@ -263,6 +263,11 @@ def test_a_bad_expression_is_named(data, text):
         nf.fit("y ~ x", data, correlation="ar(1)").estimate(text)
 
 
+def test_too_few_clusters_give_no_test_of_a_term_beside_its_interaction(data):
+    table = nf.fit("y ~ x * a", data, cov="cluster(k)").anova()
+    assert table.p_value.isna().tolist() == [True, True, False]
+
+
 def test_sigma_can_stand_in_an_expression(data):
     fit = nf.fit("y ~ x", data)
     found = fit.estimate("sigma", "3.3 * sigma / x")

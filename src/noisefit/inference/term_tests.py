@@ -19,7 +19,7 @@ from noisefit.formula.functions import width_of
 from noisefit.formula.syntax import Node, parse_side
 from noisefit.formula.terms import term_label
 from noisefit.inference.fitted import Fitted
-from noisefit.inference.tails import TestResult
+from noisefit.inference.tails import TestResult, wald_test
 from noisefit.inference.wald import test_directions
 from noisefit.numerics import Array, Floats
 from noisefit.sources.base import Factor
@@ -52,7 +52,8 @@ def anova_columns(fitted: Fitted, kind: int) -> dict[str, Any]:
     solution, uses_f = fitted.solution, any(isinstance(test.df, tuple) for test in tests)
     if solution.root_sums_of_squares is not None and fitted.covariance.trusts_model:
         chi_squared = statistics * df if uses_f else statistics
-        columns["sum_sq"] = np.where(df > 0, chi_squared * solution.location.unit**2, 0.0)
+        with np.errstate(all="ignore"):
+            columns["sum_sq"] = np.where(df > 0, chi_squared * np.square(solution.location.unit), 0.0)
     if uses_f:
         columns["df_resid"] = np.array([each[1] for each in freedom], float)
     short = df < [len(span) for span in fitted.model.mean.spans.values()]
@@ -81,6 +82,9 @@ class TermTests:
         whole, given = self._directions([*terms, *left_out]), self._directions(left_out)
         if len(whole) == len(given):
             return TestResult("chi-squared", math.nan, 0, math.nan)
+        if self.fitted.covariance.clusters and len(whole) > solution.df:
+            # The clusters are too few to show how the tested and the left-out terms vary together.
+            return wald_test(math.nan, len(whole) - len(given), solution.df)
         if len(given):
             # The test of what is uncorrelated with the left-out terms is the difference of two Wald tests.
             shared = whole @ solution.covariance[: solution.rank, : solution.rank] @ given.T
@@ -96,6 +100,8 @@ class TermTests:
         columns = [at for term in terms for at in self.coding.spans[term]]
         basis, width = self.solution.basis, len(self.coding.names)
         rows = self._sum_coded[columns] if self._recoded else np.equal.outer(columns, range(width)) * 1.0
+        if not self._recoded and self.fitted.alias_relations is None and basis.rotation is None:
+            return np.asarray(rows[:, basis.keep])  # Each working column is a term's own.
         if self.fitted.alias_relations is not None and len(rows):
             rows = self._estimable(rows, self.fitted.alias_relations)
         weights = (rows[:, basis.keep] * basis.unit) @ self.solution.location.weights()

@@ -242,7 +242,7 @@ class Predicting(FitAndRows):
         except np.linalg.LinAlgError as error:
             # Random effects are worked out on first use, since that is too costly for `load` to try.
             raise DataError(
-                "The effects of the groups cannot be worked out. If the model was loaded, its file is damaged."
+                "The groups' effects cannot be worked out. If the model was loaded, its file is damaged."
             ) from error
 
     def _judge(self, columns: Collection[str], population: bool) -> RowJudge:
