@@ -313,6 +313,8 @@ def test_inverse_prediction_where_the_curve_is_flat_or_turns(data):
         nf.fit("y ~ x + I(x^2)", {"x": x, "y": y - 6 * x}).inverse_predict(3)
     with pytest.raises(nf.NoisefitError, match="one numeric predictor"):
         nf.fit("y ~ x + a", data).inverse_predict(6)
+    with pytest.raises(nf.NoisefitError, match="one numeric predictor"):
+        nf.fit("n ~ offset(log(k))", data, noise="poisson").inverse_predict(3)
 
 
 def test_fitted_values_and_residuals_are_of_the_used_rows(data):

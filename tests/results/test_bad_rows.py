@@ -180,3 +180,11 @@ def test_a_matrix_takes_an_offset(data):
     fit = nf.fit_arrays(rows[["x"]], rows.n, noise="poisson", offset=np.log(rows.x))
     expected = nf.fit("n ~ x + offset(log(x))", rows, noise="poisson")
     np.testing.assert_allclose(fit.predict((rows[["x"]], {"offset": np.log(rows.x)})), expected.fitted)
+
+
+def test_a_matrix_takes_one_number_of_trials(data):
+    successes = np.round(data.x).to_numpy()
+    fit = nf.fit_arrays(data.y.to_numpy(), successes, noise="binomial", trials=10)
+    assert fit.loglik == pytest.approx(
+        nf.fit("s ~ y", data.assign(s=successes), noise="binomial", trials=10).loglik
+    )

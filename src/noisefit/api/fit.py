@@ -6,6 +6,7 @@ import math
 from itertools import pairwise
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from noisefit.api.compare import is_auto, winner
@@ -160,7 +161,7 @@ def fit_arrays(
         labels = dict(zip(("cluster", "cluster2"), ways, strict=False))
     asked = Covariance("cluster", tuple(labels)) if labels else parse_covariance(cov)
     given = {"trials": trials, "event": event, "order": order, "group": group}
-    vectors = {name: values for name, values in given.items() if not isinstance(values, str | None)}
+    vectors = {name: values for name, values in given.items() if not (values is None or np.isscalar(values))}
     spec, source = array_problem(X, y, intercept, scale, weights, counts, censor, labels | vectors, offset)
     columns = {name: name if name in vectors else values for name, values in given.items()}
     spec = with_options(spec, **columns, correlation=correlation, reml=reml)

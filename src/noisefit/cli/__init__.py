@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import importlib
-import importlib.util
 import io
 import os
 import sys
@@ -16,8 +15,7 @@ from noisefit.cli.common import remark
 from noisefit.cli.messages import in_command_spelling
 from noisefit.errors import NoisefitError, unknown
 
-_IN_ORDER = ("fit", "compare", "validate", "validate", "classify", "predict", "check", "show", "explain")
-COMMANDS = tuple(name for name in _IN_ORDER if importlib.util.find_spec(f"{__name__}.{name}"))
+COMMANDS = ("fit", "compare", "validate", "classify", "predict", "check", "show", "explain")
 USER_MISTAKE = 2
 INTERRUPTED = 130
 # Files report their own errors, so one of these that names no file comes from standard output.

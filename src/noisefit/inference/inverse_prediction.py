@@ -30,10 +30,14 @@ def calibrated_column(model: Model) -> str:
     variables = predictor_variables(model, offsets=True)
     read = columns_of([*variables_of(model.spec), *model.offsets])
     names = [*variables, *(name for grouping in model.spec.mean.absorbed for name in grouping)]
+    if not predictor_variables(model):
+        raise NoisefitError(
+            "inverse_predict needs a fit with one numeric predictor, and this one has no term."
+        )
     if len(names) != 1 or len(read) != 1 or variables[names[0]].factor is not None:
         raise NoisefitError(
             "inverse_predict needs a fit with one numeric predictor, and this one has "
-            f"{listed(names) or 'none'}. Fit a curve for each group with nf.fit_groups, or solve for the "
+            f"{listed(names)}. Fit a curve for each group with nf.fit_groups, or solve for the "
             "value with estimate()."
         )
     return names[0]

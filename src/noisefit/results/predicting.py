@@ -47,6 +47,7 @@ class Predicting(FitAndRows):
         It is the quantile for `quantile` noise, the median where there is no mean, and with `trials` the
         probability. A loaded fit holds no rows, and raises NoisefitError.
         """
+        self._require_rows("fitted values. Use predict(data)")
         return self.predict(center="mean" if self.has_mean else "median")
 
     @property
@@ -56,6 +57,7 @@ class Predicting(FitAndRows):
         With `trials` the response is the share of successes. A censored one counts as its bound, or as the
         middle of its interval.
         """
+        self._require_rows("residuals. Subtract predict(data) from the response")
         predictor = self._predictor(False, False, "mean" if self.has_mean else "median")
         support = self._fitted.model.spec.support
         design = self._rows().design
@@ -253,6 +255,10 @@ class Predicting(FitAndRows):
             if model_roles(model, wider).keys() - model_roles(model, needs).keys() <= set(columns):
                 needs = wider
         return RowJudge(model, needs, (), self._fitted.solution, population, self._extents)
+
+    def _require_rows(self, lacking: str) -> None:
+        if self._prepared is None:
+            raise NoisefitError(f"A loaded or unpickled fit holds no rows, so it has no {lacking}.")
 
     def _interval_job(
         self, predictor: Predictor, level: float, kind: str
