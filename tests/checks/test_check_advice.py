@@ -54,6 +54,13 @@ def test_following_the_advice_removes_the_finding_and_helps_new_rows(fault):
     assert (np.divide(scores(after), scores(before)) < 1.03).all()
 
 
+def test_a_power_law_over_several_decades_is_sent_to_logs():
+    random = np.random.default_rng(0)
+    x = random.lognormal(sigma=3, size=100)
+    data = {"x": x, "y": x**0.6 * random.lognormal(sigma=0.3, size=100)}
+    assert nf.fit("y ~ x", data).check()["constant_scale"].options == {"formula": "log(y) ~ log(x)"}
+
+
 def test_a_calibration_line_fails_on_its_scale():
     x = np.repeat([0.0, 1, 2, 5, 10, 20, 50, 100], 5)
     for seed in range(10):

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import fdtrc, ndtri
 
-from noisefit.checks.advice import NO_ADVICE, Advice
+from noisefit.checks.advice import NO_ADVICE, Advice, Change
 from noisefit.checks.algebra import additions, centred_ranks
 from noisefit.checks.context import CheckContext
 from noisefit.checks.contract import Assumption
 from noisefit.checks.groups import FactorLevels
 from noisefit.checks.inflation import Allowance
 from noisefit.checks.residuals import LARGEST_SIZE, ResidualRows
-from noisefit.checks.scale_advice import ranked_scales, scale_advice
+from noisefit.checks.scale_advice import scale_advice, scale_remedies
 from noisefit.checks.verdict import (
     CLEAR,
     FEWEST,
@@ -54,7 +54,7 @@ class ScaleChange(Judgement):
 
     trend: ScaleTrend
     answered: bool  # the standard errors allow for it
-    scales: tuple[str, ...]  # the values of `scale` that would take it up, the best first
+    remedies: tuple[Change, ...]  # the best first
 
     def describe(self, case: Case) -> tuple[str, Advice]:
         fitted, trend = case.fitted, self.trend
@@ -68,10 +68,10 @@ class ScaleChange(Judgement):
             where = f"where {name} is {trend.widest} as where it is {trend.narrowest}"
         ratio = f"{trend.ratio:.2f}" if trend.ratio < 10 else "ten or more"
         message = f"{'Beyond the model, the' if stated else 'The'} scale is {ratio} times as large {where}."
-        advice = scale_advice(case, self.scales, trend.widest == "high", trend.factor)
+        advice = scale_advice(case, self.remedies, trend.widest == "high", trend.factor)
         if self.answered:
             allowed = f"The {fitted.covariance} errors allow for that, but prediction intervals do not."
-            return f"{message} {allowed}", advice if self.scales else NO_ADVICE
+            return f"{message} {allowed}", advice if self.remedies else NO_ADVICE
         return self._unless_harmless(message, advice)
 
 
@@ -110,11 +110,11 @@ class ConstantScaleCheck(Assumption):
         # Laplace has robust errors by default, so there they are not the user's answer to anything.
         answered = not context.fitted.covariance.trusts_model and context.solution.family.pinball is None
         verdict = verdict_of(p_value, bool(material) and not answered)
-        scales: tuple[str, ...] = ()
+        remedies: tuple[Change, ...] = ()
         if verdict != "ok" and material:
             variables = [worst, *sorted(material, key=lambda trend: -trend.strength)]
-            scales = ranked_scales(context, [trend.variable for trend in variables])
-        return ScaleChange(verdict, p_value, worst.ratio, worst, answered, scales)
+            remedies = scale_remedies(context, [trend.variable for trend in variables])
+        return ScaleChange(verdict, p_value, worst.ratio, worst, answered, remedies)
 
 
 def _along_variables(context: CheckContext, inflation: float) -> Iterator[ScaleTrend]:

@@ -10,9 +10,11 @@ import numpy as np
 
 from noisefit.checks.advice import (
     Advice,
+    Change,
     advise,
     change,
     logged_response,
+    rewritten,
     robust_errors,
     term_texts,
 )
@@ -24,6 +26,7 @@ from noisefit.design.blocks import OneBlock
 from noisefit.design.support import Support
 from noisefit.errors import NoisefitError
 from noisefit.formula.syntax import Node
+from noisefit.inference.standardised import standardised
 from noisefit.model.families import GAUSSIAN
 from noisefit.numerics import EPSILON, Floats, Ints
 from noisefit.solvers.choose import maximise, starting_point
@@ -36,6 +39,7 @@ _FLOORS = np.geomspace(1e-3, 10.0, 25)[:, None]  # of a relative scale, over the
 _LEAD = 1.0  # in log-likelihood, by which a model must beat one that is plainer or sounder beyond the data
 _LONG_TAIL = 4.0  # standard deviations; the exponential of a variable that reaches further runs wild
 _CLEAR_OF_ZERO = 0.05  # of the range of the fitted values, for a power of them to hold in new rows too
+_WORSE_MEAN = 1.3  # times the present error, which a new scale may cost the mean by weighing rows anew
 _MOST_TERMS = 3
 
 
@@ -62,8 +66,8 @@ class _Sizes(NamedTuple):
         return float(np.max(-total * np.log(spreads) - log_scales @ self.counts))
 
 
-def ranked_scales(context: CheckContext, variables: Sequence[Node | None]) -> tuple[str, ...]:
-    """Return values for `scale`, the best first, given the variables along which it changes most."""
+def scale_remedies(context: CheckContext, variables: Sequence[Node | None]) -> tuple[Change, ...]:
+    """Return the remedies, the best first, given the variables along which the scale changes most."""
     spec, support = context.fitted.model.spec, context.solution.family.support
     if spec.dependent or not support.continuous:
         return ()
@@ -80,9 +84,41 @@ def ranked_scales(context: CheckContext, variables: Sequence[Node | None]) -> tu
         kept = [old for old in stated if f"ns({old}, 3)" not in texts]
         candidates.append((terms[0][0] - _LEAD, f"~ {' + '.join(dict.fromkeys([*kept, *texts]))}"))
     if spec.scale is None and support is Support.REAL and None in variables:
-        ranked = sorted(_mean_scales(context, sizes), reverse=True)
-        candidates += next(([each] for each in ranked if _can_be_fitted(context, sizes.rows, each[1])), [])
-    return tuple(scale for _, scale in sorted(candidates, reverse=True))
+        for merit, scale in sorted(_mean_scales(context, sizes), reverse=True):
+            cost = _cost_to_mean(context, sizes.rows, scale)
+            if cost is None:
+                continue
+            if cost > _WORSE_MEAN and context.response.positive and spec.response.kind == "name":
+                return (_in_logs(context),)
+            candidates.append((merit, scale))
+            break
+    # The Laplace loss has a corner, and so takes no model of the scale.
+    smooth = {"noise": "logistic"} if context.solution.family.pinball is not None else {}
+    return tuple(change(scale=scale, **smooth) for _, scale in sorted(candidates, reverse=True))
+
+
+def _in_logs(context: CheckContext) -> Change:
+    """Return the model in logs, for a line that suits the large rows or the small ones but not both."""
+    spec = context.fitted.model.spec
+    logs = {
+        node: _logged(node, values)[0]
+        for node, values in context.variables.items()
+        if _has_long_tail(context, node)
+    }
+    return change(formula=rewritten(spec, logs, response=f"log({spec.response.text})"))
+
+
+def _has_long_tail(context: CheckContext, node: Node) -> bool:
+    """Return whether this is a bare column from 0 on, with a long right tail."""
+    values = context.variables[node]
+    reach = standard_units(values, context.rows.counts).max()
+    return bool(node.kind == "name" and values.min() >= 0 and reach > _LONG_TAIL)
+
+
+def _logged(node: Node, values: Floats) -> tuple[str, Floats]:
+    if values.min() > 0:
+        return f"log({node.text})", np.log(values)
+    return f"log1p({node.text})", np.log1p(values)
 
 
 def _terms(
@@ -99,16 +135,10 @@ def _terms(
         return
     values = context.variables[node]
     forms = [(node.text, values, 0.0)]
-    if node.kind == "name" and values.min() >= 0:
-        logged = (
-            (f"log({node.text})", np.log(values))
-            if values.min() > 0
-            else (f"log1p({node.text})", np.log1p(values))
-        )
-        if standard_units(values, context.rows.counts).max() > _LONG_TAIL:
-            forms = [(*logged, 0.0)]
-        elif values.min() > 0:
-            forms.append((*logged, _LEAD))
+    if _has_long_tail(context, node):
+        forms = [(*_logged(node, values), 0.0)]
+    elif node.kind == "name" and values.min() > 0:
+        forms.append((*_logged(node, values), _LEAD))
     for text, column, cost in forms:
         standard = standard_units(column[sizes.rows], sizes.counts)
         yield -np.inf if text in stated else sizes.gain(_SLOPES * standard) - cost, text
@@ -123,24 +153,29 @@ def _mean_scales(context: CheckContext, sizes: _Sizes) -> Iterator[tuple[float, 
     relative = np.abs(fitted[sizes.rows]) / np.abs(fitted).mean()
     if np.abs(fitted).min() > _CLEAR_OF_ZERO * np.ptp(fitted) and np.ptp(np.sign(fitted)) == 0:
         yield sizes.gain(_SLOPES * standard_units(np.log(relative), sizes.counts)), "power"
-    yield sizes.gain(np.log(np.hypot(_FLOORS, relative))), "relative"
+    # Where the mean runs well through 0, a relative scale may have no regular fit, so it comes last.
+    crosses = min(-fitted.min(), fitted.max()) > _CLEAR_OF_ZERO * np.ptp(fitted)
+    yield -np.inf if crosses else sizes.gain(np.log(np.hypot(_FLOORS, relative))), "relative"
 
 
-def _can_be_fitted(context: CheckContext, rows: Ints, scale: str) -> bool:
-    """Return whether these rows have a fit with that scale, which a mean near zero can prevent."""
+def _cost_to_mean(context: CheckContext, rows: Ints, scale: str) -> float | None:
+    """Return the error of a trial fit with that scale over the present error, or None if it fails."""
     solution, block = context.solution, context.rows.block.take(rows)
     layout = replace(context.design.layout, names=tuple(solution.location.names), mean_scale=scale)
     design = OneBlock(replace(block, y=block.y + solution.basis.y_shift), layout)
+    family = GAUSSIAN if solution.family.pinball else solution.family
     try:
-        maximise(
-            design, GAUSSIAN if solution.family.pinball else solution.family, MODEL, starting_point(design)
-        )
+        other = maximise(design, family, MODEL, starting_point(design))
     except NoisefitError:
-        return False
-    return True
+        return None
+    errors = []
+    for fit, own in (other, other.working(design).first(block.size)), (solution, block):
+        _, scales, z = standardised(fit, own)
+        errors.append(np.std(z * scales / solution.location.unit))
+    return float(errors[0] / errors[1])
 
 
-def scale_advice(case: Case, scales: Sequence[str], growing: bool, by_level: bool) -> Advice:
+def scale_advice(case: Case, remedies: Sequence[Change], growing: bool, by_level: bool) -> Advice:
     """Return the advice for a scale that changes. It may be `growing` with a number, or differ `by_level`."""
     fitted, spec, family = case.fitted, case.fitted.model.spec, case.fitted.solution.family
     robust = robust_errors(spec)
@@ -150,7 +185,7 @@ def scale_advice(case: Case, scales: Sequence[str], growing: bool, by_level: boo
     causes = ["dispersion", "support"] if case.judgements["support"].distorts_others else ["dispersion"]
     if remedy := case.remedy(*causes):
         return remedy
-    if not scales:
+    if not remedies:
         plain = family.support is Support.REAL and spec.response.kind == "name" and spec.censor is None
         if plain and growing and case.response.positive:
             other = logged_response(spec)
@@ -160,7 +195,7 @@ def scale_advice(case: Case, scales: Sequence[str], growing: bool, by_level: boo
         return advise("Try ", robust, ", whose errors allow for it. Prediction intervals stay off.")
     if family.support is Support.POSITIVE and not by_level and fitted.covariance.trusts_model:
         # The log scale of a log is twice an exponent, so a slope in it can run wild beyond the data.
-        modelled = change(scale=scales[0])
+        modelled = remedies[0]
         return advise(
             "Try ",
             robust,
@@ -168,11 +203,9 @@ def scale_advice(case: Case, scales: Sequence[str], growing: bool, by_level: boo
             modelled,
             " describes it.",
         )
-    # The Laplace loss has a corner, and so takes no model of the scale.
-    smooth = {"noise": "logistic"} if family.pinball is not None else {}
-    advice = advise("Try ", change(scale=scales[0], **smooth))
-    for scale in scales[1:]:
-        advice = advice.followed_by(" or ", change(scale=scale))
+    advice = advise("Try ", remedies[0])
+    for other in remedies[1:]:
+        advice = advice.followed_by(" or ", other)
     if fitted.covariance.trusts_model:
         return advice.followed_by(". For the standard errors alone, ", robust, " will do.")
     return advice.followed_by(".")

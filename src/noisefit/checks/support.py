@@ -102,6 +102,9 @@ class ResponseSupport(Judgement):
             )
         if case.rivals or not (counts or response.positive):
             return advise("Try a transformed response, or fit quantiles, which assume no shape.")
+        of_scale = None if self.distorts_others else case.remedy("constant_scale")
+        if of_scale is not None and "formula" in of_scale.options(spec):  # That is the model in logs.
+            return of_scale
         if not self.multiplicative:
             return advise(
                 "Try ", change(noise="auto"), ", which weighs noises that stay above 0 against this one."
