@@ -102,6 +102,12 @@ def test_overdispersion_is_named_and_measured():
     assert robust["dispersion"].verdict == "minor"
 
 
+def test_the_remedy_for_overdispersion_is_printed_beside_a_missed_curve():
+    data = rows_of(0, lambda random, eta: overdispersed(random, eta**2 + 1), 2000)
+    steps = str(nf.fit("y ~ x + w", data, noise="poisson").check()).split("Next: ")[1]
+    assert "negative_binomial" in steps and not steps.startswith("Try noise")
+
+
 def test_too_little_variance_is_named():
     data = rows_of(0, lambda random, eta: random.binomial(8, 0.2 * np.exp(eta / 2) + 0.25), 1000)
     assert nf.fit("y ~ x + w", data, noise="poisson").check()["dispersion"].message.startswith("Under")

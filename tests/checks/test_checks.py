@@ -352,12 +352,15 @@ def test_dask_partitions_are_checked_alike():
 
 def test_counts_are_repeats_and_weights_are_scales():
     data = make(0, 400, stats.t(8)).with_columns(n=pl.col("t") % 4, p=pl.col("w").exp())
-    repeated = data[np.random.default_rng(0).permutation(np.repeat(np.arange(400), data["n"]))]
-    assert_same(
-        nf.fit(FORMULA, data, counts="n").check(), nf.fit(FORMULA, repeated).check(), but="independence"
-    )
+    repeated = data[np.repeat(np.arange(400), data["n"])]
+    assert_same(nf.fit(FORMULA, data, counts="n").check(), nf.fit(FORMULA, repeated).check())
     uneven = make(0, scale=(-pl.col("w") / 2).exp()).with_columns(p=pl.col("w").exp() * 1e12)
     assert nf.fit(FORMULA, uneven, weights="p").check().ok and not nf.fit(FORMULA, uneven).check().ok
+
+
+def test_the_best_fit_to_engels_households_passes_despite_their_filing_order():
+    path = __file__.rsplit("tests", 1)[0] + "examples/engel.csv"
+    assert nf.compare("foodexp ~ income", path).best.check().ok
 
 
 def test_a_loaded_fit_takes_the_data():

@@ -64,6 +64,8 @@ class ScaleChange(Judgement):
         name = variable_name(trend.variable)
         if trend.factor:
             where = f"for {name} = {trend.widest} as for {trend.narrowest}"
+        elif trend.widest == trend.narrowest:
+            where = f"at some values of {name} as at others"
         else:
             where = f"where {name} is {trend.widest} as where it is {trend.narrowest}"
         ratio = f"{trend.ratio:.2f}" if trend.ratio < 10 else "ten or more"

@@ -52,7 +52,7 @@ _ASK = "Name the column that orders the rows, or their groups, to have it tested
 _SORTED = Skipped.because(
     f"The rows are in the order of the response, so neighbours are bound to be alike. {_ASK}"
 )
-_COUNTED = Skipped.because(f"Counted rows stand in no order. {_ASK}")
+_COUNTED = Skipped.because(f"Rows that are counted or repeated stand in no order. {_ASK}")
 
 
 class Autocorrelations(NamedTuple):
@@ -207,7 +207,7 @@ class IndependenceCheck(Assumption):
         tests, obstacle = [], FEW_ROWS
         for along in *self.asked, *self.unasked:
             serial, by_row = serials[along], along in self.unasked and along.order is None
-            if by_row and context.design.layout.counted:
+            if by_row and (context.design.layout.counted or (serial is not None and serial.repeated)):
                 obstacle = _COUNTED
             elif by_row and serial is not None and serial.sorted_by_response:
                 obstacle = _SORTED

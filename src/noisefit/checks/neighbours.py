@@ -28,6 +28,7 @@ _LAGS = 12  # a year of months
 _ROWS_PER_LAG = 5
 _SORTED = 0.01  # a p-value, which may be lenient since it only skips a test that nobody asked for
 _CONTRARY = 0.3  # of the steps; groups of four sorted rows have fewer, and a lopsided cycle has more
+_COPIES = 0.05  # of the rows; fewer cannot make neighbours materially alike
 _TIED = 1e-9  # of the range
 
 
@@ -108,6 +109,7 @@ class Serial(NamedTuple):
     follows_rows: bool  # most neighbours are neighbouring rows
     clustered: bool  # most neighbours share a cluster
     sorted_by_response: bool
+    repeated: bool  # rows stand several times in a row, as if they were counted
     positions: Ints  # of the rows behind all this, in their order
     residuals: Floats
     response_steps: Floats  # from each to the next: 1 for a rise, -1 for a fall, 0 for a tie or a gap
@@ -213,6 +215,7 @@ class NeighbourScan:
             follows_rows=bool(np.mean(np.abs(np.diff(kept.positions)[adjacent]) <= 2) >= 3 / 4),
             clustered=bool((np.mean(np.diff(kept.clusters, axis=0)[adjacent] == 0, axis=0) >= 1 / 2).any()),
             sorted_by_response=_is_sorted(steps[adjacent], _steps(kept.fitted)[adjacent]),
+            repeated=_is_repeated(kept),
             positions=kept.positions,
             residuals=residuals,
             response_steps=steps,
@@ -225,6 +228,13 @@ def is_regular(earlier: Floats, later: Floats, dated: bool) -> bool:
     if spacing.smallest <= 0 or (spacing.coded_dates and not dated and spacing.largest > spacing.smallest):
         return False
     return not np.isnan(Clock.of(spacing, dated).steps(earlier, later)).any()
+
+
+def _is_repeated(kept: _KeptRows) -> bool:
+    """Return whether many rows are copies of the one before, while responses hardly tie otherwise."""
+    copies = np.count_nonzero((_steps(kept.responses) == 0) & (_steps(kept.fitted) == 0))
+    size = len(kept.responses)
+    return bool(copies > _COPIES * size and len(np.unique(kept.responses)) > (1 - _COPIES) * (size - copies))
 
 
 def _steps(values: Floats) -> Floats:

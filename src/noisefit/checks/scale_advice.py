@@ -207,5 +207,5 @@ def scale_advice(case: Case, remedies: Sequence[Change], growing: bool, by_level
     for other in remedies[1:]:
         advice = advice.followed_by(" or ", other)
     if fitted.covariance.trusts_model:
-        return advice.followed_by(". For the standard errors alone, ", robust, " will do.")
+        return advice.followed_by(". For standard errors alone: ", robust, ".")
     return advice.followed_by(".")

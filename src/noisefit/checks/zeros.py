@@ -22,6 +22,7 @@ from noisefit.model.observation import row_derivatives
 
 MATERIAL = 0.025  # of the rows: as many as a 95% interval may miss on one side
 _LEAST_VARIANCE = 0.05  # of that without estimation; where less is left, second-order effects would show
+_BEYOND_CHANCE = 2.0  # standard deviations of the number of zeros
 _THETAS = np.geomspace(0.02, 100.0, 40).tolist()
 _ROWS = 4096  # are enough to choose among those
 
@@ -114,4 +115,6 @@ def _beyond_overdispersion(context: CheckContext) -> bool:
     likeliest = max(candidates, key=lambda candidate: candidate.log_prob(y) @ counts)
     chances = np.exp(likeliest.log_prob(np.zeros(len(y))))
     excess = ((y == 0) - chances) @ counts
-    return bool(excess > max(MATERIAL * counts.sum(), np.sqrt((chances * (1 - chances)) @ counts)))
+    return bool(
+        excess > max(MATERIAL * counts.sum(), _BEYOND_CHANCE * np.sqrt((chances * (1 - chances)) @ counts))
+    )

@@ -71,9 +71,11 @@ def verdict_of(examination: Examination, found: Mapping[str, Finding]) -> Conclu
         for verdict in ("fail", "unclear", "minor", "skipped")
     )
     if failed:
-        return Conclusion(
-            "fail", f"the model fails on {joined(failed)}.", [f"Next: {found[failed[0]].suggestion}"]
-        )
+        steps = [f"Next: {found[failed[0]].suggestion}"]
+        # A wrong dispersion spoils every standard error, whatever else is repaired first.
+        if "dispersion" in failed and found["dispersion"].options != found[failed[0]].options:
+            steps.append(f"And for the dispersion: {found['dispersion'].suggestion}")
+        return Conclusion("fail", f"the model fails on {joined(failed)}.", steps)
     if set(found) <= {*skipped, _NO_ASSUMPTION}:
         return Conclusion("skipped", found["linearity"].message, [])
     untested = [
