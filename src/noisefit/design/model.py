@@ -166,6 +166,11 @@ class Model:
         for node in transforms_of(spec):
             size = getattr(transform_of(node), "state_size", 0)
             learnt.states[node.key] = np.array(saved["states"][node.key], dtype=float).reshape(size).tolist()
+            transform = transform_of(node)
+            assert transform is not None
+            transform.apply(
+                np.zeros(1), learnt.states[node.key]
+            )  # A damaged state must fail here, not later.
         roles = {name: Role(saved["columns"][name]) for name in spec.roles()}
         return cls(spec, roles, learnt, _texts(saved["headers"]))
 
