@@ -24,6 +24,7 @@ from noisefit.sources.codes import looked_up
 # The kinds of row in `Block.censored`. The first and the third are also the sides of a distribution.
 BELOW, EXACT, ABOVE, INSIDE = -1, 0, 1, 2
 
+PILOT_ROWS = 1024  # So many leading rows are enough to centre and scale the columns.
 _BLAS_THREADS_FROM_CELLS = 30_000
 _ROTATED_CELLS = 1 << 20  # a rotated block is stored, so it is kept small
 
@@ -63,6 +64,19 @@ class Block:
         if self.weights is None or self.counts is None:
             return self.counts if self.weights is None else self.weights
         return self.weights * self.counts
+
+    def times_weights(self, values: Floats) -> Floats:
+        """Return each row's value times its weight. Without weights, that is `values` itself."""
+        return values if self.weights is None else values * self.weights
+
+    def times_counts(self, values: Floats) -> Floats:
+        """Return each row's value times its count. Without counts, that is `values` itself."""
+        return values if self.counts is None else values * self.counts
+
+    def times_multipliers(self, values: Floats) -> Floats:
+        """Return each row's value times its weight and count. Without either, that is `values` itself."""
+        multipliers = self.multipliers()
+        return values if multipliers is None else values * multipliers
 
     def take(self, rows: Ints) -> Block:
         return replace(

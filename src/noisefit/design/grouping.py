@@ -207,6 +207,10 @@ class Grouping:
         """The grouping as a formula spells it, such as "school:class"."""
         return ":".join(self.names)
 
+    def describe(self) -> str:
+        """Return its name with the number of its levels."""
+        return f"{self.name} ({self.count:,} levels)"
+
     def codes(self, columns: Mapping[str, Column]) -> Ints:
         """Return each row's level as int32, or -1 where it is missing or was never seen."""
         codes = self._columns[0].codes(columns[self.names[0]])

@@ -15,7 +15,7 @@ from noisefit.numerics import Array, Floats
 from noisefit.sklearn.inputs import as_counts, read_classes, read_matrix, read_target, read_weights
 
 
-class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class _Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     _model: ClassVar[str]
     _solution: ClassifierSolution
     priors: Priors
@@ -72,7 +72,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return "_solution" in vars(self)
 
 
-class _Gaussian(_Classifier):
+class _GaussianEstimator(_Estimator):
     @property
     def _density(self) -> Gaussians:
         assert self._solution.rule.gaussians is not None
@@ -84,7 +84,7 @@ class _Gaussian(_Classifier):
         return self._density.class_means()
 
 
-class _Discriminant(_Gaussian):
+class _Discriminant(_GaussianEstimator):
     def __init__(self, *, priors: Priors = None, shrinkage: float | str | None = None) -> None:
         self.priors = priors
         self.shrinkage = shrinkage
@@ -139,7 +139,7 @@ class QDA(_Discriminant):
         return self._density.covariances()
 
 
-class GaussianNB(_Gaussian):
+class GaussianNB(_GaussianEstimator):
     """Columns that are independent Gaussians within each class. A NaN is left out of its row's product."""
 
     _model = "naive_bayes"
@@ -163,7 +163,7 @@ class GaussianNB(_Gaussian):
         return tags
 
 
-class MultinomialNB(_Classifier):
+class MultinomialNB(_Estimator):
     """Columns of counts, dense or sparse. `smoothing` is added to each column's count in each class."""
 
     _model = "multinomial"

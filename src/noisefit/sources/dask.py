@@ -163,7 +163,7 @@ class _Loader:
 
 
 @dataclass(frozen=True)
-class _Fold(Generic[Summary]):
+class _TreeFold(Generic[Summary]):
     summarise: Callable[[Chunk], Summary]
     merge: Callable[[Summary, Summary], Summary]
     block_rows: int
@@ -241,11 +241,12 @@ class _ClusterRows(Rows):
     ) -> Summary:
         if not self.size:
             return summarise(self.first())
-        fold = _constant(_Fold(summarise, merge, block_rows))
-        level = [_task(_Fold.leaf, fold, chunks) for chunks in self._chunks]
+        fold = _constant(_TreeFold(summarise, merge, block_rows))
+        level = [_task(_TreeFold.leaf, fold, chunks) for chunks in self._chunks]
         while len(level) > 1:
             level = [
-                _task(_Fold.branch, fold, *level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)
+                _task(_TreeFold.branch, fold, *level[at : at + _FAN_IN])
+                for at in range(0, len(level), _FAN_IN)
             ]
         total: Summary = level[0].compute()
         return total

@@ -32,7 +32,7 @@ _CLEAR_MAJORITY = 0.9  # Where fewer of the first cells are numbers or dates, th
 
 
 @dataclass
-class _Evidence:
+class _ColumnEvidence:
     """The evidence on one column so far. `see` returns a reader as soon as more could not change it."""
 
     name: str
@@ -167,7 +167,7 @@ class _Evidence:
         numbers = {plain_number(cell.replace(",", ".")) or cell for cell in self.fractions}
         return len(numbers) < len(self.fractions)
 
-    def add(self, later: _Evidence) -> None:
+    def add(self, later: _ColumnEvidence) -> None:
         """Take in the evidence from later rows."""
         self.cells += later.cells
         self.readable += later.readable
@@ -200,7 +200,7 @@ class Survey:
     """Looks at blocks until the kind and spelling of every column are known. The first is usually enough."""
 
     def __init__(self, roles: Mapping[str, Role], spelling: Spelling) -> None:
-        self._evidence = {name: _Evidence(name, role, spelling) for name, role in roles.items()}
+        self._evidence = {name: _ColumnEvidence(name, role, spelling) for name, role in roles.items()}
         self._known: dict[str, ColumnReader] = {}
         self._rows = 0
 

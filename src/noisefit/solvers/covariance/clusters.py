@@ -52,12 +52,6 @@ class ClusterKeys:
         return hashes.take(column.codes)
 
 
-def number_clusters(column: Column) -> tuple[Ints, Ints]:
-    """Return each row's code, and each code's key."""
-    keys, codes = np.unique(ClusterKeys(()).of_column("", column), return_inverse=True)
-    return codes, keys
-
-
 class ClusterMeat(NamedTuple):
     """Each matrix is a sum of the outer products of the totals of G clusters, times G / (G - 1)."""
 
@@ -91,7 +85,7 @@ def cluster_meat(
         del repeated
 
     def summarise(block: Block) -> tuple[tuple[KeyedSums, ...], Gram | float, int]:
-        parts = [(x, m if block.counts is None else m * block.counts) for x, m in scores(block)]
+        parts = [(x, block.times_counts(m)) for x, m in scores(block)]
         unheard = None if silent is None else silent(block)
 
         def keys_of(clusters: ClusterKeys) -> Ints:

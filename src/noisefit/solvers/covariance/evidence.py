@@ -48,8 +48,7 @@ class Unidentified(NamedTuple):
 
 def leverage(block: Block, inverse: Floats) -> Floats:
     """Return the leverage of one observation of each row, given the inverse of X'WX."""
-    distances = block.x.quadratic(inverse)
-    return distances if block.weights is None else distances * block.weights
+    return block.times_weights(block.x.quadratic(inverse))
 
 
 def without_evidence(design: Design, covariance: Covariance) -> Unidentified:
@@ -119,11 +118,8 @@ def decided_by_clusters(design: Design, name: str) -> Unidentified:
 
     gram, *first = moments(0, (0, 1, 2))
     units = gram.diagonal() ** -0.5
-    inverse, draws, nullity = (
-        invert(scaled(gram, units)),
-        [[scaled(each, units) for each in first]],
-        len(units),
-    )
+    inverse, nullity = invert(scaled(gram, units)), len(units)
+    draws = [[scaled(each, units) for each in first]]
     for draw in count(1):
         # A column that lies in one cluster needs no algebra, and a factor may bring thousands of them.
         variances = sum(twice.diagonal() - once.diagonal() ** 2 for once, twice in draws)

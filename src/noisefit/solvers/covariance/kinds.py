@@ -38,7 +38,7 @@ MODEL, ADJUSTED = Covariance("model"), Covariance("adjusted")
 
 
 def parse_covariance(value: object) -> Covariance | None:
-    """None stays None: the default depends on the noise."""
+    """Return the covariance that a user names. None stays None, since the default depends on the noise."""
     if value is None or isinstance(value, Covariance):
         return value
     text = value.strip() if isinstance(value, str) and len(value) < 1000 else ""
@@ -59,7 +59,7 @@ def parse_covariance(value: object) -> Covariance | None:
 def settle_covariance(
     asked: Covariance | None, family: Family, least_squares: bool, known_scale: bool = False
 ) -> Covariance:
-    """The default where nothing was asked; an error where what was asked has no meaning."""
+    """Return what was asked or else the default, and refuse what has no meaning for this fit."""
     valid: tuple[str, ...]
     estimates_noise = (family.support.continuous and not known_scale) or None in family.shape.values()
     if asked == ADJUSTED and family.pinball is None and (least_squares or not estimates_noise):

@@ -19,8 +19,6 @@ from noisefit.solvers.covariance.hac import hac_meat
 from noisefit.solvers.covariance.kinds import Covariance
 from noisefit.solvers.covariance.scores import Scores, outer_products
 
-__all__ = ["Meat", "SampleSize", "Sandwich", "Scores", "meat_of", "sandwich"]
-
 _INFLUENCE_CELLS = 1 << 19
 # Scores that cancel leave rounding, or an optimiser's last step: far below this share of the largest.
 _SINGULAR_MEAT = 1e-10
@@ -124,7 +122,7 @@ def _scale_columns(block: Block) -> Block:
 
 
 def _decided(design: Design, meat: Meat, bread: Inverse, own: Ints, covariance: Covariance) -> Unidentified:
-    """Such a direction makes the meat singular, so a regular meat spares the passes that look for one."""
+    """Return the directions without evidence. They make the meat singular, so a regular one saves passes."""
     found = Unidentified()
     if not len(own):
         return found

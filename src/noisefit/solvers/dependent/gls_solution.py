@@ -90,8 +90,7 @@ def with_sandwich(
     unit, rank = solution.location.unit, solution.rank
 
     def scores(block: Block) -> Scores:
-        scaled = residuals(block) / unit
-        return [(block.x, scaled if block.weights is None else scaled * block.weights)]
+        return [(block.x, block.times_weights(residuals(block) / unit))]
 
     robust = sandwich(design, inverse, scores, covariance, rank)
     matrix = solution.covariance.copy()

@@ -35,8 +35,8 @@ _RESIDUAL_CELLS = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class Columns:
-    """The sums of a design's columns."""
+class AliasSearch:
+    """Finds the aliased columns of a design from their sums."""
 
     gram: Gram  # of `X - shift`
     shift: Floats
@@ -119,7 +119,7 @@ class Columns:
         return leftovers
 
     def _cancel_in_whole_numbers(self, leftovers: Floats, indicators: Flags) -> Flags:
-        """Counts of rows are exact, so a dependence between factors is proved without a pass."""
+        """Return which dependences hold between factors exactly, which their counts prove without a pass."""
         whole = np.rint(leftovers)
         exact = np.abs(whole).sum(axis=1) * self.total_weight < 1 / EPSILON
         cancels = ~(self.gram @ whole.T)[indicators].any(axis=0)
@@ -137,7 +137,7 @@ def _pivots(correlations: Gram, ridge: float) -> Floats:
 
 
 def _leading_solver(matrix: Gram, sizes: int) -> Callable[[Floats, Ints], Floats]:
-    """Solves each row's equations in as many leading unknowns as its reach, which takes so many `sizes`."""
+    """Return what solves each row in as many leading unknowns as its reach, of which there are `sizes`."""
     if isinstance(matrix, Bordered) and sizes * len(matrix.border) <= len(matrix):
         bordered = matrix
 
@@ -178,13 +178,13 @@ def _residual_sums(
     """Return X'Wr and r'Wr for each leftover r, and whether a column that seemed blank is not."""
 
     def summarise(block: Block) -> tuple[Floats, Floats, int]:
-        x, multipliers = block.x.standardised(shift, None), block.multipliers()
+        x = block.x.standardised(shift, None)
         products, squares = np.zeros(leftovers.shape), np.zeros(len(leftovers))
         step = max(_RESIDUAL_CELLS // max(block.size, 1), 1)
         for first in range(0, len(leftovers), step):
             some = slice(first, first + step)
             residuals = x.times(leftovers[some])
-            weighted = residuals if multipliers is None else residuals * multipliers
+            weighted = block.times_multipliers(residuals)
             products[some], squares[some] = x.t_times(weighted), np.vecdot(weighted, residuals)
         return products, squares, int(len(blank) and x.select(blank).largest().any())
 

@@ -44,7 +44,7 @@ class Scales(NamedTuple):
         return cls(residual / math.sqrt(nobs), residual / math.sqrt(df), float(df), nobs, False)
 
     def inverse_information(self, start: LeastSquares) -> Inverse:
-        """Return it for the coefficients in units of sigma, and then for the log of an estimated scale."""
+        """Return the inverse information of the coefficients over sigma, and of an estimated log(scale)."""
         return with_corner(start.inverse, [] if self.known else [0.5 / self.nobs])
 
 
@@ -101,7 +101,7 @@ def gaussian_sandwich(
     def scores(block: Block) -> Scores:
         residuals = block.y - block.x.times(location)
         residuals /= scales.sigma
-        pulls = residuals if block.weights is None else residuals * block.weights
+        pulls = block.times_weights(residuals)
         of_scale = []
         if not scales.known:
             of_scale = [(block.x.ones_like(), pulls * residuals * (scales.sigma / scales.scale) ** 2 - 1)]

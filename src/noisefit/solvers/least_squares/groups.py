@@ -48,15 +48,17 @@ def solve_groups(
     def grams(block: Block) -> Floats:
         codes = numbers(block)
         table = block.x.with_column(block.y).table()
-        for column, mean in zip(table[1:], means[1:], strict=True) if has_intercept else ():
-            column -= mean.take(codes)
+        if has_intercept:
+            for column, mean in zip(table[1:], means[1:], strict=True):
+                column -= mean.take(codes)
         return block.x.like(table.T).group_grams(codes, groups, block.multipliers())
 
     nobs, totals = design.fold(sums, add, block_rows=block_rows)
     with np.errstate(all="ignore"):
         total_weight = totals[:, -1]
-        means = (totals[:, :-1] / total_weight[:, None]).T.copy() * has_intercept
-        means[0] = 0.0
+        means = np.zeros((width, groups))  # Without an intercept, no column may be centred.
+        if has_intercept:
+            means[1:] = totals[:, 1:-1].T / total_weight
         gram = design.fold(grams, add, block_rows=block_rows).transpose(1, 2, 0).copy()
         norms = np.sqrt(gram.diagonal().T)
         gram /= norms * norms[:, None]

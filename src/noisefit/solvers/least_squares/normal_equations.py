@@ -17,6 +17,9 @@ from noisefit.solvers.solution import Variation
 COLUMN_ROUNDING = 4e-15
 # Columns are clear of being aliased while rounding explains less than this share of any one's square.
 CLEAR_SHARE = 1e-4
+_SAFE_SQUARES = (1e-200, 1e200)  # Between these, a sum of squares neither overflows nor loses digits.
+# Columns are rotated beyond this variance inflation. That makes blocks dense, so wide designs wait longer.
+_ROTATED_FROM, _WIDE_ROTATED_FROM, _WIDE = 1e3, 1e6, 100
 
 
 @dataclass(slots=True)
@@ -138,7 +141,7 @@ def solve_exact(
         rotation[0, 1:] = -off_centre[keep] @ rotation[:, 1:]
         rotated[0] = off_centre[-1]
         location[0] = off_centre[-1] - off_centre[keep] @ slopes
-    explained = float(np.linalg.norm(rotated[has_intercept:])) * math.sqrt(total_weight)
+    explained = float(np.linalg.norm(rotated[1:] if has_intercept else rotated)) * math.sqrt(total_weight)
 
     aliases = None
     if len(keep) < width:
@@ -146,8 +149,7 @@ def solve_exact(
         aliases = leftovers[:-1, :-1][~is_kept] / allowed[:, None] * unit[:-1]
     basis = _basis(keep, (shift / prescale)[[*keep, -1]], unit[keep], has_intercept, aliases)
     inverse = rotation @ rotation.T
-    # Rotated blocks are dense, which wide designs can afford only when they must.
-    if inverse.diagonal().max(initial=0.0) > (1e3 if width <= 100 else 1e6):
+    if inverse.diagonal().max(initial=0.0) > (_ROTATED_FROM if width <= _WIDE else _WIDE_ROTATED_FROM):
         basis = Basis(keep, basis.shift, basis.unit, rotation, origin, basis.y_shift, aliases)
         location, inverse = rotated, np.eye(len(keep))
     y_unit = float(unit[-1])
@@ -179,12 +181,18 @@ def allowances(explained: Floats, typical: Floats | float) -> Floats:
 
 
 def in_range(squares: Floats) -> bool:
-    return bool(squares.min() > 1e-200 and squares.max() < 1e200)
+    """Return whether these sums of squares are all far from overflow and underflow."""
+    return bool(squares.min() > _SAFE_SQUARES[0] and squares.max() < _SAFE_SQUARES[1])
 
 
 def power_of_two(values: Floats) -> Floats:
     """Return the power of two nearest to each positive value."""
     return np.asarray(np.exp2(np.rint(np.log2(values))))
+
+
+def unit_for(largest: Floats) -> Floats:
+    """Return for each column the power of two that brings its largest size near 1, or 1 if that is 0."""
+    return power_of_two(1 / np.where(largest > 0, np.maximum(largest, 1e-300), 1.0))
 
 
 def _basis(

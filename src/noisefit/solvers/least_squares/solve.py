@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from noisefit.design.basis import Basis
-from noisefit.design.blocks import Block, Design, Layout, OneBlock
+from noisefit.design.blocks import PILOT_ROWS, Block, Design, Layout, OneBlock
 from noisefit.design.learn import NO_ROW_LEFT
 from noisefit.errors import DataError
 from noisefit.numerics import Floats, Ints, exact
@@ -25,13 +25,12 @@ from noisefit.solvers.least_squares.normal_equations import (
     LeastSquares,
     Losses,
     in_range,
-    power_of_two,
     solve_exact,
     solve_rounded,
+    unit_for,
 )
 from noisefit.solvers.solution import Variation
 
-_PILOT_ROWS = 1024
 # Double-double costs a few plain passes up to this width. Beyond it, refinement is tried first.
 _NARROW = 24
 # The losses accepted in float64: they leave 13 digits on small data, where care is cheap, and 12 on large.
@@ -49,7 +48,7 @@ def solve(design: Design, rounding: Floats | None = None, spare_rows: bool = Fal
     With `spare_rows`, a design that leaves no residual degrees of freedom is refused.
     """
     with np.errstate(all="ignore"):
-        pilot = design.first(_PILOT_ROWS)
+        pilot = design.first(PILOT_ROWS)
         # Once woken, BLAS's threads spin on the cores that the next pass needs.
         unhindered = isinstance(design, OneBlock) or _dense_width(pilot.x) >= VERY_WIDE
         with nullcontext() if unhindered else serial_blas():
@@ -98,18 +97,20 @@ def _solve_rounded(
         return _sums(block, partial(compact_gram, block.x.with_column(block.y).standardised(shift, None)))
 
     def attempt(sums: _Sums, keep: Ints | None = None) -> tuple[LeastSquares, Losses] | None:
-        gram, centre, errors = sums[0], shift, rounding
+        gram, total_weight, _ = sums
+        centre, errors = shift, rounding
         if keep is not None:
             with_y = np.append(keep, width)
             gram, centre = selected(gram, with_y), shift[with_y]
             errors = None if errors is None else errors[keep]
-        solved = solve_rounded(gram, sums[1], centre, has_intercept, errors)
+        solved = solve_rounded(gram, total_weight, centre, has_intercept, errors)
         return solved if solved is not None and _within(solved[1], tolerated) else None
 
     def without_aliases(sums: _Sums) -> tuple[LeastSquares, Losses] | None:
-        from noisefit.solvers.least_squares.aliases import Columns
+        from noisefit.solvers.least_squares.aliases import AliasSearch
 
-        columns = Columns(split_last(sums[0])[0], shift[:-1], sums[1], has_intercept, rounding)
+        gram, total_weight, _ = sums
+        columns = AliasSearch(split_last(gram)[0], shift[:-1], total_weight, has_intercept, rounding)
         if spare_rows and 0 < design.tally.nobs <= width and columns.reach_rank(design.tally.nobs):
             raise _saturated(design)
         keep = columns.independent(width)
@@ -161,7 +162,7 @@ def _solve_exact(design: Design, pilot: Block, rounding: Floats | None) -> Least
             lambda block: block.x.with_column(block.y).largest(), lambda a, b: np.maximum(a, b)
         )
         if not in_range(np.where(largest > 0, gram[0].diagonal(), 1.0)):
-            prescale = power_of_two(1 / np.where(largest > 0, np.maximum(largest, 1e-300), 1.0))
+            prescale = unit_for(largest)
             if design.layout.weighted:
                 weight_unit = 4.0 ** -round(math.log(total_weight, 4))
             gram = accumulate(prescale, weight_unit)[0]
@@ -181,8 +182,7 @@ def _refine(design: Design, solution: LeastSquares) -> LeastSquares:
 
     def summarise(block: Block) -> tuple[Floats, float]:
         residuals = block.y - block.x.times(location)
-        multipliers = block.multipliers()
-        weighted = residuals if multipliers is None else residuals * multipliers
+        weighted = block.times_multipliers(residuals)
         return block.x.t_times(weighted), float(weighted @ residuals)
 
     gradient, squares = design.in_basis(basis).fold(summarise, add)
@@ -199,7 +199,7 @@ def _dense_width(x: Matrix) -> int:
 
 
 def _block_rows(pilot: Block) -> int | None:
-    """A narrow Gram matrix is so quick that handing out blocks shows, unless many cores need them."""
+    """Return a long block where the Gram matrix is so quick that handing out blocks shows, on few cores."""
     return 1 << 18 if pilot.x.width <= _NARROW and thread_count() <= 4 else None
 
 
@@ -225,8 +225,7 @@ def log_weights(block: Block) -> float:
     """Return the sum of the logs of the weights of a block's observations."""
     if block.weights is None:
         return 0.0
-    logs = np.log(block.weights)
-    return float(np.sum(logs if block.counts is None else logs * block.counts))
+    return float(np.sum(block.times_counts(np.log(block.weights))))
 
 
 def _add_exactly(a: _Sums, b: _Sums) -> _Sums:
@@ -234,7 +233,7 @@ def _add_exactly(a: _Sums, b: _Sums) -> _Sums:
 
 
 def _varies(sums: _Sums) -> bool:
-    """Sorted data and rare indicators are constant at first, which says nothing of the whole."""
+    """Return whether every column varies. Sorted data and rare indicators do not in their first rows."""
     squares = sums[0].diagonal()
     return bool(np.all(squares[1:] * squares[0] > 2 * sums[0][0, 1:] ** 2))
 

@@ -123,7 +123,7 @@ def _sums(
             slopes[:] = math.sqrt(tau * (1 - tau))
         else:
             slopes[block.y == 0] = 0.0
-        return [(block.x, slopes if block.weights is None else slopes * block.weights), *of_scale]
+        return [(block.x, block.times_weights(slopes)), *of_scale]
 
     def grams(block: Block) -> tuple[Gram, ...]:
         near = block.take(window_rows(block, optimum))

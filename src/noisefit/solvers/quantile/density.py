@@ -191,9 +191,9 @@ def neighbour_inverse(
     least = _LEAST_GAP + resolution / spread
 
     def summarise(block: Block) -> Gram:
-        gaps, multipliers = block.x.times(gap), block.multipliers()
+        gaps = block.x.times(gap)
         densities = np.where(gaps > least, 2 * half / gaps, 0.0)
-        return compact_gram(block.x, densities if multipliers is None else densities * multipliers)
+        return compact_gram(block.x, block.times_multipliers(densities))
 
     curvature = search.design.fold(summarise, add)
     inverse = _regular_inverse(curvature, search.gram_of_rows)

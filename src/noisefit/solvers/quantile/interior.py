@@ -21,7 +21,7 @@ _TO_BOUNDARY = 0.9995  # A step stays this far inside the bounds.
 _RIDGE = 1e-12  # A level whose optimum is not unique has almost no curvature at the end.
 
 
-class _Point(NamedTuple):
+class _InteriorPoint(NamedTuple):
     """A row's residual is `above - below`. Its dual variable lies between (tau - 1) w and tau w."""
 
     above: Floats
@@ -46,7 +46,7 @@ def interior_step(programme: Programme) -> Floats:
     distances = np.abs(residuals)
     typical = smallest(distances, x.size // 2) or float(distances.mean())
     above, below = np.maximum(residuals, 0.0) + typical, np.maximum(-residuals, 0.0) + typical
-    point, step = _Point(above, below, tau * weights, (1 - tau) * weights), np.zeros(x.width)
+    point, step = _InteriorPoint(above, below, tau * weights, (1 - tau) * weights), np.zeros(x.width)
     enough = _GAP * typical * float(weights.sum()) * tau * (1 - tau)
     for _ in range(_MAX_ITERATIONS):
         if not point.gap() > enough:
@@ -62,7 +62,7 @@ def interior_step(programme: Programme) -> Floats:
     return step if converging and fall + programme.rest @ step > 0 else np.zeros(x.width)
 
 
-def _iterate(programme: Programme, point: _Point) -> tuple[_Point, Floats]:
+def _iterate(programme: Programme, point: _InteriorPoint) -> tuple[_InteriorPoint, Floats]:
     """Return the next point, and the step in the coefficients that leads to it."""
     x = programme.x
     above_rate, below_rate = point.above / point.to_upper, point.below / point.to_lower
@@ -89,14 +89,16 @@ def _iterate(programme: Programme, point: _Point) -> tuple[_Point, Floats]:
     return _advanced(point, corrector)
 
 
-def _advanced(point: _Point, direction: _Direction) -> tuple[_Point, Floats]:
+def _advanced(point: _InteriorPoint, direction: _Direction) -> tuple[_InteriorPoint, Floats]:
     """Go as far along a direction as the bounds allow, and at most all the way."""
     primal_use = -min((direction.above / point.above).min(), (direction.below / point.below).min())
     dual_use = max((direction.dual / point.to_upper).max(), -(direction.dual / point.to_lower).min())
     primal, dual = (_TO_BOUNDARY / max(use, _TO_BOUNDARY) for use in (primal_use, dual_use))
     change = dual * direction.dual
     above, below = point.above + primal * direction.above, point.below + primal * direction.below
-    return _Point(above, below, point.to_upper - change, point.to_lower + change), primal * direction.step
+    return _InteriorPoint(
+        above, below, point.to_upper - change, point.to_lower + change
+    ), primal * direction.step
 
 
 def _ridged_inverse(gram: Gram) -> Inverse:

@@ -53,8 +53,7 @@ class ReducedProblem(NamedTuple):
 
     @classmethod
     def of(cls, rows: Block, stands_for: Floats, residuals: Floats, tau: float) -> ReducedProblem:
-        multipliers = rows.multipliers()
-        weights = stands_for if multipliers is None else stands_for * multipliers
+        weights = rows.times_multipliers(stands_for)
         return cls(rows, stands_for, Programme(rows.x, residuals, weights, tau, np.zeros(rows.x.width)))
 
     def moved(self, step: Floats) -> ReducedProblem:

@@ -46,7 +46,7 @@ class ExactFit(NamedTuple):
 
     def _weighted(self, block: Block, residuals: Floats) -> Floats:
         residuals[np.abs(residuals) <= self.resolution] = 0.0
-        return residuals if block.weights is None else residuals * block.weights
+        return block.times_weights(residuals)
 
 
 class ResidualSummary(NamedTuple):
@@ -121,7 +121,7 @@ class ResidualFold(NamedTuple):
         """Return the fold whose brackets, going by a sample, almost surely hold the window's ends."""
         rows, stands_for, tau = reduced.rows, reduced.stands_for, reduced.programme.tau
         values = fitted.residuals(rows)
-        counts = stands_for if rows.counts is None else stands_for * rows.counts
+        counts = rows.times_counts(stands_for)
         half, on_fit, brackets = bandwidth(tau, nobs) * nobs, counts[values == 0].sum(), []
         for side in _SIDES:
             (own,) = np.nonzero(side * values > 0)

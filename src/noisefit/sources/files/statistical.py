@@ -77,13 +77,17 @@ class StatisticalFile(OpenFile):
     def _labelled(self, names: Sequence[str]) -> list[str]:
         """Return the columns in which every value has a label. An age with a label for 99 stays a number."""
         unsure = [name for name in names if name in self._labels and name not in self._is_labelled]
-        verdicts = dict.fromkeys(unsure, True)
-        for frame in self._frames(unsure) if unsure else ():
-            for name in unsure:
+        if unsure:
+            self._is_labelled.update(self._have_labels_throughout(unsure))
+        return [name for name in names if self._is_labelled.get(name)]
+
+    def _have_labels_throughout(self, names: Sequence[str]) -> dict[str, bool]:
+        verdicts = dict.fromkeys(names, True)
+        for frame in self._frames(names):
+            for name in names:
                 values = frame[name].drop_nulls().unique().to_list()
                 verdicts[name] &= all(value in self._labels[name] or self._is_code(value) for value in values)
-        self._is_labelled.update(verdicts)
-        return [name for name in names if self._is_labelled.get(name)]
+        return verdicts
 
     def _is_code(self, value: object) -> bool:
         return value in self.spelling.missing_numbers

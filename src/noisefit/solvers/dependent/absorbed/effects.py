@@ -67,7 +67,7 @@ class AbsorbedEffects(Dependence):
 
     def describe(self) -> str:
         groupings = (self.factors.groupings[factor] for factor in self._listed_factors)
-        return "absorbed " + " + ".join(f"{each.name} ({each.count:,} levels)" for each in groupings)
+        return "absorbed " + " + ".join(map(Grouping.describe, groupings))
 
     @cached_property
     def _effects(self) -> Floats:
@@ -147,7 +147,7 @@ class AbsorbedEffects(Dependence):
         return np.asarray(self.shift(rows, population) + scales * rng.standard_normal(rows.size))
 
     def group_effects(self, grouping: str) -> GroupEffects:
-        """The first factor's effects are intercepts, and a later one's differ from its first level's.
+        """Return intercepts for the first factor, and for a later one the differences from its first level.
 
         Where levels fall into unconnected sets, each set has such a baseline.
         """
@@ -195,7 +195,7 @@ class AbsorbedEffects(Dependence):
         return cls(
             factors=factors,
             listed=tuple(saved["listed"]),
-            equations=EffectEquations(crossing, crossing.level_sums(crossing.weights)),
+            equations=EffectEquations.of(crossing),
             rank=int(saved["rank"]),
             table=_unpacked(saved["table"], "<f8").reshape(sum(sizes), slopes + 1),
             location=location,

@@ -61,6 +61,11 @@ class EffectEquations:
         self._split = sum(sizes[1 : 1 + self._iterated])
         self._thin = False  # the diagonal has proved too weak a preconditioner
 
+    @classmethod
+    def of(cls, crossing: Crossing) -> EffectEquations:
+        """Return the equations of cells whose levels' weights have not been summed yet."""
+        return cls(crossing, crossing.level_sums(crossing.weights))
+
     @cached_property
     def cells(self) -> CellTable:
         """The cells, by their level of the first factor."""
@@ -187,8 +192,7 @@ class EffectEquations:
         weights = self.crossing.weights
         if weights is None or weights.max() <= _EVEN_WEIGHTS * weights.min():
             return self
-        crossing = self.crossing.unweighted()
-        return EffectEquations(crossing, crossing.level_sums(None))
+        return EffectEquations.of(self.crossing.unweighted())
 
     @cached_property
     def _dense_rank(self) -> int:

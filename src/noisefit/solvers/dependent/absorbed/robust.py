@@ -71,7 +71,7 @@ def sample_size(within: Within, nobs: int, nested: list[int]) -> SampleSize:
         effects -= int(np.count_nonzero(~crossing.by_factor(lone)[nested[0]])) - 1
     elif nested:
         among = crossing.among(nested, crossing.outside(lone))
-        effects -= EffectEquations(among, among.level_sums(None)).rank - 1
+        effects -= EffectEquations.of(among).rank - 1
     holders = [
         (each, own)
         for each, own in zip(factors.groupings, crossing.by_factor(lone), strict=True)
@@ -99,15 +99,13 @@ def effects_leverage(within: Within, rows: int = 0) -> Callable[[Block], Floats]
         )
 
     def of_block(block: Block) -> Floats:
-        own = variances.of(factors.codes(block.columns))
-        return own if block.weights is None else own * block.weights
+        return block.times_weights(variances.of(factors.codes(block.columns)))
 
     return of_block
 
 
 def _shares(block: Block, inverse: Floats) -> Floats:
-    leverages = leverage(block, inverse)
-    return leverages if block.counts is None else leverages * block.counts
+    return block.times_counts(leverage(block, inverse))
 
 
 class HiddenDecisions:
@@ -177,9 +175,8 @@ class HiddenDecisions:
         index = KeyIndex(suspects)
 
         def grams(block: Block) -> Floats:
-            return block.x.group_grams(index.find(keys(block)) + 1, len(suspects) + 1, block.multipliers())[
-                1:
-            ]
+            places = index.find(keys(block)) + 1  # All other clusters share the place 0.
+            return block.x.group_grams(places, len(suspects) + 1, block.multipliers())[1:]
 
         root = np.linalg.cholesky(self._inverse)
         shares = np.linalg.eigvalsh(root.T @ self._rows.fold(grams, add) @ root)[:, -1]

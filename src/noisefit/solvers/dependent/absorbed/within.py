@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisefit.design.basis import Basis
-from noisefit.design.blocks import Block, Design, Layout
+from noisefit.design.blocks import PILOT_ROWS, Block, Design, Layout
 from noisefit.design.grouping import Grouping, learn_groupings
 from noisefit.design.learn import NO_ROW_LEFT
 from noisefit.errors import DataError, FitError
@@ -26,13 +26,12 @@ from noisefit.solvers.least_squares.normal_equations import (
     LeastSquares,
     column_rounding,
     in_range,
-    power_of_two,
     solve_rounded,
+    unit_for,
 )
 from noisefit.solvers.solution import Variation
 from noisefit.sources.base import Column
 
-_PILOT_ROWS = 1024
 _BLOCK_CELLS = 1 << 20  # a swept block is stored, so it is kept small
 # A difference of Gram matrices is accepted if it leaves about 12 digits.
 _MOST_LOSS = 1e4
@@ -129,10 +128,8 @@ def solve_within(design: Design, names: Sequence[Sequence[str]], rounding: Float
         errors = given * (np.sqrt(squares) + np.abs(shift * unit) * math.sqrt(total_weight))
         start = _from_difference(left, squares, total_weight, errors)
         if start is None:
-            layout = replace(
-                design.layout, names=design.layout.names[len(design.layout.names) - len(slopes) :]
-            )
-            plain = replace(layout, has_intercept=False)
+            slope_names = tuple(design.layout.names[at] for at in slopes)
+            plain = replace(design.layout, names=slope_names, has_intercept=False)
             standard = design.mapped(partial(_standardised, slopes=slopes, shift=shift, unit=unit), plain)
             start = _from_rows(standard, factors, equations, table, errors)
         total_root = math.sqrt(max(squares[-1] - gram[-1, -2] ** 2 / total_weight, 0.0)) / unit[-1]
@@ -180,10 +177,7 @@ def _first_sums(design: Design, slopes: Ints, factors: Factors) -> tuple[Floats,
         with_ones = np.append(shift, 0.0), np.append(unit, 1.0)
         return _sum(design, lambda block: _rescaled(columns(block).with_column(None), *with_ones), factors)
 
-    def unit_for(largest: Floats) -> Floats:
-        return power_of_two(1 / np.where(largest > 0, np.maximum(largest, 1e-300), 1.0))
-
-    pilot = columns(design.first(_PILOT_ROWS))
+    pilot = columns(design.first(PILOT_ROWS))
     shift, dense, table = np.zeros(pilot.width), pilot.dense_columns(), pilot.table()
     if pilot.size:
         # A value that occurs is subtracted exactly from its equals, and an outlier is not the middle one.
@@ -201,7 +195,7 @@ def _first_sums(design: Design, slopes: Ints, factors: Factors) -> tuple[Floats,
 
 
 def _sum(design: Design, columns: Callable[[Block], Matrix], factors: Factors, cells: bool = True) -> _Sums:
-    """One pass. The last of the columns holds ones. Without `cells`, the crossing is that of one factor."""
+    """Sum columns whose last holds ones, in one pass. Without `cells`, one factor makes the crossing."""
     sizes, lasting, weighted = factors.sizes, design.in_memory, design.layout.weighted
     crossed = cells and len(sizes) > 1
 

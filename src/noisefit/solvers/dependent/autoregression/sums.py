@@ -88,7 +88,7 @@ class _SortedTable(NamedTuple):
         return _SortedTable(np.hstack([self.table, other.table]), Keys.stack([self.keys, other.keys]))
 
 
-class _Summary(NamedTuple):
+class _PartialSums(NamedTuple):
     """Some consecutive rows, summed from the first to the last place where p of them are one step apart."""
 
     head: _SortedTable  # the rows up to the first such place; all rows if nothing is summed
@@ -120,22 +120,22 @@ class _Summing(NamedTuple):
     large: bool  # the whole data is, so that the kernels pay
     cell_limit: float
 
-    def summarise(self, rows: _SortedTable) -> _Summary:
+    def summarise(self, rows: _SortedTable) -> _PartialSums:
         if rows.table.shape[1] <= _DEFERRED_ROWS:
-            return _Summary(rows)
+            return _PartialSums(rows)
         gaps = self.timeline.gaps(rows.keys)
         runs = _Runs.of(gaps, self.order)
         if not runs.long.any():
             _refuse_beyond(rows.table.size, self.cell_limit)
-            return _Summary(rows)
+            return _PartialSums(rows)
         first, last = np.flatnonzero(runs.long)[[0, -1]]
-        return _Summary(
+        return _PartialSums(
             rows.copied(slice(runs.begins[first] + self.order)),
             self._sums(rows, gaps, runs, opens=False, closes=False),
             rows.copied(slice(runs.ends[last] - self.order, None)),
         )
 
-    def merge(self, left: _Summary, right: _Summary) -> _Summary:
+    def merge(self, left: _PartialSums, right: _PartialSums) -> _PartialSums:
         seam = (left.head if left.tail is None else left.tail).followed_by(right.head)
         if left.sums is None and right.sums is None:
             return self.summarise(seam)
@@ -146,10 +146,10 @@ class _Summing(NamedTuple):
             rest = self.summarise(seam)
             if rest.sums is None:
                 return left._replace(tail=seam)
-            return _Summary(left.head, left.sums + rest.sums, rest.tail)
-        return _Summary(left.head, left.sums + self.sums(seam) + right.sums, right.tail)
+            return _PartialSums(left.head, left.sums + rest.sums, rest.tail)
+        return _PartialSums(left.head, left.sums + self.sums(seam) + right.sums, right.tail)
 
-    def finish(self, summary: _Summary) -> LaggedSums:
+    def finish(self, summary: _PartialSums) -> LaggedSums:
         if summary.sums is None or summary.tail is None:
             return self.sums(summary.head, opens=True, closes=True)
         return self.sums(summary.head, opens=True) + summary.sums + self.sums(summary.tail, closes=True)

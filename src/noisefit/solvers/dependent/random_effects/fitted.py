@@ -109,9 +109,7 @@ class RandomEffects(Dependence):
 
     def describe(self) -> str:
         groupings = (columns.grouping for columns in self.parameters.groupings)
-        return "random effects of " + " and ".join(
-            f"{each.name} ({each.count:,} levels)" for each in groupings
-        )
+        return "random effects of " + " and ".join(map(Grouping.describe, groupings))
 
     @cached_property
     def _conditional(self) -> _Conditional:

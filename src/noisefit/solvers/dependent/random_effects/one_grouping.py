@@ -61,8 +61,8 @@ class OneGrouping:
 
         def summarise(block: Block) -> Floats:
             explained = np.einsum("ar,acr->cr", columns.values(block), slopes[:, :, columns.codes(block)])
-            left, weights = block.x.with_column(response(block)).table() - explained, block.multipliers()
-            return np.asarray((left if weights is None else left * weights) @ left.T)
+            left = block.x.with_column(response(block)).table() - explained
+            return np.asarray(block.times_multipliers(left) @ left.T)
 
         self.within = design.fold(summarise, add, block_rows=DENSE_CELLS // slopes[..., 0].size)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from noisefit.design.blocks import Block, Design
+from noisefit.design.blocks import PILOT_ROWS, Block, Design
 from noisefit.design.grouping import learn_groupings
 from noisefit.design.model import Model
 from noisefit.errors import FitError, NoisefitError, quoted
@@ -30,7 +30,6 @@ from noisefit.solvers.dependent.random_effects.refusals import no_residual_noise
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import Solution
 
-_PILOT_ROWS = 1024  # enough to centre and scale the columns of a slope
 _LEAST_DF = 1.0  # below it, a t distribution gives intervals too wide to mean anything
 
 
@@ -96,7 +95,7 @@ def _learn_columns(design: Design, model: Model) -> list[GroupedColumns]:
                 f"A random term of {quoted(':'.join(term.grouping))} has no column to fit. Remove it."
             )
     names = list(dict.fromkeys(term.grouping for term in terms))
-    pilot = design.first(_PILOT_ROWS)
+    pilot = design.first(PILOT_ROWS)
     return [GroupedColumns.learn(grouping, terms, pilot) for grouping in learn_groupings(design, names)]
 
 

@@ -98,12 +98,12 @@ def sum_groups(
     """Return the sums of a design in working coordinates, with `response(block)` as y."""
     pairs = list(combinations(range(len(groupings)), 2))
 
-    def summarise(block: Block) -> tuple[Floats, tuple[_LevelSums, ...], tuple[_PairSums, ...]]:
+    def summarise(block: Block) -> tuple[Floats, tuple[_LevelProducts, ...], tuple[_PairSums, ...]]:
         rows, weights = block.x.with_column(response(block)), block.multipliers()
         codes = [columns.codes(block) for columns in groupings]
         values = [columns.values(block) for columns in groupings]
         by_level = tuple(
-            _LevelSums(*own, rows, weights) for own in zip(groupings, codes, values, strict=True)
+            _LevelProducts(*own, rows, weights) for own in zip(groupings, codes, values, strict=True)
         )
         by_pair = tuple(
             _PairSums(
@@ -124,7 +124,7 @@ def sum_groups(
     return GroupSums(gram, [total[:, :, : len(gram)] for total in totals], couplings)
 
 
-class _LevelSums:
+class _LevelProducts:
     """Z'W[X y Z] of each level. A block with fewer rows than there are levels holds only its own."""
 
     def __init__(
@@ -151,7 +151,7 @@ class _LevelSums:
             self.levels, self.sums = None, sums
         return self.sums
 
-    def __add__(self, other: _LevelSums) -> Self:
+    def __add__(self, other: _LevelProducts) -> Self:
         self.of_all_levels()[slice(None) if other.levels is None else other.levels] += other.sums
         return self
 
