@@ -322,3 +322,15 @@ def test_a_date_just_after_the_last_month_is_no_silent_mean():
     fit = nf.fit("y ~ 1", {"t": months, "y": np.sin(np.arange(60) / 4)}, correlation="ar(1)", order="t")
     with pytest.raises(nf.DataError, match="2024-03-01"):
         fit.predict({"t": np.array(["2024-03-01"], "datetime64[D]")})
+
+
+def test_a_calendar_term_leaves_the_order_a_date():
+    months = np.arange("2019-01", "2025-01", dtype="datetime64[M]")
+    data = {
+        "day": months.astype("datetime64[D]"),
+        "y": np.sin(np.arange(72) / 4),
+        "t": np.arange(72),
+        "m": np.arange(72) % 12,
+    }
+    dated = nf.fit("y ~ month(day)", data, correlation="ar(1)", order="day")
+    assert dated.loglik == pytest.approx(nf.fit("y ~ C(m)", data, correlation="ar(1)", order="t").loglik)

@@ -67,3 +67,10 @@ def test_chosen_lags_follow_andrews_rule_in_any_units(correlation):
 def test_more_lags_than_the_rows_support_are_refused():
     with pytest.raises(nf.DataError, match="at most 6"):
         nf.fit("y ~ x", panel([12]), cov="hac(50)")
+
+
+def test_a_model_without_coefficients_has_no_meat():
+    data = {"y": [0, 1] * 10, "w": np.zeros(20)}
+    assert nf.fit("y ~ 0 + offset(w)", data, noise="binomial", cov="hac").loglik == pytest.approx(
+        -20 * np.log(2)
+    )

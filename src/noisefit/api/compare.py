@@ -88,11 +88,6 @@ def compare(
     return Comparison(ranking_of(outcome), fits, baseline and baseline.prepared, order, group)
 
 
-def is_auto(noise: object) -> bool:
-    """Return whether `noise=` asks for the winner of a comparison."""
-    return isinstance(noise, str) and noise.partition("(")[0].strip() == AUTO
-
-
 def winner(spec: Spec, data: Any, noise: str, asked: Covariance | None) -> Fit:
     """Return the winner of the default candidates. A scale or a correlation that the spec states is kept."""
     match = re.fullmatch(r"""\s*auto\s*(?:\(\s*(?:link\s*=\s*["']?(\w+)["']?\s*)?\)\s*)?""", noise)

@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from noisefit.api.compare import is_auto, winner
-from noisefit.api.options import names_its_options
+from noisefit.api.options import is_auto, names_its_options
 from noisefit.api.responses import prepare_for
 from noisefit.design.arrays import array_problem
 from noisefit.design.spec import Spec, make_spec, with_options
@@ -171,6 +170,8 @@ def fit_arrays(
 def fit_spec(spec: Spec, data: Data, noise: NoiseOption, asked: Covariance | None) -> Fit:
     """Return the fit of a request whose options have been read."""
     if is_auto(noise):
+        from noisefit.api.compare import winner  # It loads the checks, which a plain fit does not need.
+
         return winner(spec, data, noise, asked)
     if spec.series_columns and not spec.correlation and not (asked and asked.kind == "hac"):
         raise NoisefitError(

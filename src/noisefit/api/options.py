@@ -36,3 +36,8 @@ def names_its_options(function: Callable[Arguments, Result]) -> Callable[Argumen
         return function(*arguments, **options)
 
     return checked
+
+
+def is_auto(noise: object) -> bool:
+    """Return whether `noise=` asks for the winner of a comparison."""
+    return isinstance(noise, str) and noise.partition("(")[0].strip() == "auto"

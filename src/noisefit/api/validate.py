@@ -7,9 +7,8 @@ from inspect import signature
 from numbers import Integral
 from typing import Any
 
-from noisefit.api.compare import is_auto
 from noisefit.api.fit import fit, fit_spec
-from noisefit.api.options import OptionError
+from noisefit.api.options import OptionError, is_auto
 from noisefit.design.dataset import Dataset
 from noisefit.design.spec import Needs, Spec, make_spec
 from noisefit.design.support import Support

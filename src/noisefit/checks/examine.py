@@ -30,7 +30,7 @@ from noisefit.checks.verdict import Case, Judgement
 from noisefit.checks.zeros import ZerosCheck
 from noisefit.design.blocks import Block
 from noisefit.design.dataset import Dataset, Prepared
-from noisefit.errors import NoisefitError, quoted, unknown
+from noisefit.errors import NoisefitError, unknown
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.standardised import standardised
 from noisefit.noise import Noise
@@ -182,7 +182,7 @@ def _with_columns(prepared: Prepared, order: str | None, group: str | None) -> P
     for option, name, role in ("group", group, Role.FACTOR), ("order", order, Role.NUMBER):
         if not isinstance(name, str | None):
             raise NoisefitError(
-                f"{option} must name a column, not be {quoted(name)}. Add the values to the table."
+                f"{option} must name a column, and is of type {type(name).__name__}. Add it to a table."
             )
         if name is not None and name not in dataset.roles:
             if name not in dataset.source.names:

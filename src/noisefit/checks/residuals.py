@@ -15,6 +15,7 @@ from noisefit.checks.scores import FARTHEST, NormalScores, normal_scores
 from noisefit.design.blocks import Block
 from noisefit.design.support import Support
 from noisefit.inference.standardised import Standardised, leverages, standardised
+from noisefit.inference.tails import LEVELS as LEVELS
 from noisefit.model.distribution import CountDistribution
 from noisefit.model.family import ContinuousFamily
 from noisefit.model.observation import Observation
@@ -22,7 +23,6 @@ from noisefit.numerics import Array, Flags, Floats
 from noisefit.numerics.hashing import mix_bits, uniform_hash
 from noisefit.solvers.solution import Solution
 
-LEVELS = (0.5, 0.95, 0.99)  # of the intervals that are judged
 BANDS = 2 * (len(LEVELS) + 1)  # a row lies to one of two sides, and misses none to all of the intervals
 LARGEST_SIZE = 3.0  # a residual counts for no more, so that a few outliers do not pass for another fault
 # Decorrelated rows carry their fitted value and their response in `Block.columns`, under these names.

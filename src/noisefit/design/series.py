@@ -16,7 +16,7 @@ from noisefit.errors import DataError, quoted
 from noisefit.formula.syntax import columns_of
 from noisefit.numerics import Flags, Floats, Ints
 from noisefit.numerics.threads import Summary, add, fold_in_threads
-from noisefit.sources.base import Role
+from noisefit.sources.base import DATE_ROLES
 
 if TYPE_CHECKING:
     from noisefit.design.dataset import Dataset
@@ -249,7 +249,7 @@ def refuse_unordered_dates(dataset: Dataset, model: Model, group: str | None) ->
     """
     spec = model.spec
     terms = columns_of(node for formula in spec.formulas for node in formula.variables)
-    for name in sorted(name for name in terms if model.roles.get(name) is Role.DATE):
+    for name in sorted(name for name in terms if model.roles.get(name) in DATE_ROLES):
         design = dataset.design(model, [name])
         if _runs_in_another_order(design, name, group):
             raise DataError(

@@ -13,6 +13,7 @@ from noisefit.errors import NoisefitError, quoted
 from noisefit.numerics import Floats
 
 LEVEL = 0.95  # of the intervals that are printed and drawn
+LEVELS = (0.5, 0.95, 0.99)  # of the intervals that are judged
 _EXACT_CRITICAL_VALUES = 2000  # each costs a search of about a microsecond
 
 

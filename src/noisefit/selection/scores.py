@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisefit.checks.groups import LEVELS as LEVELS
 from noisefit.design.blocks import Block, Design
 from noisefit.design.dataset import Dataset
 from noisefit.design.observed import read_bounds
@@ -17,6 +16,7 @@ from noisefit.formula.evaluate import Values
 from noisefit.formula.response import Response
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.prediction import Predictor
+from noisefit.inference.tails import LEVELS as LEVELS
 from noisefit.model.likelihood import counted_sum
 from noisefit.numerics import Floats
 

@@ -105,7 +105,8 @@ def _meat(series: Series, scores: Callable[[Block], Scores], lags: int, width: i
         return with_ends(left_meat + right_meat + across, head.followed_by(after), before.followed_by(tail))
 
     counted = series.design.layout.counted
-    rows = _BLOCK_CELLS // (width * (lags + 1)) if counted else max(_BLOCK_CELLS // width, 4 * lags)
+    usual = _BLOCK_CELLS // max(width, 1)
+    rows = usual // (lags + 1) if counted else max(usual, 4 * lags)
     return series.fold(summarise, merge, max(rows, width, 16)).meat
 
 

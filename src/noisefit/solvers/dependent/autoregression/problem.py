@@ -21,7 +21,7 @@ from noisefit.solvers.dependent.autoregression.sums import LaggedSums, lagged_su
 from noisefit.solvers.dependent.autoregression.whitened import weighted_table
 from noisefit.solvers.dependent.gls import Maximum
 from noisefit.solvers.dependent.gls_solution import ScaledResiduals
-from noisefit.sources.base import Role
+from noisefit.sources.base import DATE_ROLES
 
 # Near a unit root Satterthwaite's approximation falls towards 0, and its intervals would be far too wide.
 _LEAST_DF = 2.0
@@ -42,7 +42,7 @@ class SeriesProblem:
         """Sum the rows of a design in working coordinates."""
         spec, location, unit = model.spec, residuals.location, residuals.unit
         lags, series = spec.correlation, Series(design, spec.order, spec.group)
-        timeline = Timeline.of(series, spec.order is not None and model.roles[spec.order] is Role.DATE)
+        timeline = Timeline.of(series, spec.order is not None and model.roles[spec.order] in DATE_ROLES)
 
         def columns(block: Block) -> Floats:
             table = weighted_table(block)
