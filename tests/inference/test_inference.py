@@ -244,3 +244,16 @@ def test_intervals_cover_under_their_own_noise(noise):
             np.mean(law.cdf(bounds["upper"].to_numpy() / 100) - law.cdf(bounds["lower"].to_numpy() / 100))
         )
     assert 0.94 < np.mean(shares) < 0.96
+
+
+@pytest.mark.parametrize("rows", [30, 400])
+def test_a_loaded_fit_has_the_intervals_along_its_slant_at_any_level(rows, tmp_path):
+    random = np.random.default_rng(0)
+    fit = nf.fit_arrays(random.normal(size=(rows, 4)), random.normal(size=rows), noise="skew_normal")
+    fit.save(tmp_path / "fit.json")
+    assert "Intercept *" in str(fit)
+    assert (
+        nf.load(tmp_path / "fit.json")
+        .table(0.8, include_noise=True)
+        .equals(fit.table(0.8, include_noise=True))
+    )
