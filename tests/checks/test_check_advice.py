@@ -11,7 +11,7 @@ from scipy import signal, stats
 import noisefit as nf
 from noisefit.checks.advice import rewritten
 from noisefit.cli import main
-from noisefit.design.spec import make_spec
+from noisefit.design.arguments import make_spec
 
 
 def rows_of(seed, draw, rows=600):

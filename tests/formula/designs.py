@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from noisefit.design.arguments import make_spec
 from noisefit.design.dataset import prepare
-from noisefit.design.spec import make_spec
 
 
 def columns(formula, data, **options):

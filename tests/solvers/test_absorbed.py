@@ -11,8 +11,8 @@ from reference import require_folder
 from scipy.stats import chi2
 
 import noisefit as nf
+from noisefit.design.arguments import make_spec
 from noisefit.design.dataset import prepare
-from noisefit.design.spec import make_spec
 from noisefit.numerics.levels import LevelSums
 from noisefit.numerics.matrix import Matrix
 from noisefit.solvers.choose import starting_point

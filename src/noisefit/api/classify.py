@@ -7,7 +7,7 @@ from typing import Any
 from noisefit.api.options import names_its_options
 from noisefit.classify.options import DEFAULT_SMOOTHING, Priors, read_options
 from noisefit.classify.training import train
-from noisefit.design.spec import make_spec
+from noisefit.design.arguments import make_spec
 from noisefit.results.classifier import Classifier
 
 

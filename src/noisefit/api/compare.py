@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from noisefit.api.options import names_its_options
-from noisefit.design.spec import MEAN_SCALES, Spec, make_spec
+from noisefit.design.arguments import make_spec
+from noisefit.design.spec import MEAN_SCALES, Spec
 from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.inference.criteria import CRITERIA
 from noisefit.model.families import parse_family

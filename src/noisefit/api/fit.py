@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from noisefit.api.options import is_auto, names_its_options
 from noisefit.api.responses import prepare_for
+from noisefit.design.arguments import make_spec, with_options
 from noisefit.design.arrays import array_problem
-from noisefit.design.spec import Spec, make_spec, with_options
+from noisefit.design.spec import Spec
 from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.inference.fitting import fit_prepared
 from noisefit.inference.tails import TestResult

@@ -10,11 +10,12 @@ import numpy as np
 
 from noisefit.api.fit import NoiseOption, fit
 from noisefit.api.options import names_its_options
+from noisefit.design.arguments import make_spec
 from noisefit.design.blocks import Block
 from noisefit.design.dataset import Dataset
 from noisefit.design.groups import GROUP, Groups, group_numbers
 from noisefit.design.model import transforms_of
-from noisefit.design.spec import Spec, make_spec
+from noisefit.design.spec import Spec
 from noisefit.design.support import Support
 from noisefit.errors import DataError, FitError, FormulaError, NoisefitError, quoted
 from noisefit.model.compatibility import spec_for

@@ -5,8 +5,8 @@ from __future__ import annotations
 from numpy.typing import ArrayLike
 
 from noisefit.api.options import names_its_options
+from noisefit.design.arguments import make_spec
 from noisefit.design.dataset import prepare
-from noisefit.design.spec import make_spec
 from noisefit.errors import NoisefitError, quoted
 from noisefit.inference.fitted import Fingerprint, Fitted
 from noisefit.inference.tails import checked_probs

@@ -9,8 +9,9 @@ from typing import Any
 
 from noisefit.api.fit import fit, fit_spec
 from noisefit.api.options import OptionError, is_auto
+from noisefit.design.arguments import make_spec
 from noisefit.design.dataset import Dataset
-from noisefit.design.spec import Needs, Spec, make_spec
+from noisefit.design.spec import Needs, Spec
 from noisefit.design.support import Support
 from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.inference.row_status import scorable

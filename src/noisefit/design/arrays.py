@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from noisefit.design.arguments import make_spec
 from noisefit.design.model import Model
 from noisefit.design.screen import MATRIX
-from noisefit.design.spec import Spec, make_spec
+from noisefit.design.spec import Spec
 from noisefit.errors import DataError, quoted
 from noisefit.formula.coding import MAX_COLUMNS
 from noisefit.numerics import Array

@@ -62,7 +62,7 @@ class Dataset:
 
         The specs come back with `.` filled in.
         """
-        source = open_source(data, [name for spec in specs for name in spec.mentioned()])
+        source = open_source(data, [name for spec in specs for name in _mentioned(spec)])
         names = tuple(source.names)
         specs = [_among(spec, names) for spec in specs]
         roles = _roles(specs[0])
@@ -82,7 +82,7 @@ class Dataset:
         source = source_for(model, data, list(roles), empty_rows=not needs.response)
         roles = placed_roles(model, needs, roles, source.names)
         require_columns(model, roles, source)
-        return cls(source, roles, _screen(model.spec, needs, optional), needs)
+        return cls(source, roles, _screen(model.spec, needs, tuple(optional)), needs)
 
     def screened(self, screen: Screen, known: Learnt | None = None) -> Dataset:
         """Return the same columns under another rule for rows, with everything to learn but `known`."""
@@ -213,6 +213,7 @@ def require_columns(model: Model, needed: Collection[str], source: Source) -> No
 
 # Small fits are often made in loops, where reading the same formula again would be most of the time.
 _among = lru_cache(maxsize=64)(Spec.among)
+_mentioned = lru_cache(maxsize=64)(Spec.mentioned)
 _roles = lru_cache(maxsize=64)(Spec.roles)
 
 
@@ -228,7 +229,8 @@ def _numeric_model(spec: Spec, headers: tuple[str, ...], dates: frozenset[str] |
     return Model(spec, _later_roles(spec, {}, dates), Learnt(), headers)
 
 
-def _screen(spec: Spec, needs: Needs, optional: Collection[str]) -> Screen:
+@lru_cache(maxsize=64)
+def _screen(spec: Spec, needs: Needs, optional: tuple[str, ...]) -> Screen:
     weights, counts, trials = (
         spec.node(text) if needed and text is not None else None
         for text, needed in (
@@ -238,7 +240,7 @@ def _screen(spec: Spec, needs: Needs, optional: Collection[str]) -> Screen:
         )
     )
     screen = Screen(
-        weights, counts, spec.bound_columns, tuple(optional), not needs.counts, spec.relative_counts, trials
+        weights, counts, spec.bound_columns, optional, not needs.counts, spec.relative_counts, trials
     )
     if not (needs.response and spec.mean.interval):
         return screen

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from noisefit.design.arguments import make_spec
 from noisefit.design.blocks import Layout
 from noisefit.design.screen import MATRIX
-from noisefit.design.spec import MEAN_SCALES, Spec, make_spec
+from noisefit.design.spec import MEAN_SCALES, Spec
 from noisefit.design.support import Support
 from noisefit.errors import DataError, FormulaError, listed, quoted
 from noisefit.formula.coding import Coding

@@ -11,6 +11,7 @@ import numpy as np
 
 from noisefit.design.blocks import Block, Design
 from noisefit.design.per_row import per_row
+from noisefit.design.support import Support
 from noisefit.inference.centres import CentrePredictor, PredictedRows, Slopes
 from noisefit.inference.standard_errors import is_unidentified
 from noisefit.inference.tails import critical_values
@@ -95,19 +96,23 @@ class Predictor(CentrePredictor):
         if self.solution.dependence is not None:
             return self._joint_draws(design, rng)
 
+        takes_trials = self.solution.family.support is Support.BINARY
+
         def parts(block: Block) -> list[Floats]:
             rows = self.rows(block)
             location, scale, trials = rows.predictors
-            given = [location, scale, 1.0 if trials is None else trials, *(rows.bounds or ())]
-            return [np.broadcast_to(values, block.size) for values in given]
+            more = [1.0 if trials is None else trials] if takes_trials else rows.bounds or ()
+            return [np.broadcast_to(values, block.size) for values in (location, scale, *more)]
 
         table = per_row(design, parts)
-        used, draws = ~np.isnan(table[0]), np.full(table.shape[1], np.nan)
         # Rows that are not used still take their draw, so that a gap does not change the others'.
-        location, scale, trials, *bounds = np.where(used, table, 1.0)
+        unused = np.flatnonzero(np.isnan(table[0]))
+        table[:, unused] = 1.0
+        predictors = Predictors(table[0], table[1], table[2] if takes_trials else None)
         with np.errstate(all="ignore"):
-            rows = Predictors(location, scale, trials), (bounds[0], bounds[1]) if bounds else None
-            draws[used] = self._recorded(self.solution.family, *rows).draw(rng)[used]
+            bounds = (table[2], table[3]) if self.observed else None
+            draws = self._recorded(self.solution.family, predictors, bounds).draw(rng)
+        draws[unused] = np.nan
         return draws
 
     def _joint_draws(self, design: Design, rng: np.random.Generator) -> Floats:

@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import assert_all_finite
 
 from noisefit.api.fit import fit_spec
+from noisefit.design.arguments import make_spec
 from noisefit.design.arrays import array_problem
-from noisefit.design.spec import Spec, make_spec
+from noisefit.design.spec import Spec
 from noisefit.errors import DataError
 from noisefit.formula.coding import INTERCEPT
 from noisefit.formula.terms import read_formula

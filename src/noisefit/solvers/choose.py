@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,6 +45,14 @@ def maximise(
 
 def dependent_solver(model: Model) -> Any:
     """Return the module for the model's dependence, with its `fit`, `profile_interval` and `DEPENDENCE`."""
-    spec = model.spec
-    name = "autoregression" if spec.correlation else "random_effects" if spec.mean.random else "absorbed"
-    return importlib.import_module(f"noisefit.solvers.dependent.{name}")
+    if model.spec.correlation:
+        from noisefit.solvers.dependent import autoregression
+
+        return autoregression
+    if model.spec.mean.random:
+        from noisefit.solvers.dependent import random_effects
+
+        return random_effects
+    from noisefit.solvers.dependent import absorbed
+
+    return absorbed
