@@ -8,7 +8,7 @@ from typing import Any
 from noisefit.design.dataset import Prepared, prepare
 from noisefit.design.spec import Spec
 from noisefit.design.support import Support
-from noisefit.errors import DataError, NoisefitError, listed, quoted
+from noisefit.errors import DataError, NoisefitError, quoted, row_label
 from noisefit.model.compatibility import spec_for
 from noisefit.model.family import Family
 from noisefit.noise import Logistic
@@ -22,12 +22,12 @@ def prepare_for(spec: Spec, family: Family, data: Any) -> Prepared:
     try:
         prepared = prepare(spec_for(spec, family), data)
     except DataError as error:
-        labels = [] if family.support is Support.BINARY else _response_labels(spec, data)
-        if not labels or quoted(spec.response.value) not in str(error):
+        label = None if family.support is Support.BINARY else _first_label(spec, data)
+        if label is None or quoted(spec.response.value) not in str(error):
             raise
         raise DataError(
-            f"The response {quoted(spec.response.text)} holds labels ({listed(labels)}), and {family} noise "
-            "needs numbers. For two labels use noise='binomial', and for more nf.fit_classifier."
+            f"The response {quoted(spec.response.text)} holds {label}, a label, and {family} noise needs "
+            "numbers. For two labels use noise='binomial', and for more nf.fit_classifier."
         ) from error
     if type(family.option) is Logistic and has_two_values(prepared.design):
         raise NoisefitError(
@@ -37,7 +37,8 @@ def prepare_for(spec: Spec, family: Family, data: Any) -> Prepared:
     return prepared
 
 
-def _response_labels(spec: Spec, data: Any) -> list[str]:
+def _first_label(spec: Spec, data: Any) -> str | None:
+    """Return the first text of a response that consists of labels, with its row."""
     if spec.response.kind == "name":
         name = spec.response.value
         with suppress(NoisefitError):
@@ -45,5 +46,7 @@ def _response_labels(spec: Spec, data: Any) -> list[str]:
             if name in source.names:
                 column = source.select({name: Role.EITHER}).first().columns[name]
                 if isinstance(column, Factor):
-                    return [level for level in column.levels if isinstance(level, str)]
-    return []
+                    for row, code in enumerate(column.codes.tolist()):
+                        if code >= 0 and isinstance(column.levels[code], str):
+                            return f"{quoted(column.levels[code])} in {row_label(row)}"
+    return None

@@ -80,8 +80,8 @@ def array_problem(
     """Return the spec and the data for arguments in which arrays stand in place of column names."""
     if getattr(y, "shape", ())[1:] == (2,):
         raise DataError(
-            "y has two columns, and a fit has one response. For successes and failures, pass the successes "
-            "with trials=. For the ends of intervals, use nf.fit with the response interval(low, high)."
+            f"y has the shape {y.shape}, and a fit has one response. For successes and failures, pass the "
+            "successes with trials=. For intervals, use nf.fit with the response interval(low, high)."
         )
     vectors = {"y": y, **(labels or {})}
 
