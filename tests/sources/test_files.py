@@ -216,7 +216,7 @@ def test_faults_name_their_row(saved, small_blocks, before, used, rows, message)
         ("", "nothing in"),
         ("\n\n", "No header"),
         ("y,y\n1,2\n", "2 columns .* named 'y'"),
-        (gzip.compress(TEXT.encode())[:-9], "cut short"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:-9], "cut short"),
         (bytes(range(256)) * 4, "format is unknown"),
         (b"\xd0\xcf\x11\xe0 and so on", "as a workbook"),
     ],
