@@ -8,10 +8,11 @@ noise the scores. Their p-values assume least squares. A test that has no meanin
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from noisefit.checks.algebra import ALIASED
 from noisefit.checks.collinearity import centred_moments
 from noisefit.design.blocks import Block, Design
 from noisefit.design.support import Support
@@ -29,7 +30,6 @@ from noisefit.solvers.solution import Solution
 __all__ = ["breusch_pagan", "durbin_watson", "reset", "shapiro_wilk", "vif"]
 
 _SHAPIRO_ROWS = 5000  # Royston's approximation holds up to here
-_ALIASED = 1e-10
 
 
 def breusch_pagan(fit: Fit, *, data: Any = None) -> TestResult:
@@ -46,14 +46,12 @@ def breusch_pagan(fit: Fit, *, data: Any = None) -> TestResult:
 
     gram = _gram(design, columns)
     centred = about_means(gram, -2)
-    varying = np.flatnonzero(centred.diagonal()[:-2] > _ALIASED * gram.diagonal()[:-2])
+    varying = np.flatnonzero(centred.diagonal()[:-2] > ALIASED * gram.diagonal()[:-2])
     df, explained = _explained(centred, varying)
     if not df:
         raise NoisefitError("The Breusch-Pagan test needs a term beside the intercept. Add one.")
     total = centred[-1, -1]
-    return chi_squared_test(
-        fit.nobs * explained / total if total > _ALIASED * gram[-1, -1] else 0.0, df, "BP"
-    )
+    return chi_squared_test(fit.nobs * explained / total if total > ALIASED * gram[-1, -1] else 0.0, df, "BP")
 
 
 def reset(fit: Fit, *, data: Any = None) -> TestResult:
@@ -73,9 +71,7 @@ def reset(fit: Fit, *, data: Any = None) -> TestResult:
 
     gram, rank = _gram(design, columns), solution.rank
     left = gram[rank:, rank:] - gram[rank:, :rank] @ np.linalg.solve(gram[:rank, :rank], gram[:rank, rank:])
-    df, explained = _explained(
-        left, np.flatnonzero(left.diagonal()[:2] > _ALIASED * gram.diagonal()[rank:-1])
-    )
+    df, explained = _explained(left, np.flatnonzero(left.diagonal()[:2] > ALIASED * gram.diagonal()[rank:-1]))
     if not 0 < df < fit.df_resid:
         raise NoisefitError(
             "RESET cannot be done: the powers of the fitted values add no column to this model, or leave "
@@ -99,7 +95,7 @@ def shapiro_wilk(fit: Fit, *, data: Any = None) -> TestResult:
         raise NoisefitError(f"The Shapiro-Wilk test needs at least 3 rows, and the fit has {fit.nobs}.")
     block = design.sample(_SHAPIRO_ROWS).block
     z = centred_residuals(solution, block)
-    ends = np.cumsum(np.ones(block.size) if block.counts is None else block.counts)
+    ends = np.cumsum(block.counts_or_ones())
     size = int(min(ends[-1], _SHAPIRO_ROWS))
     statistic, p_value = shapiro(z[np.searchsorted(ends, (np.arange(size) + 0.5) * (ends[-1] / size))])
     return TestResult("W", float(statistic), None, float(p_value))
@@ -109,17 +105,27 @@ def durbin_watson(fit: Fit, *, data: Any = None) -> float:
     """Return the statistic in the rows' order: near 2 for independent noise, near 0 for alike neighbours."""
     design, solution = _residual_rows(fit, data)
 
-    def summarise(block: Block) -> tuple[float, float, list[float]]:
+    def summarise(block: Block) -> _SuccessiveSums:
         z = centred_residuals(solution, block)
-        squares = z @ (z if block.counts is None else z * block.counts)
-        return float(np.square(np.diff(z)).sum()), float(squares), [*z[:1], *z[-1:]]
+        steps, squares = np.square(np.diff(z)).sum(), z @ block.times_counts(z)
+        return _SuccessiveSums(float(steps), float(squares), [*z[:1], *z[-1:]])
 
-    def merge(a: tuple[float, float, list[float]], b: tuple[float, float, list[float]]) -> Any:
-        across, ends = (a[2][1] - b[2][0]) ** 2 if a[2] and b[2] else 0.0, a[2] + b[2]
-        return a[0] + across + b[0], a[1] + b[1], ends[:1] + ends[-1:]
+    sums = design.fold(summarise, _SuccessiveSums.followed_by)
+    return float(sums.steps / sums.squares)
 
-    steps, squares, _ = design.fold(summarise, merge)
-    return float(steps / squares)
+
+class _SuccessiveSums(NamedTuple):
+    """The squares of some consecutive residuals, and of the steps between them."""
+
+    steps: float
+    squares: float
+    ends: list[float]  # the first and the last residual; empty without rows
+
+    def followed_by(self, other: _SuccessiveSums) -> _SuccessiveSums:
+        across = (self.ends[1] - other.ends[0]) ** 2 if self.ends and other.ends else 0.0
+        ends = self.ends + other.ends
+        steps = self.steps + across + other.steps
+        return _SuccessiveSums(steps, self.squares + other.squares, ends[:1] + ends[-1:])
 
 
 def vif(fit: Fit, *, data: Any = None) -> Named:
@@ -159,6 +165,6 @@ def _gram(design: Design, columns: Callable[[Block], tuple[Matrix, Floats | None
 def _explained(gram: Floats, columns: Any) -> tuple[int, float]:
     """Return the rank of these columns, and the sum of squares of the last column that they explain."""
     sizes = np.sqrt(gram.diagonal()[columns])
-    axes = whitening(gram[np.ix_(columns, columns)] / sizes / sizes[:, None], _ALIASED)
+    axes = whitening(gram[np.ix_(columns, columns)] / sizes / sizes[:, None], ALIASED)
     along = (gram[-1, columns] / sizes) @ axes
     return len(along), float(along @ along)

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from noisefit.design.spec import Spec
-from noisefit.formula.syntax import Node, name_node
+from noisefit.formula.syntax import Node, spelt
 from noisefit.formula.terms import Formula
+from noisefit.model.family import Family
 
 
 class Change(NamedTuple):
@@ -51,7 +52,14 @@ def change(**options: Any) -> Change:
 
 
 FREE_SCALE = advise(Change({"scale": None}, "Leave out the known scale"), ", so that it is estimated.")
+CURVE = advise("Try a curve or an interaction in the formula.")
+NO_SHAPE = advise("Try a transformed response, or fit quantiles, which assume no shape.")
 REFIT = advise("If the training rows pass the check, these differ from them: fit again with both.")
+
+
+def smooth_noise(family: Family) -> dict[str, str]:
+    """Return the noise to change to, if any: a loss with a corner takes no censoring or scale model."""
+    return {} if family.pinball is None else {"noise": "logistic"}
 
 
 def robust_errors(spec: Spec) -> Change | None:
@@ -71,7 +79,7 @@ def clustered_by(column: str) -> Change:
 
 
 def random_intercept(spec: Spec, column: str) -> Change:
-    term = f"(1 | {name_node(column).text})"
+    term = f"(1 | {spelt(column)})"
     return Change({"formula": rewritten(spec, added=[term])}, f"adding {term} to the formula")
 
 
@@ -108,4 +116,4 @@ def _with_intercept(formula: Formula, terms: list[str]) -> list[str]:
 
 
 def _grouping(columns: Iterable[str]) -> str:
-    return ":".join(name_node(name).text for name in columns)
+    return ":".join(spelt(name) for name in columns)

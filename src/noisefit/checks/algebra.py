@@ -14,7 +14,7 @@ from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import invert, scaled, whitening
 
 _RIDGE = 1e-10
-_ALIASED = 1e-10  # the share of a column's squares below which nothing is left of it
+ALIASED = 1e-10  # the share of a column's squares below which nothing is left of it
 _BATCH = 16
 _NOTABLE = 10.0  # a smaller statistic is no clear evidence, so no closer look at it is needed
 ROWS_PER_COLUMN = 10  # with fewer, advised terms would fit the noise
@@ -31,7 +31,7 @@ def inverted(gram: Floats) -> Floats:
 
 
 def standard_units(values: Floats, counts: Floats) -> Floats:
-    """Return them with mean 0 and variance 1, or all 0. Values that differ only by rounding become ties."""
+    """Return the values with mean 0 and variance 1, or all 0. Those that differ by rounding become ties."""
     largest = np.abs(values).max()
     centred = values / (largest or 1.0)
     centred -= centred @ counts / counts.sum()
@@ -111,7 +111,7 @@ def additions(
         sizes = np.sqrt(np.einsum("ji,ji->j", columns, columns))
         columns /= np.where(sizes > 0, sizes, 1.0)[:, None]
         for pair in left_over(columns).reshape(len(batch), 2, -1):
-            axes = whitening(pair @ pair.T, _ALIASED).T @ pair
+            axes = whitening(pair @ pair.T, ALIASED).T @ pair
             df, along = len(axes), axes @ target
             if not df or freedom <= df or not total:
                 yield Addition(0, freedom, 0.0, 0.0, 0.0, np.zeros(x.size))
@@ -123,7 +123,7 @@ def additions(
                 sandwiched = float(along @ np.linalg.pinv(meat) @ along)
                 if explained / variance > _NOTABLE:
                     room = freedom / counts.sum() - np.square(axes * unweighting).sum(axis=0)
-                    left = (target - along @ axes) * unweighting / np.maximum(room, _ALIASED)
+                    left = (target - along @ axes) * unweighting / np.maximum(room, ALIASED)
                     jackknifed = float(along @ np.linalg.pinv((axes * np.square(left)) @ axes.T) @ along)
             yield Addition(
                 df,

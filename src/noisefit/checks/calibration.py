@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv, chdtrc
 
-from noisefit.checks.advice import NO_ADVICE, REFIT, Advice, advise
+from noisefit.checks.advice import CURVE, NO_ADVICE, REFIT, Advice
 from noisefit.checks.context import CheckContext
 from noisefit.checks.contract import Assumption
 from noisefit.checks.groups import FittedBins
@@ -51,7 +51,7 @@ class Miscalibration(Judgement):
             f"Where the fit predicts {percent(self.predicted)} successes, there are "
             f"{percent(self.predicted + self.effect)}."
         )
-        advice = advise("Try a curve or an interaction in the formula.") if case.training else REFIT
+        advice = CURVE if case.training else REFIT
         return self._unless_harmless(message, (case.remedy("linearity") if case.training else None) or advice)
 
 

@@ -21,11 +21,9 @@ from noisefit.checks.verdict import (
     CLEAR,
     FEWEST,
     NO_VARIABLE,
-    PREFERENCE,
-    TWO_OUTCOMES,
     Case,
     Judgement,
-    Skipped,
+    claim,
     sidak_adjust,
     verdict_of,
 )
@@ -72,20 +70,16 @@ class ScaleChange(Judgement):
         message = f"{'Beyond the model, the' if stated else 'The'} scale is {ratio} times as large {where}."
         advice = scale_advice(case, self.remedies, trend.widest == "high", trend.factor)
         if self.answered:
-            allowed = f"The {fitted.covariance} errors allow for that, but prediction intervals do not."
-            return f"{message} {allowed}", advice if self.remedies else NO_ADVICE
+            return self._with_allowance(message, case), advice if self.remedies else NO_ADVICE
         return self._unless_harmless(message, advice)
 
 
 class ConstantScaleCheck(Assumption):
     name = "constant_scale"
+    needs_spread = True
 
     def __init__(self, context: CheckContext) -> None:
         self.factors = FactorLevels.each(context)
-
-    @classmethod
-    def obstacle(cls, context: CheckContext) -> Skipped | None:
-        return TWO_OUTCOMES if context.two_outcomes else super().obstacle(context)
 
     def summarise(self, rows: ResidualRows) -> tuple[Floats, ...]:
         """Return for each factor its levels' rows, and the sums of their residuals' sizes and squares."""
@@ -108,7 +102,7 @@ class ConstantScaleCheck(Assumption):
         p_value = sidak_adjust(min(trend.p_value for trend in trends), len(trends))
         clear = [trend for trend in trends if sidak_adjust(trend.p_value, len(trends)) <= max(CLEAR, p_value)]
         material = [trend for trend in clear if trend.ratio >= MATERIAL]
-        worst = max(material or clear, key=lambda t: t.strength / (PREFERENCE if t.variable is None else 1))
+        worst = max(material or clear, key=lambda trend: claim(trend.strength, trend.variable))
         # Laplace has robust errors by default, so there they are not the user's answer to anything.
         answered = not context.fitted.covariance.trusts_model and context.solution.family.pinball is None
         verdict = verdict_of(p_value, bool(material) and not answered)
@@ -150,7 +144,7 @@ def _along_variables(context: CheckContext, inflation: float) -> Iterator[ScaleT
 
 
 def _place(value: float, ends: Floats, reach: float) -> str:
-    """A parabola that turns back only a little stands for a curve that levels off."""
+    """Return where a parabola has this value. One that turns back a little counts as levelling off."""
     gaps = np.abs(ends - value)
     return ("low", "high")[gaps.argmin()] if gaps.min() <= reach / 4 else "middling"
 

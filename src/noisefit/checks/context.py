@@ -28,7 +28,7 @@ from noisefit.design.model import Model, numeric_variables, variables_of
 from noisefit.design.support import Support
 from noisefit.errors import DataError
 from noisefit.formula.evaluate import Values
-from noisefit.formula.syntax import Node
+from noisefit.formula.syntax import Node, columns_of
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.standardised import precisions, scale_unit, standardised
 from noisefit.model.family import ContinuousFamily
@@ -74,7 +74,7 @@ class CheckContext:
     ) -> CheckContext:
         """Return the context, from one pass. The dataset must hold the columns `order` and `group`."""
         model = fitted.model
-        names = [name for node in numeric_variables(model) for name in node.columns()]
+        names = columns_of(numeric_variables(model))
         names += [*date_columns(model), *filter(None, [order, group])]
         design = prepared.dataset.design(model, names, factors=True)
         design.expect_passes()
@@ -230,7 +230,7 @@ class CheckContext:
 
 def date_columns(model: Model) -> list[str]:
     """Return the first few columns of dates that the model's terms read."""
-    names = dict.fromkeys(name for node in variables_of(model.spec) for name in node.columns())
+    names = columns_of(variables_of(model.spec))
     return [name for name in names if model.roles.get(name) in DATE_ROLES][:_MOST_DATES]
 
 
@@ -248,14 +248,14 @@ def _interpolates(solution: Solution) -> bool:
 
 
 def _with_own_scale(solution: Solution) -> Solution:
-    """Decorrelated residuals have the scale that allows for all that was estimated."""
+    """Return the fit with the scale of its decorrelated residuals, which allows for all estimates."""
     if solution.dependence is None or solution.adjusted is None:
         return solution
     return replace(solution, scale=solution.adjusted.scale)
 
 
 def _with_fitted_values(solution: Solution, training: bool, block: Block) -> Block:
-    """Random effects are left out of these, since they share their noise with the residuals."""
+    """Return the block with FITTED and RESPONSE. Random effects share the noise, and are left out."""
     fitted, dependence = block.x.times(solution.location.working), solution.dependence
     if training and dependence is not None and dependence.absorbed_rank:
         fitted += dependence.fitted_shift(block)

@@ -8,7 +8,15 @@ from typing import Any, ClassVar
 from noisefit.checks.context import CheckContext
 from noisefit.checks.inflation import Allowance
 from noisefit.checks.residuals import ResidualRows
-from noisefit.checks.verdict import EXACT_FIT, FEW_ROWS, FEWEST, ONE_QUANTILE, Judgement, Skipped
+from noisefit.checks.verdict import (
+    EXACT_FIT,
+    FEW_ROWS,
+    FEWEST,
+    ONE_QUANTILE,
+    TWO_OUTCOMES,
+    Judgement,
+    Skipped,
+)
 from noisefit.numerics.threads import add
 
 
@@ -21,6 +29,7 @@ class Assumption(ABC):
 
     name: ClassVar[str]
     needs_distribution: ClassVar[bool] = True  # a fit of one quantile does not assume it
+    needs_spread: ClassVar[bool] = False  # a yes-or-no response has none of its own
     fewest: ClassVar[int] = FEWEST  # rows beyond one per coefficient
 
     def __init__(self, context: CheckContext) -> None:  # noqa: B027
@@ -34,6 +43,8 @@ class Assumption(ABC):
     @classmethod
     def obstacle(cls, context: CheckContext) -> Skipped | None:
         """Return why it cannot be judged on these rows, or None if it can."""
+        if cls.needs_spread and context.two_outcomes:
+            return TWO_OUTCOMES
         if context.solution.passes_through_every_row:
             return EXACT_FIT
         free = context.fitted.df_resid if context.training else context.nobs

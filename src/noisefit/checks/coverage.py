@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betainc
 
-from noisefit.checks.advice import FREE_SCALE, NO_ADVICE, REFIT, Advice, advise, change
+from noisefit.checks.advice import CURVE, FREE_SCALE, NO_ADVICE, REFIT, Advice, advise, change
 from noisefit.checks.context import CheckContext
 from noisefit.checks.contract import Assumption
 from noisefit.checks.drift import Departure, gravest_departure
@@ -19,10 +19,8 @@ from noisefit.checks.residuals import BANDS, LEVELS, ResidualRows, misses
 from noisefit.checks.verdict import (
     CLEAR,
     FEW_ROWS,
-    TWO_OUTCOMES,
     Case,
     Judgement,
-    Skipped,
     sidak_adjust,
     verdict_of,
 )
@@ -82,7 +80,7 @@ class Coverage(Judgement):
             )
             if self.verdict == "ok":
                 return message, NO_ADVICE
-            return self._unless_harmless(message, advise("Try a curve or an interaction in the formula."))
+            return self._unless_harmless(message, CURVE)
         if self.verdict == "ok":
             shares = joined([percent(self.overall(level).inside) for level in LEVELS])
             return (
@@ -131,28 +129,25 @@ class CoverageCheck(Assumption):
     """For a fitted quantile, the only claim is that its share of the rows lies below it."""
 
     name = "coverage"
+    needs_spread = True
     needs_distribution = False
 
     def __init__(self, context: CheckContext) -> None:
         self.bins, self.factors = FittedBins.of(context, _BINS), FactorLevels.each(context)
         self.tau = context.solution.family.target_quantile
 
-    @classmethod
-    def obstacle(cls, context: CheckContext) -> Skipped | None:
-        return TWO_OUTCOMES if context.two_outcomes else super().obstacle(context)
-
     def summarise(self, rows: ResidualRows) -> tuple[Floats, ...]:
         """Return for each group its rows in each of the `BANDS`, and then those that lie on the fit."""
         bands = rows.bands if rows.usable is rows.counts else np.where(rows.usable > 0, rows.bands, BANDS)
-        groupings: list[FittedBins | FactorLevels] = [self.bins, *self.factors]
-        return tuple(
-            np.bincount(
-                each.codes(rows) * (BANDS + 1) + bands, rows.block.counts, len(each.labels) * (BANDS + 1)
+        width = BANDS + 1
+
+        def table(groups: FittedBins | FactorLevels) -> Floats:
+            rows_in = np.bincount(
+                groups.codes(rows) * width + bands, rows.block.counts, len(groups.labels) * width
             )
-            .reshape(-1, BANDS + 1)
-            .astype(float)
-            for each in groupings
-        )
+            return rows_in.reshape(-1, width).astype(float)
+
+        return table(self.bins), *map(table, self.factors)
 
     def cells(self, tables: Sequence[Floats], inflation: float = 1.0) -> list[Cell]:
         """Return the figures of all rows, and then those of each group that is large enough."""
@@ -223,5 +218,5 @@ class CoverageCheck(Assumption):
 
 
 def _harm(cell: Cell) -> tuple[bool, bool, float]:
-    """Among material errors, an interval that is too narrow is the worse."""
+    """Return a key to rank cells by. Among material errors, an interval that is too narrow is the worse."""
     return cell.severity >= 1, cell.inside < cell.level, cell.severity

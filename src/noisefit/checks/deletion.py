@@ -74,7 +74,7 @@ class Deletion(NamedTuple):
         return {at: p_value for at, p_value in p_values.items() if p_value < CLEAR}
 
     def distance(self) -> float:
-        """Return that of the farthest row, in standard deviations of the noise and of its prediction."""
+        """Return how far the farthest row lies, in standard deviations of the noise and of its prediction."""
         scores, rows = self.rest.scores, self.rows
         return float(np.max(np.abs(rows.z - scores.median) / np.sqrt(1 + rows.leverage)) / scores.width())
 
@@ -117,7 +117,7 @@ def reconsider(
 
 
 def _unmasked(context: CheckContext, outliers: Outliers) -> tuple[Outliers, Deletion | None]:
-    """Rows of high leverage are left out together, since each can vouch for another."""
+    """Return the outliers after a fit without all rows of high leverage, which can vouch for each other."""
     levers = [at for _, at in outliers.levers]
     deletion = Deletion.of(context, levers) if levers else None
     partial = [at for leverage, at in outliers.levers if -leverage < FULL]
@@ -153,7 +153,7 @@ def _moves(context: CheckContext, rest: CheckContext) -> tuple[float, float]:
     """Return the coefficients' move in standard errors and the widening, against the fit to the rest."""
     sample = rest.source.sample(rest.sample.size).block
     block, other = (_working(sample, rest.source, each.solution) for each in (context, rest))
-    counts: Floats = np.ones(block.size) if block.counts is None else block.counts
+    counts: Floats = block.counts_or_ones()
     own, others = standardised(context.solution, block), standardised(rest.solution, other)
     widths = own.scale * context.scores.width(), others.scale * rest.scores.width()
     gaps = (own.location - others.location) + (context.solution.basis.y_shift - rest.solution.basis.y_shift)

@@ -36,8 +36,7 @@ class Dispersion(Judgement):
             return f"The {message}, which is within chance.", NO_ADVICE
         message = f"{'Overdispersion' if self.effect > 1 else 'Underdispersion'}: the {message}."
         if self.answered:
-            allowed = f"The {fitted.covariance} errors allow for that, but prediction intervals do not."
-            return f"{message} {allowed}", NO_ADVICE
+            return self._with_allowance(message, case), NO_ADVICE
         return self._unless_harmless(message, self._advice(case))
 
     def _advice(self, case: Case) -> Advice:

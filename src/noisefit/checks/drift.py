@@ -12,15 +12,15 @@ from scipy.special import ndtri, stdtr
 from noisefit.checks.context import CheckContext
 from noisefit.checks.inflation import Allowance, Inflation
 from noisefit.checks.residuals import LARGEST_SIZE
-from noisefit.checks.scores import MASSES
-from noisefit.checks.verdict import CLEAR, PREFERENCE, sidak_adjust
+from noisefit.checks.scores import MASS_BELOW, MASSES
+from noisefit.checks.verdict import CLEAR, claim, sidak_adjust
 from noisefit.checks.wording import variable_name
 from noisefit.formula.syntax import Node
 from noisefit.numerics import Floats
 
 MATERIAL_BIAS = 0.2  # standard deviations: the 95% interval then misses 2.3 points more on one side
 MATERIAL_WIDTH = 1.1  # it then misses 7.5%
-_CENTRES = ndtri(np.cumsum(MASSES) - MASSES / 2)
+_CENTRES = ndtri(MASS_BELOW)
 _REACH = 4.0  # from the median residual, so that a wild row is no bias
 
 
@@ -52,12 +52,11 @@ def gravest_departure(context: CheckContext, allowance: Allowance) -> Departure 
 
 
 def _gravity(departure: Departure) -> float:
-    """A wrong mean also widens the residuals, so it comes first."""
+    """Return its rank among departures. A wrong mean also widens the residuals, so it comes first."""
     if departure.kind == "width":
         return 0.0
-    return abs(departure.size) / (
-        PREFERENCE if departure.kind == "tilt" and departure.variable is None else 1
-    )
+    size = abs(departure.size)
+    return claim(size, departure.variable) if departure.kind == "tilt" else size
 
 
 def _departures(context: CheckContext, inflation: Inflation) -> list[Departure]:

@@ -120,14 +120,10 @@ def _judge_term(context: CheckContext, effects: _Effects, tests: int) -> GroupEf
     distance = abs(effects.values[farthest] - rest.mean()) / spread / math.sqrt(size / (size - 1))
     of_farthest = sidak_adjust(2 * float(stdtr(size - 2, -distance)), size)
 
-    apart = verdict_of(sidak_adjust(of_farthest, tests), 1 / spread - 1 >= MATERIAL_WIDENING) in (
-        "fail",
-        "unclear",
-    )
-    p_value, answered = (
-        sidak_adjust(min(of_shape, of_farthest), tests),
-        bool(context.fitted.covariance.clusters),
-    )
+    widens = 1 / spread - 1 >= MATERIAL_WIDENING
+    apart = verdict_of(sidak_adjust(of_farthest, tests), widens) in ("fail", "unclear")
+    p_value = sidak_adjust(min(of_shape, of_farthest), tests)
+    answered = bool(context.fitted.covariance.clusters)
     verdict = verdict_of(p_value, (apart or gap >= MATERIAL) and not answered)
     level = level_text(effects.levels[farthest]) if apart else None
     return GroupEffectsShape(verdict, p_value, gap, effects.grouping, effects.label, level, answered, {})

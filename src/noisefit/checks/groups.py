@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from noisefit.checks.context import CheckContext
-from noisefit.checks.residuals import LEVELS as LEVELS
 from noisefit.checks.residuals import ResidualRows
 from noisefit.formula.levels import Numbering
 from noisefit.formula.syntax import Node

@@ -121,13 +121,20 @@ class Independence(Judgement):
             rows = f"Rows {self.lag} steps apart"
         return rows + (f" along {order}" if order else "") + (f" within each {group}" if group else "")
 
+    def _alike_column(self) -> str | None:
+        """Return the column whose equal values mark the rows that are alike, if there is one."""
+        if self.listing is not None:
+            return self.listing.column
+        if not self.lag:
+            return self.along.group
+        return self.along.order if self.tied else None
+
     def _advice(self, fitted: Fitted) -> Advice:
-        spec, family, (order, group) = fitted.model.spec, fitted.solution.family, self.along
+        spec, family = fitted.model.spec, fitted.solution.family
+        order, group = self.along
         gaussian = family.quadratic and family.support is Support.REAL and not fitted.solution.free_shape
         plain = gaussian and not (spec.censored or spec.counts or isinstance(spec.scale, str))
-        alike = group if not self.lag else order if self.tied else None
-        if self.listing is not None:
-            alike = self.listing.column
+        alike = self._alike_column()
         if alike is not None:
             taken = spec.correlation or spec.mean.absorbed or alike in spec.mean.grouping_columns
             if plain and fitted.covariance.trusts_model and not taken:
@@ -160,7 +167,7 @@ class Independence(Judgement):
         )
 
 
-class _GroupSums(NamedTuple):
+class _ResidualSums(NamedTuple):
     keys: Ints
     sums: Floats  # for each group: its rows, the sum of its residuals, and that of their squares
 
@@ -189,7 +196,7 @@ class IndependenceCheck(Assumption):
     def summarise(self, rows: ResidualRows) -> tuple[list[Any], ...]:
         return self._group_sums(rows), *(scan.summarise(rows) for scan in self.scans)
 
-    def _group_sums(self, rows: ResidualRows) -> list[_GroupSums]:
+    def _group_sums(self, rows: ResidualRows) -> list[_ResidualSums]:
         if self.group is None:
             return []
         keys, chosen = group_keys(rows.block.columns[self.group])
@@ -275,10 +282,8 @@ class IndependenceCheck(Assumption):
         if self.hac is None:
             return False
         in_order = self.hac.order == serial.along.order or (self.hac.order is None and serial.follows_rows)
-        own, needed = (
-            context.fitted.covariance.lags or 0,
-            andrews_lags(serial.autocorrelations[:1], context.nobs),
-        )
+        own = context.fitted.covariance.lags or 0
+        needed = andrews_lags(serial.autocorrelations[:1], context.nobs)
         ratio = _bartlett_variance(serial.correlation, own) / _bartlett_variance(serial.correlation, needed)
         return in_order and (own >= needed or 1 / MATERIAL_VARIANCE < ratio < MATERIAL_VARIANCE)
 
@@ -302,12 +307,12 @@ def _autoregressive_order(serial: Serial) -> int:
     return int(np.argmin(criteria)) + 1
 
 
-def _by_group(keys: Ints, values: Floats) -> _GroupSums:
+def _by_group(keys: Ints, values: Floats) -> _ResidualSums:
     keys, codes = np.unique(keys, return_inverse=True)
-    return _GroupSums(keys, np.array([np.bincount(codes, column, len(keys)) for column in values]))
+    return _ResidualSums(keys, np.array([np.bincount(codes, column, len(keys)) for column in values]))
 
 
-def _within_groups(context: CheckContext, group: str, pieces: list[_GroupSums]) -> Independence | None:
+def _within_groups(context: CheckContext, group: str, pieces: list[_ResidualSums]) -> Independence | None:
     """Return the analysis of variance of the residuals by group, or None if there are too few rows for it."""
     sums = _by_group(np.concatenate([p.keys for p in pieces]), np.hstack([p.sums for p in pieces])).sums
     counts, totals, squares = sums[:, sums[0] > 0]

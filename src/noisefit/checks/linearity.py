@@ -24,10 +24,10 @@ from noisefit.checks.residuals import FITTED
 from noisefit.checks.verdict import (
     CLEAR,
     NO_VARIABLE,
-    PREFERENCE,
     Case,
     Judgement,
     Skipped,
+    claim,
     sidak_adjust,
     verdict_of,
 )
@@ -64,7 +64,7 @@ class Linearity(Judgement):
         return self._unless_harmless(message, advice)
 
     def _along(self, variable: Node, case: Case) -> Advice:
-        """A natural spline goes on straight beyond the data, where other curves run wild."""
+        """Return advice for a natural spline, which stays straight beyond the data as others do not."""
         spec = case.fitted.model.spec
         curves = [node for node in spec.mean.variables if width_of(node) and node.parts[0] == variable]
         old = curves[0] if curves else variable
@@ -131,7 +131,7 @@ class LinearityCheck(Assumption):
         }
         p_value = min(p_values.values())
         clear = [node for node in tests if p_values[node] < CLEAR or p_values[node] == p_value]
-        variable = max(clear, key=lambda node: tests[node].strength / (PREFERENCE if node is None else 1))
+        variable = max(clear, key=lambda node: claim(tests[node].strength, node))
         effect = math.sqrt(max(tests[node].strength for node in clear) / rows.counts.sum())
         verdict, column = verdict_of(p_value, effect * context.sensitivity >= MATERIAL), columns[variable]
         convex = bool((tests[variable].curve * rows.counts) @ np.square(column) > 0)
@@ -149,7 +149,7 @@ class LinearityCheck(Assumption):
 def _sharpened(context: CheckContext, added: Addition, column: Floats) -> Addition:
     """Return the test with a sharper guard against a changing scale, if the curve leaves no sign of one.
 
-    The usual guard takes the curve itself for noise, which blinds it to a strong one along a long tail.
+    The usual guard takes the curve itself for noise, and so misses a strong one along a long tail.
     """
     if added.jackknifed <= added.robust:
         return added

@@ -12,6 +12,7 @@ from noisefit.checks.context import CheckContext
 from noisefit.checks.neighbours import Serial, is_regular
 from noisefit.checks.verdict import FEWEST
 from noisefit.errors import NoisefitError
+from noisefit.formula.syntax import columns_of
 from noisefit.numerics import Array
 from noisefit.sources.base import Factor, Role
 
@@ -70,7 +71,7 @@ def is_sorted_in_groups(context: CheckContext, serial: Serial) -> bool:
 def counting_column(context: CheckContext) -> str | None:
     """Return a column of the model that rises along the rows in regular steps, as a year does."""
     block = context.sample
-    for name in dict.fromkeys(name for node in context.variables for name in node.columns()):
+    for name in columns_of(context.variables):
         column = block.columns[name]
         if not isinstance(column, Factor):
             times = np.asarray(column, dtype=float)

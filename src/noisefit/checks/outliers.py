@@ -133,10 +133,8 @@ class OutliersCheck(Assumption):
         self.df = math.inf
         self.limit = -float(ndtri(tail))  # beyond which a residual is an outlier
         if least_squares and context.training and solution.scale.names:
-            self.df, reach = (
-                context.fitted.df_resid - 1.0,
-                -float(stdtrit(context.fitted.df_resid - 1.0, tail)),
-            )
+            self.df = context.fitted.df_resid - 1.0
+            reach = -float(stdtrit(self.df, tail))
             self.limit = reach * math.sqrt((self.df + 1) / (self.df + reach**2))
         # Leverage shrinks even a far residual only where the loss is quadratic.
         self.adjusted = least_squares or not context.training
@@ -150,7 +148,7 @@ class OutliersCheck(Assumption):
                 self.fences[node] = low - _FENCE * (high - low), high + _FENCE * (high - low)
 
     def _levers(self, rows: ResidualRows) -> list[tuple[float, int]]:
-        """Full leverage counts only where a wild value, not a level of its own, gives it to a row."""
+        """Return the rows of high leverage. A full one counts if a wild value, not a level, gives it."""
         high = np.flatnonzero(rows.leverage > self.lever)
         if not len(high):
             return []

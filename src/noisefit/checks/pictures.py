@@ -25,6 +25,7 @@ from noisefit.noise import Gaussian, Noise
 from noisefit.numerics import Array, Floats
 
 EXPECTED_SIZE = math.sqrt(2 / math.pi)  # of a standard normal residual
+_CHANCE = ndtri((1 + LEVEL) / 2)  # standard errors, within which chance stays at that level
 _CURVE_POINTS = 401
 _WIDTHS = 5.0  # how far to either side of its middle a noise is drawn
 _LEVELS_SHOWN = 6
@@ -61,7 +62,7 @@ def loss_curves(noise: Noise) -> Curves:
 
 
 def density_curves(noise: Noise) -> Curves:
-    """The Gaussian density has the noise's median and the same width of its central 68%."""
+    """Return the noise's density, and a Gaussian one with its median and the width of its central 68%."""
     scores = NormalScores(noise)
     middle, width = scores.median, scores.width()
     low, high = np.clip(scores.z_at(EDGES[[0, -1]]), middle - _WIDTHS * width, middle + _WIDTHS * width)
@@ -126,6 +127,11 @@ def quantiles(examination: Examination) -> Quantiles:
     else:
         size = len(sample.count)
         ranks, observed = np.arange(1, size + 1, dtype=float), np.sort(sample.quantile_residual)
+    return _against_normal(observed, ranks, size, thinned)
+
+
+def _against_normal(observed: Floats, ranks: Floats, size: int, thinned: bool) -> Quantiles:
+    """Return the Q-Q plot of the values that have these ranks among `size`."""
     return Quantiles(_rank_scores(ranks, size, 0.5), observed, *envelope(ranks, size), thinned)
 
 
@@ -179,7 +185,7 @@ def _trend(sample: Sample, values: Floats, deviation: float, tau: float | None =
             return float(np.average(values[rows], weights=counts[rows]))
         return float(np.quantile(values[rows], tau, weights=counts[rows], method="inverted_cdf"))
 
-    margins = np.array([ndtri(0.975) * deviation / math.sqrt(counts[rows].sum()) for rows in bins])
+    margins = np.array([_CHANCE * deviation / math.sqrt(counts[rows].sum()) for rows in bins])
     middles = np.array([np.median(x[rows]) for rows in bins])
     return Trend(
         "row" if flat else "fitted value", x, values, middles, np.array([*map(centre, bins)]), margins
@@ -227,22 +233,23 @@ class Correlogram(NamedTuple):
 
 
 def autocorrelations(examination: Examination) -> Correlogram | None:
-    """Return those of the residuals, decorrelated if the fit is dependent, along the tested order."""
+    """Return the correlogram of the residuals, decorrelated if need be, along the tested order."""
     found = examination.judgements["independence"]
     if not isinstance(found, Independence) or found.autocorrelations is None:
         return None
     along, values, pairs = found.autocorrelations
-    margins = ndtri((1 + LEVEL) / 2) / np.sqrt(pairs)
+    margins = _CHANCE / np.sqrt(pairs)
     return Correlogram(along.order or "the rows", np.arange(1, len(values) + 1), values, margins)
 
 
 def effect_quantiles(examination: Examination) -> dict[str, Quantiles]:
     """Return a Q-Q plot of the standardised effects of each random term that was judged."""
     found = examination.judgements.get("group_effects")
+    if not isinstance(found, GroupEffectsShape):
+        return {}
     plots = {}
-    for label, values in found.standardised.items() if isinstance(found, GroupEffectsShape) else ():
+    for label, values in found.standardised.items():
         size = len(values)
         ranks = np.unique(np.rint(np.linspace(1, size, min(size, SHOWN_ROWS))))
-        observed = np.sort(values)[ranks.astype(int) - 1]
-        plots[label] = Quantiles(_rank_scores(ranks, size, 0.5), observed, *envelope(ranks, size), False)
+        plots[label] = _against_normal(np.sort(values)[ranks.astype(int) - 1], ranks, size, thinned=False)
     return plots

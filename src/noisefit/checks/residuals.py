@@ -109,7 +109,7 @@ class ResidualMaker(ABC):
 
     def __call__(self, block: Block) -> ResidualRows:
         block, draws = self._with_draws(block)
-        counts = np.ones(block.size) if block.counts is None else block.counts
+        counts = block.counts_or_ones()
         location, scale, z = own = standardised(self.solution, block)
         leverage = leverages(self.solution, block, scale, self.inverse)
         scored, pinned = self._scored(block, own, leverage, draws), self._pinned(z, leverage)
@@ -140,9 +140,8 @@ class ResidualMaker(ABC):
         drawn = self._drawn(block)
         if drawn is None:
             return block, None
-        draws = uniform_hash(
-            mix_bits(block.positions())
-        )  # These differ from the draws that chose the sample.
+        # Mixing makes these differ from the draws that chose the sample.
+        draws = uniform_hash(mix_bits(block.positions()))
         if block.counts is None:
             return block, draws
         copies = np.where(drawn, np.clip(block.counts, 1, self.copies), 1).astype(np.intp)

@@ -16,6 +16,7 @@ from noisefit.checks.advice import (
     logged_response,
     rewritten,
     robust_errors,
+    smooth_noise,
     term_texts,
 )
 from noisefit.checks.algebra import most_spline_columns, standard_units
@@ -92,8 +93,7 @@ def scale_remedies(context: CheckContext, variables: Sequence[Node | None]) -> t
                 return (_in_logs(context),)
             candidates.append((merit, scale))
             break
-    # The Laplace loss has a corner, and so takes no model of the scale.
-    smooth = {"noise": "logistic"} if context.solution.family.pinball is not None else {}
+    smooth = smooth_noise(context.solution.family)
     return tuple(change(scale=scale, **smooth) for _, scale in sorted(candidates, reverse=True))
 
 

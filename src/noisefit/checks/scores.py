@@ -19,6 +19,7 @@ _CELL_WIDTH, _CELLS = 0.025, 320
 # These are the edges of a histogram whose outer cells are open.
 EDGES = np.asarray(_CELL_WIDTH * np.arange(1 - _CELLS // 2, _CELLS // 2), dtype=np.float64)
 MASSES = np.diff(ndtr(EDGES), prepend=0.0, append=1.0)
+MASS_BELOW = np.cumsum(MASSES) - MASSES / 2  # up to the middle of each cell
 
 
 def histogram(scores: Floats, counts: Floats) -> Floats:

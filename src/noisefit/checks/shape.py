@@ -10,6 +10,7 @@ from scipy.special import chdtrc, eval_legendre
 from noisefit.checks.advice import (
     FREE_SCALE,
     NO_ADVICE,
+    NO_SHAPE,
     Advice,
     Change,
     advise,
@@ -21,10 +22,10 @@ from noisefit.checks.contract import Assumption
 from noisefit.checks.coverage import severity
 from noisefit.checks.inflation import Allowance
 from noisefit.checks.residuals import BANDS, LEVELS, ResidualRows, misses
-from noisefit.checks.scores import MASSES, histogram
+from noisefit.checks.scores import MASS_BELOW, MASSES, histogram
 from noisefit.checks.support import few_values_advice
 from noisefit.checks.ties import FEW_VALUES
-from noisefit.checks.verdict import TWO_OUTCOMES, Case, Judgement, Skipped, verdict_of
+from noisefit.checks.verdict import Case, Judgement, verdict_of
 from noisefit.checks.wording import percent
 from noisefit.design.blocks import ABOVE, BELOW
 from noisefit.design.support import Support
@@ -33,7 +34,6 @@ from noisefit.numerics import Floats
 _DEGREES = np.arange(1, 7)[:, None]
 _LEFT_OVER = 0.1  # the variance that a direction must keep; in the others second-order effects would show
 _LOPSIDED = 0.025  # a material gap between the shares that the 95% interval misses on its two sides
-_MASS_BELOW = np.cumsum(MASSES) - MASSES / 2
 
 
 @dataclass(frozen=True)
@@ -102,16 +102,13 @@ class ResidualShape(Judgement):
             other = "student_t" if self.tails > 0 else "gaussian"
         tried = other == family.name and len(solution.free_shape) == len(family.parameters)
         if tried or case.rivals or not (self.skew or self.tails):
-            return advise("Try a transformed response, or fit quantiles, which assume no shape.")
+            return NO_SHAPE
         return advise("Try ", change(noise=other), ", or let compare rank the noises.")
 
 
 class ShapeCheck(Assumption):
     name = "shape"
-
-    @classmethod
-    def obstacle(cls, context: CheckContext) -> Skipped | None:
-        return TWO_OUTCOMES if context.two_outcomes else super().obstacle(context)
+    needs_spread = True
 
     def summarise(self, rows: ResidualRows) -> tuple[Floats, Floats]:
         return histogram(rows.score, rows.usable), np.bincount(rows.bands, rows.usable, BANDS).astype(float)
@@ -121,7 +118,7 @@ class ShapeCheck(Assumption):
     ) -> ResidualShape:
         cells, bands = summary
         count, roots = cells.sum(), np.sqrt(MASSES)
-        contrasts = np.sqrt(2 * _DEGREES + 1) * eval_legendre(_DEGREES, 2 * _MASS_BELOW - 1) * roots
+        contrasts = np.sqrt(2 * _DEGREES + 1) * eval_legendre(_DEGREES, 2 * MASS_BELOW - 1) * roots
         # A location and a scale are taken out even where they are known: other checks judge those.
         absorbed = np.vstack([roots, context.scores.cell_scores(context.solution.free_shape) * roots])
         absorbed /= np.linalg.norm(absorbed, axis=1, keepdims=True) + np.finfo(float).tiny

@@ -8,7 +8,17 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from noisefit.checks.advice import NO_ADVICE, Advice, Change, advise, change, logged_response, rewritten
+from noisefit.checks.advice import (
+    NO_ADVICE,
+    NO_SHAPE,
+    Advice,
+    Change,
+    advise,
+    change,
+    logged_response,
+    rewritten,
+    smooth_noise,
+)
 from noisefit.checks.algebra import inverted
 from noisefit.checks.context import CheckContext
 from noisefit.checks.contract import Assumption
@@ -87,11 +97,10 @@ class ResponseSupport(Judgement):
             return advise("Try ", logged_response(spec), " as the response.")
         counts = response.counts_like and limit.side < 0 and not (spec.censored or spec.weights or spec.scale)
         if limit.heaped and not (counts and limit.value <= 1):
-            bounds = list(spec.censor or (None, None))
-            bounds[limit.side > 0] = _as_typed(limit.value)
-            # The Laplace loss has a corner, and so takes no censoring.
-            smooth = {"noise": "logistic"} if case.fitted.solution.family.pinball is not None else {}
-            censored = change(censor=tuple(bounds), **smooth)
+            (lower, upper), bound = spec.censor or (None, None), _as_typed(limit.value)
+            bounds = (lower, bound) if limit.side > 0 else (bound, upper)
+            smooth = smooth_noise(case.fitted.solution.family)
+            censored = change(censor=bounds, **smooth)
             return advise(f"If {limit.value:.10g} is a limit of what can be recorded, try ", censored, ".")
         if limit.side > 0:
             return advise("If the response is a share of some trials, fit the successes with binomial noise.")
@@ -101,7 +110,7 @@ class ResponseSupport(Judgement):
                 "Try ", Change({"formula": rewritten(spec, response=root)}, root), " as the response."
             )
         if case.rivals or not (counts or response.positive):
-            return advise("Try a transformed response, or fit quantiles, which assume no shape.")
+            return NO_SHAPE
         of_scale = None if self.distorts_others else case.remedy("constant_scale")
         if of_scale is not None and "formula" in of_scale.options(spec):  # That is the model in logs.
             return of_scale
@@ -164,7 +173,7 @@ class SupportCheck(Assumption):
         if not limits:
             return ResponseSupport("ok", 1.0, 0.0)
         block = _plain_rows(context)
-        counts = np.ones(block.size) if block.counts is None else block.counts
+        counts = block.counts_or_ones()
         found = []
         for limit in limits:
             beyond = _probabilities_beyond(context, block, limit)

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from noisefit.checks.advice import NO_ADVICE, Advice
 from noisefit.checks.ties import ResponseValues
 from noisefit.checks.wording import HARMLESS
+from noisefit.formula.syntax import Node
 from noisefit.inference.fitted import Fitted
 
 Verdict: TypeAlias = Literal["ok", "minor", "unclear", "fail", "skipped"]
@@ -62,6 +63,12 @@ class Judgement(ABC):
         """Why the verdict is unclear, if it is."""
         return "That would matter, but the rows are too few to be sure."
 
+    def _with_allowance(self, message: str, case: Case) -> str:
+        """Return the message of a fault in the spread that the fit's standard errors allow for."""
+        return (
+            f"{message} The {case.fitted.covariance} errors allow for that, but prediction intervals do not."
+        )
+
     def _unless_harmless(self, message: str, advice: Advice) -> tuple[str, Advice]:
         return (f"{message} {HARMLESS}", NO_ADVICE) if self.verdict == "minor" else (message, advice)
 
@@ -91,6 +98,11 @@ def verdict_of(p_value: float, material: bool) -> Verdict:
     if p_value < CLEAR:
         return "fail" if material else "minor"
     return "unclear" if material and p_value < SUGGESTIVE else "ok"
+
+
+def claim(strength: float, variable: Node | None) -> float:
+    """Return the claim of a variable, or for None of the fitted value, to be named for an effect."""
+    return strength / PREFERENCE if variable is None else strength
 
 
 def sidak_adjust(p_value: float, tests: float) -> float:

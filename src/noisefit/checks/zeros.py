@@ -49,8 +49,7 @@ class Zeros(Judgement):
             return message, NO_ADVICE
         message = f"Too {'many' if self.effect > 0 else 'few'} zeros: {message}"
         if self.answered:
-            allowed = f"The {fitted.covariance} errors allow for that, but prediction intervals do not."
-            return f"{message} {allowed}", NO_ADVICE
+            return self._with_allowance(message, case), NO_ADVICE
         if self.effect > 0 and not self.inflated:
             advice = advise(
                 "Try ", change(noise="negative_binomial"), ", whose wider spread gives more zeros."

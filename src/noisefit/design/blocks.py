@@ -65,6 +65,10 @@ class Block:
             return self.counts if self.weights is None else self.weights
         return self.weights * self.counts
 
+    def counts_or_ones(self) -> Floats:
+        """Return how often each row was observed."""
+        return np.ones(self.size) if self.counts is None else self.counts
+
     def times_weights(self, values: Floats) -> Floats:
         """Return each row's value times its weight. Without weights, that is `values` itself."""
         return values if self.weights is None else values * self.weights

@@ -299,7 +299,7 @@ def _tracks(model: Model, block: Block, x: Floats, means: Floats) -> list[tuple[
 def _shares(found: Scene, block: Block, band: int) -> tuple[Floats, Floats]:
     """Return the mean x and the share of successes in bins of one band's rows."""
     (members,) = np.nonzero(found.band_of == band)
-    counts = np.ones(block.size) if block.counts is None else block.counts
+    counts = block.counts_or_ones()
     most = 1
     if found.kind != "groups":
         most = int(np.clip(counts[members].sum() // _ROWS_PER_SHARE, 1, _MOST_BINS))

@@ -64,14 +64,14 @@ def precisions(solution: Solution, block: Block) -> Floats | None:
     if not isinstance(scale, np.ndarray):
         return block.counts
     squares = np.square(scale_unit(solution) / scale)
-    return np.asarray(squares if block.counts is None else squares * block.counts)
+    return np.asarray(block.times_counts(squares))
 
 
 def leverages(solution: Solution, block: Block, scale: Floats | float, inverse: Floats) -> Floats:
-    """Return that of one observation of each row. `inverse` is of the Gram matrix under `precisions`."""
+    """Return the leverage of one observation a row, given the inverse Gram matrix under `precisions`."""
     distances = block.x.quadratic(inverse)
     if solution.passes_through_every_row:
-        return distances if block.weights is None else distances * block.weights
+        return block.times_weights(distances)
     if isinstance(scale, np.ndarray):
         distances *= np.square(scale_unit(solution) / scale)
     return distances

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from noisefit.checks.wording import percent
 from noisefit.classify.rule import Agreement, recall_and_precision
 from noisefit.classify.training import TrainedClassifier
 from noisefit.design.blocks import Tally
 from noisefit.errors import listed, quoted
 from noisefit.numerics import Floats
-from noisefit.render.page import Grid, Heading, Page, number, percent
+from noisefit.render.page import Grid, Heading, Page, number
 from noisefit.sources.base import Level, Role
 from noisefit.sources.days import date_text
 from noisefit.sources.raw import level_text

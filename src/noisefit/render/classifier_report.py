@@ -8,12 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from noisefit.checks.wording import percent
 from noisefit.classify.rule import recall_and_precision
 from noisefit.classify.training import TrainedClassifier
 from noisefit.numerics import Floats
 from noisefit.render import classifier as summary
 from noisefit.render.classifier_explanation import explain_classifier
-from noisefit.render.page import percent
 from noisefit.render.plots.canvas import COLOURS, INK, Panel, along_x, label
 from noisefit.render.report.document import Figures, Item, Report, Section, Verdict
 

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 
 from noisefit.checks.examine import Examination
+from noisefit.checks.wording import percent
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.tails import LEVEL
 from noisefit.model.family import Family
 from noisefit.render.check import verdict_lines
 from noisefit.render.findings import Finding
-from noisefit.render.page import Grid, Heading, Page, number, percent
+from noisefit.render.page import Grid, Heading, Page, number
 from noisefit.render.summary import dropped_text, formula_text
 from noisefit.selection.effects import largest_first
 from noisefit.selection.ranking import ANY_NOISE, Failure, Ranking, noise_label

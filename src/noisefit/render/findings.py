@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from noisefit.checks.coverage import group_name as group_name
 from noisefit.checks.examine import Examination
 from noisefit.checks.outliers import Outliers
 from noisefit.checks.verdict import Case, Judgement, Verdict

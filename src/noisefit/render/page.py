@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from html import escape
 from typing import TypeAlias
 
-from noisefit.checks.wording import percent as percent
-
 WIDTH = 100
 GAP = "   "  # between figures on one line
 

@@ -6,8 +6,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from noisefit.checks.wording import percent
 from noisefit.render.comparison import model_text
-from noisefit.render.page import Grid, Heading, Page, number, percent
+from noisefit.render.page import Grid, Heading, Page, number
 from noisefit.render.summary import formula_text
 from noisefit.selection.scores import LEVELS, ScoredPart, Scorer, ScoreSums
 

@@ -86,11 +86,9 @@ class Checking(FitAndRows):
     def _evidence(self, data: Any, order: str | None = None, group: str | None = None) -> Evidence | None:
         from noisefit.checks.pictures import Evidence
 
-        return (
-            None
-            if data is None and self._prepared is None
-            else Evidence.of(*self._examined(data, order, group))
-        )
+        if data is None and self._prepared is None:
+            return None
+        return Evidence.of(*self._examined(data, order, group))
 
     def _examined(self, data: Any, order: str | None, group: str | None) -> tuple[Examination, Prepared]:
         from noisefit.checks.examine import examine

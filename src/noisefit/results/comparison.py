@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from noisefit.checks.coverage import group_name
 from noisefit.checks.examine import examine
-from noisefit.checks.groups import LEVELS
+from noisefit.checks.residuals import LEVELS
 from noisefit.design.dataset import Prepared
 from noisefit.render.comparison import comparison_page, noise_text, scale_text
-from noisefit.render.findings import group_name
 from noisefit.render.page import Page, Printable
 from noisefit.results.check import Check
 from noisefit.results.fit import Fit

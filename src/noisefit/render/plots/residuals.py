@@ -12,10 +12,10 @@ from noisefit.checks import pictures
 from noisefit.checks.calibration import CalibrationTable
 from noisefit.checks.coverage import Cell
 from noisefit.checks.examine import Examination
+from noisefit.checks.wording import percent
 from noisefit.design.support import Support
 from noisefit.model.family import Family
 from noisefit.noise import Noise
-from noisefit.render.page import percent
 from noisefit.render.plots.canvas import (
     BARS,
     BLUE,

@@ -8,13 +8,14 @@ import numpy as np
 
 from noisefit.checks.examine import Examination
 from noisefit.checks.pictures import Evidence, shown_groups
+from noisefit.checks.wording import percent
 from noisefit.inference.fitted import Fitted, Intervals
 from noisefit.inference.tails import LEVEL
 from noisefit.render import check, summary
 from noisefit.render.answers import mean_effects_page
 from noisefit.render.explain_fit import explain_fit
 from noisefit.render.findings import findings
-from noisefit.render.page import Grid, number, percent, probability, without_headings
+from noisefit.render.page import Grid, number, probability, without_headings
 from noisefit.render.plots.gallery import fit_panels
 from noisefit.render.plots.residuals import group_label
 from noisefit.render.report.document import (
