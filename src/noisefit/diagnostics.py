@@ -23,7 +23,7 @@ from noisefit.numerics import EPSILON, Floats
 from noisefit.numerics.matrix import Matrix
 from noisefit.numerics.symmetric import about_means, whitening
 from noisefit.numerics.threads import add
-from noisefit.results.fit import Fit
+from noisefit.results.fit import Fit, record_of, training_rows
 from noisefit.results.named import Named
 from noisefit.solvers.solution import Solution
 
@@ -134,19 +134,19 @@ def vif(fit: Fit, *, data: Any = None) -> Named:
     gram = _gram(design, lambda block: (block.x, precisions(solution, block)))
     centred, inverse = centred_moments(gram, np.linalg.inv(gram).astype(float), solution.basis)
     first = int(design.layout.has_intercept)
-    return Named(fit._fitted.terms[first:], (centred.diagonal() * inverse.diagonal())[first:])
+    return Named(record_of(fit).terms[first:], (centred.diagonal() * inverse.diagonal())[first:])
 
 
 def _working_rows(fit: Fit, data: Any) -> tuple[Design, Solution]:
     if not isinstance(fit, Fit):
         raise NoisefitError(f"The diagnostics take what nf.fit returns, not a {type(fit).__name__}.")
-    solution = fit._fitted.solution
+    solution = record_of(fit).solution
     if solution.dependence is not None:
         raise NoisefitError(
             f"These tests are for independent rows, and this fit has {solution.dependence.describe()}. "
             "Use fit.check(), which tests the decorrelated residuals."
         )
-    return solution.working(fit._training(data).design), solution
+    return solution.working(training_rows(fit, data).design), solution
 
 
 def _residual_rows(fit: Fit, data: Any) -> tuple[Design, Solution]:

@@ -16,7 +16,7 @@ from noisefit.inference.criteria import CRITERIA
 from noisefit.model.families import parse_family
 from noisefit.model.family import Family
 from noisefit.results.comparison import Comparison
-from noisefit.results.fit import Fit
+from noisefit.results.fit import Fit, secured_fit
 from noisefit.selection.candidates import AUTO, Request, Scale, checked_link
 from noisefit.selection.contest import ranking_of, run_contest
 from noisefit.solvers.covariance.kinds import Covariance, parse_covariance
@@ -83,8 +83,8 @@ def compare(
         asked,
     )
     outcome = run_contest(list(dict.fromkeys(specs)), data, request)
-    fits = [Fit(each.candidate.fitted, each.candidate.prepared) for each in outcome.ranked]
-    fits[0]._secure()
+    best, *others = (each.candidate for each in outcome.ranked)
+    fits = [secured_fit(best.fitted, best.prepared), *(Fit(each.fitted, each.prepared) for each in others)]
     baseline = outcome.ranked[0].baseline
     return Comparison(ranking_of(outcome), fits, baseline and baseline.prepared, order, group)
 
@@ -99,9 +99,7 @@ def winner(spec: Spec, data: Any, noise: str, asked: Covariance | None) -> Fit:
     scales = None if spec.scale is None else [spec.scale]
     request = Request(scales=scales, link=checked_link(match[1]), covariance=asked)
     best = run_contest([spec._replace(scale=None)], data, request).winner
-    fit = Fit(best.fitted, best.prepared)
-    fit._secure()
-    return fit
+    return secured_fit(best.fitted, best.prepared)
 
 
 def _listed(option: str, given: Any) -> list[Any]:

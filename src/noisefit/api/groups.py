@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from noisefit.api.fit import NoiseOption, fit
-from noisefit.api.options import names_its_options
+from noisefit.api.options import is_auto, names_its_options
 from noisefit.design.arguments import make_spec
 from noisefit.design.blocks import Block
 from noisefit.design.dataset import Dataset
@@ -82,7 +82,7 @@ def fit_groups(
         "reml": reml,
     }
     spec = make_spec(formula, scale, weights, counts, censor, clusters + names, **options)
-    family = None if isinstance(noise, str) and noise.startswith("auto") else parse_family(noise)
+    family = None if is_auto(noise) else parse_family(noise)
     dataset, (spec,) = Dataset.open(data, [spec if family is None else spec_for(spec, family)])
     spec = spec._replace(labels=clusters)
     groups = Groups(dataset.rows, names, list(spec.roles()), dataset.source.index)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from noisefit.results.fit import Fit
+from noisefit.results.readers import READERS
 from noisefit.results.storage import Path, read_model
 
 
@@ -21,24 +21,4 @@ def load(path: Path) -> Any:
     Raises:
         DataError: The file cannot be read, is damaged, is no model file, or comes from a newer release.
     """
-    return read_model(
-        path, {"fit": Fit._from_json, "quantiles": _quantiles, "groups": _groups, "classifier": _classifier}
-    )
-
-
-def _quantiles(document: dict[str, Any]) -> object:
-    from noisefit.results.quantiles import QuantileFits
-
-    return QuantileFits._from_json(document)
-
-
-def _groups(document: dict[str, Any]) -> object:
-    from noisefit.results.groups import GroupFits
-
-    return GroupFits._from_json(document)
-
-
-def _classifier(document: dict[str, Any]) -> object:
-    from noisefit.results.classifier import Classifier
-
-    return Classifier._from_json(document)
+    return read_model(path, READERS)

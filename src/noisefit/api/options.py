@@ -11,12 +11,9 @@ from noisefit.errors import NoisefitError, unknown
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_INSTEAD = {
-    (
-        "compare",
-        "correlation",
-    ): "compare takes no correlation. It tries AR(1) and AR(2) noise if given order=.",
-    ("compare", "reml"): "compare takes no reml: it ranks by maximum likelihood. Leave it out.",
+_INSTEAD_IN_COMPARE = {
+    "correlation": "compare takes no correlation. It tries AR(1) and AR(2) noise if given order=.",
+    "reml": "compare takes no reml: it ranks by maximum likelihood. Leave it out.",
 }
 
 
@@ -25,14 +22,17 @@ class OptionError(NoisefitError, TypeError):
 
 
 def names_its_options(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Return the function, made to answer an unknown option with the nearest known one."""
     code = function.__code__
     valid = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+    advice = _INSTEAD_IN_COMPARE if function.__name__ == "compare" else {}
 
     @wraps(function)
     def checked(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         for name in options:
             if name not in valid:
-                raise OptionError(_INSTEAD.get((function.__name__, name)) or unknown("option", name, valid))
+                raise OptionError(advice.get(name) or unknown("option", name, valid))
         return function(*arguments, **options)
 
     return checked

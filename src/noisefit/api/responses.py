@@ -39,14 +39,15 @@ def prepare_for(spec: Spec, family: Family, data: Any) -> Prepared:
 
 def _first_label(spec: Spec, data: Any) -> str | None:
     """Return the first text of a response that consists of labels, with its row."""
-    if spec.response.kind == "name":
-        name = spec.response.value
-        with suppress(NoisefitError):
-            source = open_source(data, spec.mentioned())
-            if name in source.names:
-                column = source.select({name: Role.EITHER}).first().columns[name]
-                if isinstance(column, Factor):
-                    for row, code in enumerate(column.codes.tolist()):
-                        if code >= 0 and isinstance(column.levels[code], str):
-                            return f"{quoted(column.levels[code])} in {row_label(row)}"
+    if spec.response.kind != "name":
+        return None
+    name, column = spec.response.value, None
+    with suppress(NoisefitError):
+        source = open_source(data, spec.mentioned())
+        if name in source.names:
+            column = source.select({name: Role.EITHER}).first().columns[name]
+    if isinstance(column, Factor):
+        for row, code in enumerate(column.codes.tolist()):
+            if code >= 0 and isinstance(column.levels[code], str):
+                return f"{quoted(column.levels[code])} in {row_label(row)}"
     return None

@@ -54,5 +54,6 @@ def side_by_side(
         raise NoisefitError(
             "keep must list the names of terms. Give the fits as one list: side_by_side([a, b])."
         )
-    kept = [keep] if isinstance(keep, str) else None if keep is None else list(keep)
-    return SideBySide(named, kept, digits, bool(stars))
+    if isinstance(keep, str):
+        keep = [keep]
+    return SideBySide(named, None if keep is None else list(keep), digits, bool(stars))

@@ -17,6 +17,7 @@ from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.inference.row_status import scorable
 from noisefit.model.compatibility import spec_for
 from noisefit.model.families import parse_family
+from noisefit.results.fit import record_of
 from noisefit.results.scoring import Score
 from noisefit.selection.candidates import allowing_labels
 from noisefit.selection.folds import PartOfRows, make_folds
@@ -72,7 +73,7 @@ def cross_validate(
     with progress("Validating", folds, "folds") as show:
         for number, fold in enumerate(make_folds(dataset, folds, order, group, seed), 1):
             try:
-                fitted = fit_spec(spec, PartOfRows(dataset, names, fold.fitted), noise, asked)._fitted
+                fitted = record_of(fit_spec(spec, PartOfRows(dataset, names, fold.fitted), noise, asked))
                 scored = PartOfRows(dataset, names, fold.scored)
                 rows = Dataset.for_model(fitted.model, scored, Needs(labels=False))
                 part = score_rows(fitted, scorable(fitted, rows))

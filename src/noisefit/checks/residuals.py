@@ -90,7 +90,7 @@ def response_of(solution: Solution, block: Block) -> Floats:
     """Return a working block's responses in their own units. A censored row has its bound."""
     support = solution.family.support
     if not support.continuous:
-        return block.y if block.trials is None else block.y / block.trials
+        return block.y_per_trial()
     y: Floats = np.asarray(block.columns.get(RESPONSE, block.y))
     y = y + (solution.basis.y_shift if block.offset is None else block.offset + solution.basis.y_shift)
     return np.exp(y) if support is Support.POSITIVE else y

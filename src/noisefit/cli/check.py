@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from noisefit.api.load import load
-from noisefit.cli import common
+from noisefit.cli import common, reading
 from noisefit.errors import NoisefitError, quoted
 from noisefit.render.spelling import command_spelling
 from noisefit.results.fit import Fit
@@ -27,10 +27,10 @@ FAILS = 1  # the exit status where a finding fails
 @click.option(
     "--group", metavar="COLUMN", help="Test independence within these groups. Default: the fit's own."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.option("--report", metavar="FILE.html", help="Write a self-contained HTML report.")
-@click.option("--scheduler", metavar="ADDRESS", help="Work through the files on this Dask cluster.")
-@common.read_options
+@common.json_option
+@common.report_option
+@common.scheduler_option
+@reading.read_options
 def command(model: str, data: str, **options: Any) -> None:
     """Check a saved MODEL on DATA: the rows that it was fitted to, or new ones.
 
@@ -39,7 +39,7 @@ def command(model: str, data: str, **options: Any) -> None:
     \b
     noisefit check engel.json new_rows.csv
     """
-    common.refuse_overwrite([model], [options["report"]])
+    reading.refuse_overwrite([model], [options["report"]])
     if data == "-" and options["report"]:
         raise NoisefitError("--report reads the data again, and standard input comes only once. Name a file.")
     fit = load(model)
@@ -49,12 +49,12 @@ def command(model: str, data: str, **options: Any) -> None:
             "from noisefit fit."
         )
     series = {"order": options["order"], "group": options["group"]}
-    with common.opened(data, options) as rows, command_spelling():
+    with reading.opened(data, options) as rows, command_spelling():
         rows = replace(rows, read_again=True)
         check = fit.check(rows, **series)
         if options["report"]:
             fit.report(options["report"], rows, **series)
-        common.deliver({"save": None, "report": None, "as_json": options["as_json"]}, None, check)
+        common.deliver({"as_json": options["as_json"]}, None, check)
     if not check.ok:
         sys.stdout.flush()
         click.get_current_context().exit(FAILS)

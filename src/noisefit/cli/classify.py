@@ -8,7 +8,7 @@ import click
 
 from noisefit.api.classify import fit_classifier
 from noisefit.classify.options import DEFAULT_SMOOTHING
-from noisefit.cli import common
+from noisefit.cli import common, reading
 
 
 @click.command("classify")
@@ -26,7 +26,7 @@ from noisefit.cli import common
 @click.option("--shrinkage", metavar="AMOUNT", help="Move correlations toward zero: from 0 to 1, or auto.")
 @common.counts_option
 @common.result_options
-@common.read_options
+@reading.read_options
 def command(data: str, formula: str, **options: Any) -> None:
     """Fit a classifier of FORMULA's response to DATA.
 
@@ -35,7 +35,7 @@ def command(data: str, formula: str, **options: Any) -> None:
     \b
     noisefit classify flowers.csv "species ~ ." --model auto --save flowers.json
     """
-    with common.opened(data, options) as rows:
+    with reading.opened(data, options) as rows:
         classifier = fit_classifier(
             formula,
             rows,

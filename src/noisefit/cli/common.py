@@ -9,16 +9,15 @@ from typing import Any, TypeAlias
 
 import click
 
-from noisefit.cli.reading import opened as opened
-from noisefit.cli.reading import read_options as read_options
-from noisefit.cli.reading import refuse_overwrite as refuse_overwrite
 from noisefit.results.storage import strict
 
 Command: TypeAlias = Callable[..., None]
 Options: TypeAlias = Mapping[str, Any]
 
 
-def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Return one decorator that adds all these options, in this order."""
+
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -35,7 +34,21 @@ def number_or_text(text: str | None) -> float | str | None:
 
 
 counts_option = click.option("--counts", metavar="COLUMN", help="How many times each row was observed.")
-model_options = _together(
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+report_option = click.option("--report", metavar="FILE.html", help="Write a self-contained HTML report.")
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Work through the files on this Dask cluster."
+)
+noise_options = together(
+    click.option(
+        "--scale", metavar="SCALE", help="A known scale, power, relative, or a formula such as '~ x'."
+    ),
+    click.option("--correlation", metavar="KIND", help="Autoregressive noise: 'ar(1)', 'ar(2)' and so on."),
+    click.option(
+        "--reml/--ml", default=True, help="For dependent noise: REML (default) or maximum likelihood."
+    ),
+)
+model_options = together(
     click.option("--weights", metavar="COLUMN", help="Precision of each row: a column or an expression."),
     click.option("--trials", metavar="COLUMN", help="For binomial noise, the trials behind each response."),
     click.option("--event", metavar="CONDITION", help="True where the response is more than a lower bound."),
@@ -44,11 +57,11 @@ model_options = _together(
     click.option("--censor-above", metavar="VALUE", help="Upper bound of the response: a number or column."),
     click.option("--cov", metavar="KIND", help="adjusted, model, HC0 to HC3, nid, 'cluster(firm)' or hac."),
 )
-result_options = _together(
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
+result_options = together(
+    json_option,
     click.option("--save", metavar="MODEL", help="Save the model to this file."),
-    click.option("--report", metavar="FILE.html", help="Write a self-contained HTML report."),
-    click.option("--scheduler", metavar="ADDRESS", help="Work through the files on this Dask cluster."),
+    report_option,
+    scheduler_option,
 )
 
 
@@ -68,9 +81,9 @@ def deliver(options: Options, model: Any, shown: Any, extras: Mapping[str, Any] 
 
     extras = extras or {}
     with command_spelling():
-        if options["save"]:
+        if options.get("save"):
             model.save(options["save"])
-        if options["report"]:
+        if options.get("report"):
             series = {name: options[name] for name in ("order", "group") if options.get(name)}
             shown.report(options["report"], **series)
         if options["as_json"]:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from noisefit.api.compare import compare
-from noisefit.cli import common
+from noisefit.cli import common, reading
 
 
 @click.command("compare")
@@ -31,7 +31,7 @@ from noisefit.cli import common
 @click.option("--criterion", default="bic", metavar="NAME", help="bic (default) or aic.")
 @common.model_options
 @common.result_options
-@common.read_options
+@reading.read_options
 def command(data: str, formulas: tuple[str, ...], **options: Any) -> None:
     """Rank noises, scale formulas and FORMULAs on DATA.
 
@@ -40,7 +40,7 @@ def command(data: str, formulas: tuple[str, ...], **options: Any) -> None:
     \b
     noisefit compare engel.csv "foodexp ~ income" "log(foodexp) ~ log(income)"
     """
-    with common.opened(data, options) as rows:
+    with reading.opened(data, options) as rows:
         comparison = compare(
             formulas,
             rows,

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from noisefit.api.fit import fit
-from noisefit.cli import common
+from noisefit.cli import common, reading
 from noisefit.errors import NoisefitError
 from noisefit.model.families import FAMILIES
 from noisefit.noise import NOISES
@@ -22,9 +22,7 @@ _NOISE_NAMES = ["gaussian (default)", *list(NOISES)[1:], *FAMILIES, "auto"]
 @click.argument("data")
 @click.argument("formula")
 @click.option("--noise", default="gaussian", metavar="NOISE", help=f"One of {', '.join(_NOISE_NAMES)}.")
-@click.option("--scale", metavar="SCALE", help="A known scale, power, relative, or a formula such as '~ x'.")
-@click.option("--correlation", metavar="KIND", help="Autoregressive noise: 'ar(1)', 'ar(2)' and so on.")
-@click.option("--reml/--ml", default=True, help="For dependent noise: REML (default) or maximum likelihood.")
+@common.noise_options
 @common.model_options
 @click.option("--by", multiple=True, metavar="COLUMN", help="Fit each group on its own. May be repeated.")
 @click.option(
@@ -41,7 +39,7 @@ _NOISE_NAMES = ["gaussian (default)", *list(NOISES)[1:], *FAMILIES, "auto"]
     help="Show adjusted means and their pairs: 'a', 'a,b' or 'a|b'.",
 )
 @common.result_options
-@common.read_options
+@reading.read_options
 def command(data: str, formula: str, **options: Any) -> None:
     """Fit FORMULA to DATA, and check the noise assumption.
 
@@ -63,7 +61,7 @@ def command(data: str, formula: str, **options: Any) -> None:
     )
     if uses_series or options["no_check"] or options["by"]:  # the fit refuses them where nothing reads them
         arguments.update(series)
-    with common.opened(data, options) as rows:
+    with reading.opened(data, options) as rows:
         if options["by"]:
             from noisefit.api.groups import fit_groups
 

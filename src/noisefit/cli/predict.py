@@ -13,7 +13,7 @@ import click
 import numpy as np
 
 from noisefit.api.load import load
-from noisefit.cli import common
+from noisefit.cli import common, reading
 from noisefit.errors import NoisefitError, quoted
 from noisefit.inference.row_status import OK
 from noisefit.numerics import Flags
@@ -40,7 +40,7 @@ _OTHER_FORMATS = "parquet pq arrow feather ipc xlsx xls ods json jsonl ndjson ht
 @click.option("--population", is_flag=True, help="Predict for a new group, without any group's own effect.")
 @click.option("--status", is_flag=True, help="Add a column row_status: ok, or what is wrong with the row.")
 @click.option("-o", "--output", metavar="OUT", help="Write the CSV to this file, not to standard output.")
-@common.read_options
+@reading.read_options
 def command(model: str, data: str, **options: Any) -> None:
     """Write the rows of DATA as CSV, each with the prediction of a saved MODEL.
 
@@ -51,15 +51,16 @@ def command(model: str, data: str, **options: Any) -> None:
     noisefit predict engel.json households.csv -o predictions.csv
     """
     output = None if options["output"] == "-" else options["output"]
-    common.refuse_overwrite([model, data], [output])
-    if output and (ending := os.path.splitext(output)[1])[1:].lower() in _OTHER_FORMATS.split():
+    reading.refuse_overwrite([model, data], [output])
+    ending = os.path.splitext(output or "")[1]
+    if ending[1:].lower() in _OTHER_FORMATS.split():
         raise NoisefitError(
             f"Predictions are written as plain CSV, but {quoted(output)} ends in {ending}. "
             "Name a file that ends in .csv."
         )
     batch = batch_for(load(model), BatchOptions(*(options[name] for name in BatchOptions._fields)))
     counts = _RowCounts()
-    with common.opened(data, options) as files:
+    with reading.opened(data, options) as files:
         source = open_source(files, batch.expected_columns, empty_rows=True)
         roles = batch.roles(source)
         for remark in batch.remarks:
@@ -94,7 +95,8 @@ class _RowCounts:
 
     def remarks(self, has_column: bool) -> Iterator[str]:
         total = self.predicted.total() + self.empty.total()
-        no_mean, _ = self.empty.pop(OK, 0), self.predicted.pop(OK, 0)
+        no_mean = self.empty.pop(OK, 0)
+        self.predicted.pop(OK, 0)
         if no_mean:
             yield (
                 f"{no_mean:,} of {total:,} rows have no estimate, because the mean does not exist under this "

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
 
+from noisefit.cli.common import together
 from noisefit.errors import DataError, NoisefitError, quoted
 from noisefit.sources import Files, read
 from noisefit.sources.files.paths import expand
 
-_READ_OPTIONS = (
+read_options = together(
     click.option("--sep", metavar="CHAR", help="Separator between cells. Default: found from the header."),
     click.option("--decimal", metavar="CHAR", help="Decimal mark, '.' or ','."),
     click.option("--thousands", metavar="CHAR", help="Thousands separator."),
@@ -29,18 +30,9 @@ _READ_OPTIONS = (
 )
 
 
-def read_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options of `nf.read`."""
-    for option in reversed(_READ_OPTIONS):
-        command = option(command)
-    return command
-
-
 @contextmanager
 def opened(path: str, options: Mapping[str, Any]) -> Iterator[Files]:
-    """Yield the data at `path`, read as `read_options` say, and on the cluster of `--scheduler` if there is
-    one.
-    """
+    """Yield the data at `path`, as `read_options` describe it, on the cluster of any `--scheduler`."""
     refuse_overwrite([path], [options.get("save"), options.get("report")])
     stated = {
         name: options[name] for name in ("sep", "decimal", "thousands", "encoding", "sheet", "dayfirst")
@@ -57,8 +49,10 @@ def opened(path: str, options: Mapping[str, Any]) -> Iterator[Files]:
 
 def refuse_overwrite(inputs: Sequence[str], outputs: Sequence[str | None]) -> None:
     """Raise if an output is one of the inputs, which may be patterns and folders, or another output."""
+    if not any(outputs):
+        return
     taken = {os.path.realpath(path) for path in inputs}
-    for item in inputs if any(outputs) else ():
+    for item in inputs:
         with suppress(DataError):  # reading will report it
             taken.update(os.path.realpath(str(path)) for path in expand(item))
     for path in filter(None, outputs):

@@ -12,11 +12,11 @@ from noisefit.cli import common
 
 @click.command("show")
 @click.argument("model")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@common.json_option
 def command(model: str, **options: Any) -> None:
     """Print the summary of a saved MODEL.
 
     \b
     noisefit show engel.json
     """
-    common.deliver({"save": None, "report": None, **options}, None, load(model))
+    common.deliver(options, None, load(model))

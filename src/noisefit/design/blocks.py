@@ -65,6 +65,10 @@ class Block:
             return self.counts if self.weights is None else self.weights
         return self.weights * self.counts
 
+    def y_per_trial(self) -> Floats:
+        """Return the response, as a share of the trials if there are any."""
+        return self.y if self.trials is None else self.y / self.trials
+
     def counts_or_ones(self) -> Floats:
         """Return how often each row was observed."""
         return np.ones(self.size) if self.counts is None else self.counts

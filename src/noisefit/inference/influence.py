@@ -93,7 +93,7 @@ def _fitted_and_residual(solution: Solution, block: Block, location: Floats) -> 
     support = solution.family.support
     if not support.continuous:
         mean = solution.family.link.inverse(location)
-        return mean, (block.y if block.trials is None else block.y / block.trials) - mean
+        return mean, block.y_per_trial() - mean
     shift = solution.basis.y_shift if block.offset is None else block.offset + solution.basis.y_shift
     if support is Support.REAL:
         return location + shift, block.y - location

@@ -10,13 +10,10 @@ from noisefit.design.grouping import Grouping
 from noisefit.design.model import Model
 from noisefit.model.dependence import Dependence
 from noisefit.numerics import Flags
-from noisefit.solvers.dependent.absorbed.effects import AbsorbedEffects
+from noisefit.solvers.dependent.absorbed.effects import UNDETERMINED, AbsorbedEffects
 from noisefit.solvers.dependent.autoregression.dependence import Autoregression
 from noisefit.solvers.dependent.random_effects.fitted import RandomEffects
 from noisefit.sources.base import Column, Role, text_role
-
-# A sum of absorbed effects that moves by more than this, when the free ones move by about 1, is unknown.
-UNDETERMINED = 1e-4
 
 
 def groupings_of(dependence: Dependence) -> Sequence[Grouping]:

@@ -15,7 +15,6 @@ from noisefit.errors import NoisefitError, unknown
 from noisefit.inference.centres import PredictedRows
 from noisefit.inference.delta import ESTIMATE_COLUMNS, NOT_ESTIMABLE, Derived, delta_method
 from noisefit.inference.fitted import Fitted
-from noisefit.inference.known_groups import UNDETERMINED
 from noisefit.inference.multiplicity import ADJUSTMENTS, adjusted
 from noisefit.inference.prediction import Predictor
 from noisefit.inference.tails import two_sided_p
@@ -23,7 +22,7 @@ from noisefit.model.dependence import RowEffects
 from noisefit.model.links import LOGIT
 from noisefit.numerics import Flags, Floats, Ints
 from noisefit.numerics.matrix import Matrix
-from noisefit.solvers.dependent.absorbed.effects import AbsorbedEffects
+from noisefit.solvers.dependent.absorbed.effects import UNDETERMINED, AbsorbedEffects
 from noisefit.sources.base import Level
 from noisefit.sources.raw import level_text
 

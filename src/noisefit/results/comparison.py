@@ -16,7 +16,7 @@ from noisefit.results.check import Check
 from noisefit.results.fit import Fit
 from noisefit.results.storage import Path
 from noisefit.selection.ranking import Entry, Failure, Ranking
-from noisefit.sources.tables import make_table
+from noisefit.sources.tables import table_of_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -85,8 +85,7 @@ class Comparison(Printable):
         Unlike those of the fits, `loglik`, `aic` and `bic` include the Jacobian where responses differ, and
         a density is integrated over the rounding interval where counts are ranked beside it.
         """
-        rows = self._rows()
-        return make_table({name: [row[name] for row in rows] for name in rows[0]}, self.best._pandas)
+        return table_of_rows(self._rows(), self.best._pandas)
 
     def plot(self) -> Figure:
         """Return a matplotlib figure of the ranking, and of the Gaussian fit beside the winner."""

@@ -223,6 +223,23 @@ class Fit(Estimates, Answers, Checking, Scoring, Printable):
         return [*page, *mean_effects_page(self._fitted)]
 
 
+def secured_fit(fitted: Fitted, prepared: Prepared | None) -> Fit:
+    """Return a fit whose summary needs no further pass over the rows."""
+    fit = Fit(fitted, prepared)
+    fit._secure()
+    return fit
+
+
+def record_of(fit: Fit) -> Fitted:
+    """Return the record behind a fit. It is for other packages, and no member that users see."""
+    return fit._fitted
+
+
+def training_rows(fit: Fit, data: Data = None) -> Prepared:
+    """Return the rows that a fit holds, or `data` if that holds the same. Other rows are an error."""
+    return fit._training(data)
+
+
 def _in_order(option: str, given: Any, names: Sequence[str], fitted: Floats) -> Floats:
     if hasattr(given, "keys"):
         strangers = [name for name in dict(given) if name not in names]

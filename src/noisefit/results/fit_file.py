@@ -19,8 +19,15 @@ from noisefit.model.families import parse_family
 from noisefit.model.mean_scale import MEAN_SCALE_KINDS, MeanScale
 from noisefit.model.parameters import Coefficients, ConstantScale, KnownScale, ScaleFormula, ScaleModel
 from noisefit.model.slant_profile import SlantProfile
-from noisefit.numerics import Floats
-from noisefit.results.storage import lower_triangle, read_float, read_floats, read_symmetric, read_tally
+from noisefit.results.storage import (
+    lower_triangle,
+    read_float,
+    read_floats,
+    read_optional_floats,
+    read_symmetric,
+    read_tally,
+    read_text,
+)
 from noisefit.solvers.choose import dependent_solver
 from noisefit.solvers.covariance.kinds import MODEL, parse_covariance
 from noisefit.solvers.solution import Adjusted, CensoredCounts, Solution, Variation
@@ -32,11 +39,8 @@ _AS_THEY_ARE = ("loglik", "free_shape", "df", "term_df", "at_boundary", "censore
 def fitted_to_json(fitted: Fitted) -> dict[str, Any]:
     """Return the entries of a model file that hold this record."""
     solution = fitted.solution
-    adjusted, dependence, directions = (
-        solution.adjusted,
-        solution.dependence,
-        solution.unidentified_directions,
-    )
+    adjusted, dependence = solution.adjusted, solution.dependence
+    directions = solution.unidentified_directions
     return {
         "model": fitted.model.to_json(),
         "noise": solution.family.spec(),
@@ -63,18 +67,14 @@ def fitted_to_json(fitted: Fitted) -> dict[str, Any]:
 def fitted_from_json(document: Mapping[str, Any]) -> Fitted:
     """Return the record that `fitted_to_json` wrote. Damaged content may raise any plain error."""
     model, saved = Model.from_json(document["model"]), document["solution"]
-    family = parse_family(document["noise"] + "")
+    family = parse_family(read_text(document["noise"]))
     location = _coefficients(Coefficients, saved["location"], model.layout.names)
     rank, scale = len(location.working), _scale(saved["scale"], model)
     location = replace(location, coef=read_floats([document["coef"][name] for name in location.names], rank))
     free_shape = tuple(
         name for name in family.shape if name in saved["free_shape"] and family.stated(name) is not None
     )
-    adjusted, sums, directions = (
-        saved["adjusted"],
-        saved["root_sums_of_squares"],
-        saved["unidentified_directions"],
-    )
+    directions = saved["unidentified_directions"]
     dependence = None
     if model.spec.dependent:
         dependence = dependent_solver(model).DEPENDENCE.from_json(saved["dependence"], model)
@@ -89,21 +89,18 @@ def fitted_from_json(document: Mapping[str, Any]) -> Fitted:
         loglik=read_float(saved["loglik"]),
         free_shape=free_shape,
         df=read_float(saved["df"]),
-        adjusted=None
-        if adjusted is None
-        else Adjusted(parse_family(adjusted["noise"] + ""), _scale(adjusted["scale"], model)),
-        term_df=None if saved["term_df"] is None else read_floats(saved["term_df"], rank),
+        adjusted=_adjusted(saved["adjusted"], model),
+        term_df=read_optional_floats(saved["term_df"], rank),
         dependence=dependence,
         at_boundary=tuple(map(str, saved["at_boundary"])),
         censored=CensoredCounts(*map(int, saved["censored"])),
         notes=tuple(map(str, saved["notes"])),
-        root_sums_of_squares=None
-        if sums is None
-        else Variation(**{k: read_float(v) for k, v in sums.items()}),
+        root_sums_of_squares=_variation(saved["root_sums_of_squares"]),
         unidentified_directions=None if directions is None else read_symmetric(directions, rank),
     )
     tally = read_tally(document["tally"])
-    enough_rows = tally.nobs >= solution.location_count + family.support.continuous
+    rows_for_scale = 1 if family.support.continuous else 0
+    enough_rows = tally.nobs >= solution.location_count + rows_for_scale
     if not (enough_rows and solution.df > 0 and location.unit >= 0 and (scale.constant or 0) >= 0):
         raise ValueError("a count or a scale is out of range")
     if family.support is not model.spec.support:
@@ -146,15 +143,25 @@ def _require_sound(dependence: Dependence, saved: Mapping[str, Any], model: Mode
     dependence.describe()
 
 
+def _adjusted(saved: Mapping[str, Any] | None, model: Model) -> Adjusted | None:
+    if saved is None:
+        return None
+    return Adjusted(parse_family(read_text(saved["noise"])), _scale(saved["scale"], model))
+
+
+def _variation(saved: Mapping[str, Any] | None) -> Variation | None:
+    if saved is None:
+        return None
+    return Variation(**{name: read_float(root) for name, root in saved.items()})
+
+
 def _slant_profile(saved: Mapping[str, Any] | None, rank: int, size: int) -> SlantProfile | None:
     if saved is None:
         return None
     count, places = len(saved["slants"]), np.arange(size)[np.array(saved["places"], dtype=np.intp)]
     slants, values, slopes = (read_floats(saved[name], count) for name in ("slants", "values", "slopes"))
     centres, errors = (read_floats(saved[name], count, len(places)) for name in ("centres", "errors"))
-    adjusted = (
-        None if saved[name] is None else read_floats(saved[name], rank) for name in ("coef_errors", "coef_df")
-    )
+    adjusted = (read_optional_floats(saved[name], rank) for name in ("coef_errors", "coef_df"))
     steepest, steep = read_float(saved["steepest"]), bool(saved["steep"])
     return SlantProfile(slants, values, slopes, places, centres, errors, steepest, steep, *adjusted)
 
@@ -163,7 +170,7 @@ def _mean_effects(saved: Mapping[str, Any] | None) -> dict[str, list[Any]] | Non
     if saved is None:
         return None
     rows = len(saved["variable"])
-    labels = {name: [saved[name][row] + "" for row in range(rows)] for name in ("variable", "contrast")}
+    labels = {name: [read_text(saved[name][row]) for row in range(rows)] for name in ("variable", "contrast")}
     return labels | {name: read_floats(saved[name], rows).tolist() for name in ESTIMATE_COLUMNS}
 
 
@@ -201,15 +208,12 @@ def _basis(saved: Mapping[str, Any], width: int) -> Basis:
     if (np.diff(keep) <= 0).any():
         raise ValueError("the kept columns are out of order")
 
-    def optional(name: str, *shape: int) -> Floats | None:
-        return None if saved[name] is None else read_floats(saved[name], *shape)
-
     return Basis(
         keep,
         read_floats(saved["shift"], rank),
         read_floats(saved["unit"], rank),
-        optional("rotation", rank, rank),
-        optional("origin", rank),
+        read_optional_floats(saved["rotation"], rank, rank),
+        read_optional_floats(saved["origin"], rank),
         read_float(saved["y_shift"]),
-        optional("aliases", width - rank, width),
+        read_optional_floats(saved["aliases"], width - rank, width),
     )

@@ -64,7 +64,7 @@ class GroupRouter:
         """Return `width` quantities by rows, which `compute` gives for the rows of one group."""
         pieces = []
         for chunk in self.rows.chunks():
-            numbers = self._numbers[self._grouping.codes(chunk.columns)]
+            numbers = self._numbers_of(chunk)
             if self.strict:
                 self._refuse_unknown(chunk, numbers)
             piece = np.full((width, chunk.size), np.nan)
@@ -84,12 +84,14 @@ class GroupRouter:
             piece = np.full(chunk.size, f"unseen: {', '.join(self.by)}", dtype=object)
             for name in reversed(self.by):
                 piece[is_missing(chunk.columns[name])] = f"missing: {name}"
-            for _, fit, rows, source in self._split(
-                chunk, self._numbers[self._grouping.codes(chunk.columns)]
-            ):
+            for _, fit, rows, source in self._split(chunk, self._numbers_of(chunk)):
                 piece[rows] = fit.row_status(source, population=population)
             pieces.append(piece)
         return np.concatenate(pieces)
+
+    def _numbers_of(self, chunk: Chunk) -> Ints:
+        """Return the number of each row's group, or -1 where it has no fit."""
+        return np.asarray(self._numbers[self._grouping.codes(chunk.columns)])
 
     def _split(self, chunk: Chunk, numbers: Ints) -> Iterator[tuple[int, Fit, Ints, Source]]:
         order = np.argsort(numbers, kind="stable")

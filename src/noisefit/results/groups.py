@@ -22,10 +22,11 @@ from noisefit.results.base import Immutable
 from noisefit.results.fit import Fit
 from noisefit.results.group_rows import GroupRouter
 from noisefit.results.predicting import INTERVAL_COLUMNS
-from noisefit.results.storage import Path, write_model
+from noisefit.results.storage import Path, read_text, write_model
 from noisefit.results.tables import Data, Table, records
 from noisefit.solvers.least_squares.groups import GroupSolutions
 from noisefit.sources.base import Level, Source
+from noisefit.sources.days import moment_text
 from noisefit.sources.tables import make_table
 
 OK, FAILED = "ok", "failed: "
@@ -242,7 +243,7 @@ class GroupFits(Immutable, Printable, Mapping[Any, Fit]):
 
     @classmethod
     def _from_json(cls, document: Mapping[str, Any]) -> GroupFits:
-        by, saved = tuple(name + "" for name in document["by"]), document["groups"]
+        by, saved = tuple(read_text(name) for name in document["by"]), document["groups"]
         keys = [tuple(group["key"]) for group in saved]
         if not (by and keys) or any(
             len(key) != len(by) or not all(isinstance(part, Level) for part in key) for key in keys
@@ -254,7 +255,9 @@ class GroupFits(Immutable, Printable, Mapping[Any, Fit]):
             for at, (fit, group) in enumerate(zip(fits, saved, strict=True))
         ]
         loaded = cls.__new__(cls)
-        vars(loaded).update(formula=document["formula"] + "", by=by, n_dropped=int(document["n_dropped"]))
+        vars(loaded).update(
+            formula=read_text(document["formula"]), by=by, n_dropped=int(document["n_dropped"])
+        )
         vars(loaded).update(
             _outcomes=outcomes, _keys=keys, _rows=None, _pandas=bool(document["pandas"]), _fits=fits
         )
@@ -269,9 +272,8 @@ class GroupFits(Immutable, Printable, Mapping[Any, Fit]):
         """Every group's fit without its rows, or None where it failed."""
         assert self._rows is not None
         fitted = [group for group, (each, _) in enumerate(self._places) if not each.status.startswith(FAILED)]
-        fits = {
-            group: copy(fit) for group, fit in self._refitted(self._rows, fitted)
-        }  # A copy holds no rows.
+        # A copy holds no rows.
+        fits = {group: copy(fit) for group, fit in self._refitted(self._rows, fitted)}
         return [fits.get(group) for group in range(len(self))]
 
     def _refitted(self, rows: GroupRows, groups: Sequence[int]) -> Iterator[tuple[int, Fit]]:
@@ -373,7 +375,7 @@ def _p_values(statistics: Floats, df: Floats) -> Floats:
 def _as_key(key: Any) -> Key:
     """Return the key as it is held, where dates are labelled by their text."""
     parts = key if isinstance(key, tuple) else (key,)
-    return tuple(str(part).removesuffix(" 00:00:00") if isinstance(part, date) else part for part in parts)
+    return tuple(moment_text(part) if isinstance(part, date) else part for part in parts)
 
 
 def _label_column(labels: Sequence[Any], groups: Ints) -> Any:

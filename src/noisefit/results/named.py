@@ -47,5 +47,5 @@ class Named(Mapping[str, float]):
 
 
 def _bare(name: object) -> str:
-    """A term without the spaces around operators, and without backticks."""
+    """Return a term without the spaces around operators, and without backticks."""
     return re.sub(r"\s*([^\w\s])\s*", r"\1", str(name).replace("`", ""))

@@ -154,10 +154,8 @@ class Predicting(FitAndRows):
 
         They take the estimates as exact. The other arguments and the errors are those of `predict`.
         """
-        predictor, wanted = (
-            self._predictor(original_scale, observed, population=population),
-            checked_probs(probs),
-        )
+        predictor = self._predictor(original_scale, observed, population=population)
+        wanted = checked_probs(probs)
         if (wanted != self._fitted.solution.family.target_quantile).any():
             self._require_distribution()
         return self._per_row(data, self._needs(predictor), unknown, predictor.quantiles(wanted))[0].T
@@ -327,7 +325,7 @@ def _stacked(design: Design, compute: Callable[[Block], list[Any]]) -> Floats:
 def _response(block: Block, support: Support) -> Floats:
     """Return the responses of a block in the units of their predictions."""
     if not support.continuous:
-        return block.y if block.trials is None else block.y / block.trials
+        return block.y_per_trial()
     lower = block.y if block.offset is None else block.y + block.offset
     ends = [lower] if block.width is None else [lower, lower + block.width]
     return np.asarray(np.mean(np.exp(ends) if support is Support.POSITIVE else ends, axis=0))

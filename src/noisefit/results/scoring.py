@@ -13,7 +13,7 @@ from noisefit.render.page import Page, Printable
 from noisefit.results.base import Immutable, properties_of
 from noisefit.results.training import FitAndRows
 from noisefit.selection.scores import LEVELS, ScoredPart, ScoreSums, score_rows
-from noisefit.sources.tables import make_table
+from noisefit.sources.tables import table_of_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,8 +81,7 @@ class Score(Immutable, Printable):
         The columns are `fold` (from 1), `noise`, `scale`, `rows`, `log_score`, `rmse`, `mae`, and
         `coverage_50` to `interval_score_99`.
         """
-        rows = self._rows()
-        return make_table({name: [row[name] for row in rows] for name in rows[0]}, self._pandas)
+        return table_of_rows(self._rows(), self._pandas)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the properties and the table as plain numbers, text, lists and dicts."""

@@ -50,15 +50,27 @@ def read_float(value: Any) -> float:
     return float(read_floats(value))
 
 
+def read_optional_floats(value: Any, *shape: int) -> Floats | None:
+    """Return the same as `read_floats`, or None for null."""
+    return None if value is None else read_floats(value, *shape)
+
+
+def read_text(value: Any) -> str:
+    """Return an entry that must be text."""
+    if not isinstance(value, str):
+        raise TypeError(f"a {type(value).__name__} stands in place of text")
+    return value
+
+
 def read_tally(saved: Mapping[str, Any]) -> Tally:
     """Return the counts of rows. Version 1 did not count the missing values by column."""
     seen, used, nobs, dropped = (int(saved[name]) for name in Tally._fields[:4])
-    missing = tuple((name + "", int(rows)) for name, rows in saved.get("missing", ()))
+    missing = tuple((read_text(name), int(rows)) for name, rows in saved.get("missing", ()))
     return Tally(seen, used, nobs, dropped, missing)
 
 
 def lower_triangle(matrix: Floats) -> list[Floats] | str:
-    """Return its rows, or for a large matrix, whose digits take seconds to print, their bytes in base64."""
+    """Return the rows, or for a large matrix, whose digits take seconds to print, their bytes in base64."""
     rows = [row[: at + 1] for at, row in enumerate(matrix)]
     if len(rows) <= _PRINTED_ROWS:
         return rows

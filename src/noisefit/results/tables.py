@@ -26,7 +26,7 @@ def records(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [dict(zip(columns, row, strict=True)) for row in cells]
 
 
-def columns_of(table: Table) -> dict[str, list[Any]]:
+def _listed_columns(table: Table) -> dict[str, list[Any]]:
     """Return the columns of a frame of either library."""
     return {name: table[name].to_list() for name in table.columns}
 
@@ -40,12 +40,12 @@ class TitledTable(Printable):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the table's rows as plain values."""
-        return {"table": records(columns_of(self.table))}
+        return {"table": records(_listed_columns(self.table))}
 
     def _page(self) -> Page:
         from noisefit.render.answers import answer_grid
 
-        columns = columns_of(self.table)
+        columns = _listed_columns(self.table)
         notes = dict.fromkeys(filter(None, columns.pop("note", ())))
         return [Heading(self.title), answer_grid(columns), *(f"Note: {note}" for note in notes)]
 
@@ -61,10 +61,10 @@ def _frame_with_plot(pandas: bool) -> type:
         """Return a matplotlib figure of each effect with its interval."""
         from noisefit.render.plots.effects import effects_figure
 
-        return effects_figure(columns_of(self))
+        return effects_figure(_listed_columns(self))
 
     def reduce(self: Table, protocol: int) -> tuple[Any, ...]:
-        return effects_table, (columns_of(self), pandas)
+        return effects_table, (_listed_columns(self), pandas)
 
     return type(
         "Effects",

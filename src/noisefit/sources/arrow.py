@@ -12,7 +12,7 @@ from noisefit.numerics import Array
 from noisefit.sources.arrays import from_numpy
 from noisefit.sources.base import Factor
 from noisefit.sources.codes import arrow_codes, arrow_view, encode_arrow, united
-from noisefit.sources.days import as_days
+from noisefit.sources.days import as_days, moment_text
 from noisefit.sources.raw import FLAG_LEVELS, Deferred, Raw, Text, UnusableColumnError, categories
 
 _PERIOD = "pandas.period"
@@ -117,7 +117,7 @@ def _levels(dictionary: Any) -> list[Any]:
     dictionary = unwrapped(dictionary)
     levels: list[Any] = dictionary.to_pylist()
     if pa.types.is_timestamp(dictionary.type):
-        return [level and str(level).removesuffix(" 00:00:00") for level in levels]
+        return [level and moment_text(level) for level in levels]
     if pa.types.is_float32(dictionary.type):
         return [level and float(str(np.float32(level))) for level in levels]
     return levels

@@ -24,3 +24,8 @@ def as_days(values: Array) -> Floats:
 def date_text(days: float) -> str:
     """Return the date, without the time of day, as in 2010-01-31."""
     return str(np.datetime64(math.floor(days), "D"))
+
+
+def moment_text(moment: object) -> str:
+    """Return a date or a time as a label, without the time of day if that is midnight."""
+    return str(moment).removesuffix(" 00:00:00")

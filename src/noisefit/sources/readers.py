@@ -33,7 +33,7 @@ from noisefit.sources.cells import (
     plain_number,
 )
 from noisefit.sources.codes import narrow, renamed
-from noisefit.sources.days import MICROSECONDS_A_DAY
+from noisefit.sources.days import MICROSECONDS_A_DAY, moment_text
 from noisefit.sources.raw import FLAG_LEVELS, Deferred, Raw, RawTable, Text, ValueLabels, level_text
 from noisefit.sources.text_block import TextCells
 from noisefit.sources.years import century_in_doubt, order_doubt, year_may_come_first
@@ -131,7 +131,7 @@ class ColumnReader:
         codes[codes >= len(numbers)] = -1
         if are_dates(raw):
             moments = np.rint(numbers * MICROSECONDS_A_DAY).astype("datetime64[us]").tolist()
-            levels = [str(moment).removesuffix(" 00:00:00") for moment in moments]
+            levels = [moment_text(moment) for moment in moments]
         elif numbers.dtype == np.float32:
             levels = [level_text(float(str(number))) for number in numbers]
         else:

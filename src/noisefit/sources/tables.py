@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
@@ -15,3 +15,8 @@ def make_table(columns: Mapping[str, Any], pandas: bool, index: Any = None) -> A
     import polars as pl
 
     return pl.DataFrame(dict(columns), strict=False)
+
+
+def table_of_rows(rows: Sequence[Mapping[str, Any]], pandas: bool) -> Any:
+    """Return the frame of one or more rows that have the same keys."""
+    return make_table({name: [row[name] for row in rows] for name in rows[0]}, pandas)

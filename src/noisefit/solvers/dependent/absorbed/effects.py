@@ -25,7 +25,7 @@ from noisefit.solvers.dependent.absorbed.variances import INVERTED_LEVELS, Effec
 from noisefit.solvers.dependent.absorbed.within import Factors, effects_of, swept_design
 
 # A sum of effects that moves by more than this, when all of them move by about 1, is not determined.
-_UNDETERMINED = 1e-4
+UNDETERMINED = 1e-4
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class AbsorbedEffects(Dependence):
 
         codes, change = self.factors.codes(block.columns, unseen), self.equations.free_change
         if change is not None:
-            undetermined = np.flatnonzero(np.abs(change[codes].sum(axis=0)) > _UNDETERMINED)
+            undetermined = np.flatnonzero(np.abs(change[codes].sum(axis=0)) > UNDETERMINED)
             if len(undetermined):
                 raise DataError(
                     f"In {row_label(int(block.positions()[undetermined[0]]))}, the levels of "
