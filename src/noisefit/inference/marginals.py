@@ -58,7 +58,7 @@ def survival(fitted: Fitted, block: Block, y: Floats) -> Survival | None:
         return None
     if set(np.unique(kinds).tolist()) != {EXACT, ABOVE}:
         return None
-    counts = np.ones(block.size) if block.counts is None else block.counts
+    counts = block.counts_or_ones()
     distinct, places = np.unique(y, return_inverse=True)
     at_risk = np.cumsum(np.bincount(places, counts)[::-1])[::-1]
     events = np.bincount(places, np.where(kinds == EXACT, counts, 0.0))

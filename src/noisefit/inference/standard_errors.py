@@ -14,7 +14,7 @@ _UNIDENTIFIED_SHARE = 1e-10
 
 
 def coef_covariance(solution: Solution) -> tuple[Floats, Floats]:
-    """Units u and a matrix M, the covariance being u M u: variances can overflow where errors do not."""
+    """Return units u and a matrix M with covariance u M u: variances can overflow where errors do not."""
     basis, rank = solution.basis, solution.rank
     matrix = basis.mixed_covariance(solution.covariance[:rank, :rank])
     undefined = matrix.diagonal() < 0
@@ -43,7 +43,7 @@ def coef_errors(solution: Solution) -> Floats:
 
 
 def negative_variances(solution: Solution) -> Flags:
-    """The terms on which a sandwich has no evidence, other than those that the solver has named."""
+    """Flag the terms on which a sandwich has no evidence, other than those that the solver has named."""
     basis, rank = solution.basis, solution.rank
     negative = basis.mixed_variances(solution.covariance_of(slice(rank))) < 0
     return (
@@ -63,7 +63,7 @@ def shape_errors(solution: Solution) -> Floats:
 
 
 def is_unidentified(solution: Solution, rows: Matrix) -> Flags:
-    """Which combinations of the working coefficients have no standard error."""
+    """Flag the combinations of the working coefficients that have no standard error."""
     if solution.unidentified_directions is None:
         return np.zeros(rows.size, dtype=bool)
     return rows.quadratic(beyond_rounding(solution.unidentified_directions)) > 0

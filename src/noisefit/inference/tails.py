@@ -41,7 +41,7 @@ def chi_squared_test(statistic: float, df: int, name: str = "chi-squared") -> Te
 
 
 def wald_test(chi_squared: float, restrictions: int, df: float) -> TestResult:
-    """An F test where the variance is estimated on `df` degrees of freedom, else a chi-squared test."""
+    """Return an F test if the variance is estimated on `df` degrees of freedom, else a chi-squared test."""
     from scipy.special import fdtrc
 
     if math.isinf(df):
@@ -62,7 +62,7 @@ def two_sided_p(statistics: Floats, df: float | Floats) -> Floats:
 
 
 def critical_value(level: float, df: float) -> float:
-    """How many standard errors an interval reaches to either side."""
+    """Return how many standard errors an interval reaches to either side."""
     from scipy.special import stdtrit
 
     return -float(stdtrit(df, (1 - checked_level(level)) / 2))

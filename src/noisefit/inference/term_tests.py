@@ -154,10 +154,8 @@ def _to_sum_coding(model: Model) -> Floats:
     sizes = {
         v: len(model.learnt.levels[v.key]) if v in summed else width_of(v) or 1 for v in formula.variables
     }
-    random, counts = (
-        np.random.default_rng(0),
-        [2 * math.prod(map(sizes.__getitem__, t)) for t in formula.terms],
-    )
+    random = np.random.default_rng(0)
+    counts = [2 * math.prod(sizes[factor] for factor in term) for term in formula.terms]
     size = sum(counts) + 2
     places = {factor: random.integers(sizes[factor], size=size) for factor in factors}
     for term, count, end in zip(formula.terms, counts, np.cumsum(counts), strict=True):

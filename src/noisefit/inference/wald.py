@@ -40,10 +40,8 @@ def test_parameters(solution: Solution, equations: Floats) -> TestResult:
     rows = multipliers @ solution.parameters.jacobian()
     sizes = np.abs(rows).max(axis=1)
     with np.errstate(all="ignore"):
-        rows, gaps = (
-            rows / sizes[:, None],
-            (multipliers[:, involved] @ estimates[involved] + constants) / sizes,
-        )
+        rows = rows / sizes[:, None]
+        gaps = (multipliers[:, involved] @ estimates[involved] + constants) / sizes
         covariance = rows @ np.nan_to_num(solution.covariance) @ rows.T
     undefined = is_unidentified(solution, Matrix.of(rows[:, : solution.rank])).any()
     return wald_test(math.nan if undefined else _distance(covariance, gaps, 1.0), len(gaps), solution.df)

@@ -7,10 +7,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from noisefit.checks.wording import percent
+from noisefit.inference.tails import LEVELS
 from noisefit.render.comparison import model_text
 from noisefit.render.page import Grid, Heading, Page, number
 from noisefit.render.summary import formula_text
-from noisefit.selection.scores import LEVELS, ScoredPart, Scorer, ScoreSums
+from noisefit.selection.scores import ScoredPart, Scorer, ScoreSums
 
 
 def score_page(total: ScoreSums, parts: Sequence[ScoredPart], scheme: str | None) -> Page:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from noisefit.design.dataset import Dataset
 from noisefit.design.spec import Needs
 from noisefit.errors import DataError
+from noisefit.inference.tails import LEVELS
 from noisefit.render.page import Page, Printable
 from noisefit.results.base import Immutable, properties_of
 from noisefit.results.training import FitAndRows
-from noisefit.selection.scores import LEVELS, ScoredPart, ScoreSums, score_rows
+from noisefit.selection.scores import ScoredPart, ScoreSums, score_rows
 from noisefit.sources.tables import table_of_rows
 
 if TYPE_CHECKING:

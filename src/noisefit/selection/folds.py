@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,9 +14,8 @@ from noisefit.errors import DataError
 from noisefit.formula.evaluate import Learnt
 from noisefit.formula.levels import as_factor
 from noisefit.numerics import Flags, Ints
-from noisefit.numerics.threads import Summary
 from noisefit.sources import MemoryRows
-from noisefit.sources.base import AUDITED_ROWS, Chunk, Column, Factor, Role, Rows, Source
+from noisefit.sources.base import AUDITED_ROWS, Chunk, Column, Factor, MappedRows, Role, Rows, Source
 
 _UNUSED = -1  # the part of a row with a missing value
 
@@ -91,33 +90,11 @@ class PartOfRows(Source):
         self._rows, self._kept = dataset.rows, kept
 
     def select(self, roles: Mapping[str, Role]) -> Rows:
-        part = _MaskedRows(self._rows, tuple(roles), self._kept)
+        names, kept = tuple(roles), self._kept  # The closure may travel to a cluster, and the rows must not.
+        part = MappedRows(self._rows, lambda chunk: _masked(chunk, names, kept), from_text=False)
         if isinstance(self._rows, MemoryRows):
             return MemoryRows(part.first(), dates=part.dates)
         return part
-
-
-class _MaskedRows(Rows):
-    def __init__(self, rows: Rows, names: Collection[str], kept: Flags) -> None:
-        self._rows, self._names, self._kept = rows, names, kept
-        self.in_memory, self.dates = rows.in_memory, rows.dates
-        self.size, self.expected_size = rows.size, rows.expected_size
-
-    def chunks(self) -> Iterator[Chunk]:
-        return (_masked(chunk, self._names, self._kept) for chunk in self._rows.chunks())
-
-    def first(self) -> Chunk:
-        chunk = self._rows.first()
-        return _masked(chunk, self._names, self._kept)
-
-    def fold(
-        self,
-        summarise: Callable[[Chunk], Summary],
-        merge: Callable[[Summary, Summary], Summary],
-        block_rows: int,
-    ) -> Summary:
-        names, kept = self._names, self._kept  # The closure may travel to a cluster, and the rows must not.
-        return self._rows.fold(lambda chunk: summarise(_masked(chunk, names, kept)), merge, block_rows)
 
 
 def _masked(chunk: Chunk, names: Collection[str], chosen: Flags) -> Chunk:

@@ -140,7 +140,7 @@ class ScaleTerms:
             scores = np.stack(
                 [by_location * likelihood.predictors(working, theta).scale / likelihood.spread, by_scale]
             )
-            counted = scores if block.counts is None else scores * block.counts
+            counted = block.times_counts(scores)
             return wide.standardised(shift, unit).t_times(counted[1]), counted @ scores.T
 
         sums, moments = self.design.fold(summarise, add)

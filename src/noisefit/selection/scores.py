@@ -16,7 +16,7 @@ from noisefit.formula.evaluate import Values
 from noisefit.formula.response import Response
 from noisefit.inference.fitted import Fitted
 from noisefit.inference.prediction import Predictor
-from noisefit.inference.tails import LEVELS as LEVELS
+from noisefit.inference.tails import LEVELS
 from noisefit.model.likelihood import counted_sum
 from noisefit.numerics import Floats
 

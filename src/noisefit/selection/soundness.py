@@ -20,9 +20,8 @@ from noisefit.numerics.threads import add
 from noisefit.selection.scores import Scorer, interval_scores
 from noisefit.solvers.covariance.evidence import FULL_LEVERAGE
 
-WORST_ERROR_RATIO = (
-    1.25  # A fit that heeds precise rows more than vague ones must err more on the vague ones.
-)
+# A fit that heeds precise rows more than vague ones must err more on the vague ones.
+WORST_ERROR_RATIO = 1.25
 # Where least squares explains little, a flattened mean shows only in the share of it that is lost.
 WORST_LOSS = 0.2  # of the explained variance, for a fit that claims the same linear mean
 WORST_LOSS_WITH_LINK = 0.5  # for one whose mean is another function of the terms
@@ -61,7 +60,7 @@ class Benchmark(NamedTuple):
 
         def summarise(block: Block) -> float:
             variance = np.square(predictor.confidence(LEVEL)(block)[1] / (fitted.sigma or 1.0))
-            leverage = variance if block.weights is None else variance * block.weights
+            leverage = block.times_weights(variance)
             errors = (scorer.observed(block) - scorer.predictor.centre(block)) / unit
             return counted_sum(
                 block, np.square(np.where(leverage < FULL_LEVERAGE, errors / (1 - leverage), 0.0))

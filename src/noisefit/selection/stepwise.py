@@ -10,9 +10,8 @@ from noisefit.selection.evidence import overfit_penalty, search_penalty
 from noisefit.selection.scale_terms import Form, ScaleTerms, doubtful, scale_formula
 
 _ROUNDS = 8  # of additions; each may add several terms
-_SHAPES_OF_A_TERM = (
-    4  # a line, a log, a root or a parabola; a scale that follows the mean needs no such choice
-)
+# A line, a log, a root or a parabola. A scale that follows the mean needs no such choice.
+_SHAPES_OF_A_TERM = 4
 _ROWS_PER_COEFFICIENT = 10  # With fewer, the scale can collapse onto a few rows.
 
 

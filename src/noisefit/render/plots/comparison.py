@@ -29,12 +29,12 @@ from noisefit.render.plots.data import scene_panel
 from noisefit.render.plots.residuals import calibration_panel, quantile_panel
 from noisefit.render.summary import formula_text
 from noisefit.selection.effects import largest_first
+from noisefit.selection.evidence import CLEAR_LEAD
 from noisefit.selection.ranking import Entry, Ranking
 
 _RANKS_SHOWN = 12
 _TERMS_SHOWN = 10
 _NOISE_LENGTH, _SCALE_LENGTH = 32, 18  # characters
-_STRONG = 10.0  # a difference in the criterion that is strong evidence
 _FORMULA_COLOURS = COLOURS[::-1]
 
 
@@ -80,7 +80,7 @@ def ranking_panel(ranking: Ranking) -> Panel:
     ]
 
     def draw(axes: Axes) -> None:
-        longest = max(differences[np.isfinite(differences)].max(), _STRONG)
+        longest = max(differences[np.isfinite(differences)].max(), CLEAR_LEAD)
         # The winner gets a stub, so that its colour shows.
         bars = axes.barh(range(len(entries)), np.clip(differences, longest / 70, longest), 0.7, color=colours)
         texts = ["best", *(f"{each:.1f}" if each < 100 else f"{each:,.0f}" for each in differences[1:])]
@@ -99,7 +99,7 @@ def ranking_panel(ranking: Ranking) -> Panel:
         axes.set_ylim(len(entries) - 0.4, -0.6 - headroom)
 
     caption = sentences(
-        f"Shorter is better. A gap under 2 is no evidence, and one over {_STRONG:g} is strong. A formula "
+        f"Shorter is better. A gap under 2 is no evidence, and one over {CLEAR_LEAD:g} is strong. A formula "
         "after a noise is that of its scale.",
         (RED in colours and not several, "Least squares is red."),
     )
