@@ -7,8 +7,9 @@ demo: $(ENVS)/demo/ready
 	$(ENVS)/demo/bin/noisefit fit examples/engel.csv "foodexp ~ income"
 	$(ENVS)/demo/bin/noisefit compare examples/engel.csv "foodexp ~ income"
 
+# The workers already fill the cores, so threads of BLAS would only wait for each other.
 test: $(ENVS)/test/ready
-	$(ENVS)/test/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(ENVS)/test/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(ENVS)/test/ready
 	$(ENVS)/test/bin/ruff check .

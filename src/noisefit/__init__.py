@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import concurrent.futures.thread  # noqa: F401  Python refuses to load this once the main thread has ended.
 import importlib
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -45,6 +45,10 @@ if TYPE_CHECKING:
     from noisefit.results.scoring import Score as Score
     from noisefit.results.side_by_side import SideBySide as SideBySide
     from noisefit.sources import read as read
+
+# polars and SciPy need this, and Python refuses to load it once the main thread has ended.
+with suppress(RuntimeError):
+    import concurrent.futures.thread  # noqa: F401
 
 __version__ = "0.2.0"
 
