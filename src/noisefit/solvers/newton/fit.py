@@ -84,8 +84,9 @@ def _fit(
     problem = LikelihoodProblem.of(design, family, start.basis, scale_basis)
     problem = replace(problem, inverse_gram=start.inverse)
     location = _rebased(start.location, start.basis, problem.basis)
-    ends = problem.search(location)
-    if problem.forgives_outliers and start.variation.residual:
+    known = _constant_scale_maxima(problem, family, warm) if layout.mean_scale else []
+    ends = problem.refine(known) if known else problem.search(location)
+    if not known and problem.forgives_outliers and start.variation.residual:
         found, held = rescue(problem, ends, location, _gaussian_loglik(start, design.tally.nobs))
         if held is not None:
             solution = fit_smooth(design, held, covariance, start)
@@ -118,6 +119,14 @@ def _fit(
     solution = solution_at(problem, best, covariance)
     notes = (*solution.notes, TIED_NOTE.format(tied)) if tied else solution.notes
     return replace(solution, covariance=solution.compact_covariance, censored=censored, notes=notes)
+
+
+def _constant_scale_maxima(
+    problem: LikelihoodProblem, family: Family, warm: Sequence[Solution]
+) -> list[Floats]:
+    """Return the maxima for one scale that `warm` holds. A scale that follows the mean starts from them."""
+    points = (_nested(problem, other) for other in warm if other.stated_family == family)
+    return [theta for theta in points if theta is not None and np.isfinite(theta).all()]
 
 
 def _gaussian_loglik(start: LeastSquares, nobs: int) -> float:
