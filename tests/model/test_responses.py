@@ -52,6 +52,14 @@ def test_one_row_across_the_boundary_is_enough():
     np.testing.assert_allclose([residuals.sum(), residuals @ x * 1e4], 0, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "options", [{"noise": "negative_binomial"}, {"noise": "poisson", "cov": "HC0"}], ids=["shape", "sandwich"]
+)
+def test_a_saturated_model_refuses_what_needs_residuals(options):
+    with pytest.raises(nf.FitError, match="a coefficient for each row"):
+        nf.fit("y ~ x", {"x": [1, 2], "y": [3, 7]}, **options)
+
+
 def test_a_saturated_rate_model():
     fit = nf.fit("y ~ g + offset(log(n))", {"y": [10, 30], "g": ["a", "b"], "n": [100, 150]}, noise="poisson")
     assert (fit.coef["g[T.b]"], fit.se["g[T.b]"]) == pytest.approx((np.log(2), np.sqrt(1 / 10 + 1 / 30)))

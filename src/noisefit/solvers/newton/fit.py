@@ -70,10 +70,8 @@ def _fit(
             f"A stated slant must be finite, unlike that of {family}. Left out, it can reach its limit."
         )
     require_smooth(family.with_shape(starting_shapes(family)[0]))
-    if not covariance.trusts_model and design.tally.nobs <= len(start.location):
-        raise FitError(
-            f"The model has a coefficient for each row, which leaves {covariance} errors no evidence."
-        )
+    if design.tally.nobs <= len(start.location):
+        _require_no_spread(family, covariance)
     censored = CensoredCounts(*design.fold(_censored_rows, add) if layout.censored else ())
     if design.tally.nobs in (censored.below, censored.above):
         raise FitError(
@@ -119,6 +117,19 @@ def _fit(
     solution = solution_at(problem, best, covariance)
     notes = (*solution.notes, TIED_NOTE.format(tied)) if tied else solution.notes
     return replace(solution, covariance=solution.compact_covariance, censored=censored, notes=notes)
+
+
+def _require_no_spread(family: Family, covariance: Covariance) -> None:
+    """Refuse what needs residuals, of which a model with a coefficient for each row has none."""
+    if None in family.shape.values():
+        raise FitError(
+            f"The model has a coefficient for each row, which leaves the shape of {family} no evidence. "
+            "Use fewer terms, or noise='poisson'."
+        )
+    if not covariance.trusts_model:
+        raise FitError(
+            f"The model has a coefficient for each row, which leaves {covariance} errors no evidence."
+        )
 
 
 def _constant_scale_maxima(
