@@ -28,10 +28,6 @@ class RowDistribution(ABC):
     def log_sf(self, y: Floats) -> Floats:
         """Return log P(Y > y)."""
 
-    def just_below(self, y: Floats) -> Floats:
-        """Return the values at which `log_cdf` gives log P(Y < y)."""
-        return y
-
     @abstractmethod
     def quantile(self, p: Floats | float) -> Floats:
         """Return the least value whose distribution function reaches p."""
@@ -86,9 +82,6 @@ class CountDistribution(RowDistribution):
     @abstractmethod
     def tail(self, whole: Floats, side: int) -> Floats:
         """Return P(Y <= k) for side -1 and P(Y > k) for side 1, at whole numbers k from 0."""
-
-    def just_below(self, y: Floats) -> Floats:
-        return np.ceil(y) - 1
 
     def log_cdf(self, y: Floats) -> Floats:
         return np.where(y < 0, -np.inf, self._log_tail(y, -1))
