@@ -16,7 +16,6 @@ from noisefit.design.dataset import Dataset
 from noisefit.design.groups import GROUP, Groups, group_numbers
 from noisefit.design.model import transforms_of
 from noisefit.design.spec import Spec
-from noisefit.design.support import Support
 from noisefit.errors import DataError, FitError, FormulaError, NoisefitError, quoted
 from noisefit.model.compatibility import spec_for
 from noisefit.model.families import parse_family
@@ -89,7 +88,7 @@ def fit_groups(
     if not groups.keys:
         raise DataError(f"No row has a value in each column of by={quoted(by)}, so there is no group to fit.")
 
-    quadratic = family is not None and family.quadratic and family.support is Support.REAL
+    quadratic = family is not None and family.is_gaussian
     plain = (
         quadratic
         and scale is None

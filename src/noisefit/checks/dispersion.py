@@ -46,7 +46,7 @@ class Dispersion(Judgement):
             return advise("Try ", other, ". For the standard errors alone, ", change(cov="HC1"), " will do.")
         if not family.support.continuous:
             return advise("Try ", change(cov="HC1"), ", whose errors allow for it.")
-        gaussian = family.quadratic and family.support is Support.REAL
+        gaussian = family.is_gaussian
         if self.effect < 1 or spec.dependent or spec.censored or not gaussian:
             return FREE_SCALE
         if self.row_labels is None:

@@ -36,7 +36,6 @@ from noisefit.checks.verdict import (
     sidak_adjust,
     verdict_of,
 )
-from noisefit.design.support import Support
 from noisefit.inference.fitted import Fitted
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.hashing import uniform_hash
@@ -132,7 +131,7 @@ class Independence(Judgement):
     def _advice(self, fitted: Fitted) -> Advice:
         spec, family = fitted.model.spec, fitted.solution.family
         order, group = self.along
-        gaussian = family.quadratic and family.support is Support.REAL and not fitted.solution.free_shape
+        gaussian = family.is_gaussian and not fitted.solution.free_shape
         plain = gaussian and not (spec.censored or spec.counts or isinstance(spec.scale, str))
         alike = self._alike_column()
         if alike is not None:

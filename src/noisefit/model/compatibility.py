@@ -65,7 +65,7 @@ def _dependence_conflict(spec: Spec, family: Family) -> str | None:
     if others:
         return f"A fit cannot have both {kind} and {others[0]}. Leave out {kind}, and add {remedy}."
     factor = ", with the group as a factor," if spec.mean.absorbed else ""
-    if not (family.quadratic and family.support is Support.REAL):
+    if not family.is_gaussian:
         logged = " Or fit log(y) with Gaussian noise." if family.support is Support.POSITIVE else ""
         return (
             f"{family} noise cannot be fitted with {kind}, which only Gaussian noise takes. Fit it{factor} "

@@ -54,6 +54,11 @@ class Family(Parametric, ABC):
         return self.label
 
     @property
+    def is_gaussian(self) -> bool:
+        """Whether the response itself is Gaussian. A log-normal one is quadratic too, but in its log."""
+        return self.quadratic and self.support is Support.REAL
+
+    @property
     def option(self) -> Noise | Family:
         """What `Fit.noise` shows, and `noise=` takes."""
         return self

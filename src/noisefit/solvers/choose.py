@@ -7,7 +7,6 @@ from typing import Any
 
 from noisefit.design.blocks import Design, Layout
 from noisefit.design.model import Model
-from noisefit.design.support import Support
 from noisefit.model.family import Family
 from noisefit.numerics import Floats
 from noisefit.solvers.covariance.kinds import Covariance
@@ -19,7 +18,7 @@ from noisefit.solvers.solution import Solution
 
 def is_least_squares(family: Family, layout: Layout) -> bool:
     simple = layout.scale_names is None and not layout.censored and layout.mean_scale is None
-    return family.quadratic and family.support is Support.REAL and simple
+    return family.is_gaussian and simple
 
 
 def starting_point(design: Design, rounding: Floats | None = None) -> LeastSquares:

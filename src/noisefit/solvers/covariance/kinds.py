@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from noisefit.design.support import Support
 from noisefit.errors import NoisefitError, quoted, unknown
 from noisefit.model.family import Family
 
@@ -83,6 +82,6 @@ def settle_covariance(
 
 
 def _beyond_least_squares(family: Family) -> str:
-    if family.quadratic and family.support is Support.REAL:
+    if family.is_gaussian:
         return "this fit has a changing scale or censoring (censor, event or interval)"
     return f"this fit has {family} noise"
