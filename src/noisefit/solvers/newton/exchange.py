@@ -6,6 +6,7 @@ decides a rare term. These functions propose points from which Newton's method m
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,18 +29,33 @@ _SMALL_LEVEL = 100  # larger levels cannot split by chance, so only rows of litt
 _LITTLE_WEIGHT = 0.15
 _GATHERED_ROWS = 200_000
 _TRIALS_PER_LEVEL = 12
-_REWEIGHTINGS = 12
-_APART = 0.05  # in scales, the distance from which two places are not one maximum
+_REWEIGHTINGS, _SETTLED = 60, 1e-3  # the most steps, and one that is short enough, in scales
+_APART = 0.01  # in scales, the distance from which two places are not one maximum
 _FAR_APART = 4.0  # and from which a standard error does not cover both
 _EVEN = 0.8  # with this share of the usual information in every direction, no rows are being disowned
 _HELD_BY_FEW, _HELD_BY_VERY_FEW = 0.04, 0.4  # the leverage that a row would have at full weight
-_MOST_ROWS = 24
+_MOST_ROWS, _MOST_ROWS_IF_RUGGED = 24, 96
+# When a level moves, the parameters that all rows share gain about this much each, over the number of rows.
+_SHARED_GAIN = 100.0
+_MOST_RIVALS = 24
 _WITHIN_REACH = 3.0  # what the other parameters may add to the log-likelihood once they have moved too
 
 
-class Proposal(NamedTuple):
-    theta: Floats
+class LevelMoves(NamedTuple):
+    """What the search of one factor's levels proposes."""
+
+    best: Floats | None = None  # every level at its best place, unless all are there already
+    rivals: Sequence[Floats] = ()  # one level at a place so nearly as good that the rest may make up for it
     tied: int = 0  # levels that have another maximum as high
+
+
+class _Places(NamedTuple):
+    """Maxima of each level's own rows. Each row of the arrays is one trial, and the first is the present."""
+
+    shifts: Floats
+    values: Floats  # -inf where a level had no such trial
+    centres: Floats  # each level's mean location
+    scales: Floats
 
 
 class _Pulls(NamedTuple):
@@ -68,14 +84,18 @@ def _counts(block: Block) -> Floats:
     return np.ones(block.size) if block.counts is None else block.counts
 
 
-def level_move(problem: LikelihoodProblem, best: Point, at: int) -> Proposal | None:
-    """Propose every level of one coded part at its best place while all else is held."""
-    if problem.sample.block.x.coded[at].values is not None:
-        return None
-    if (rows := _doubtful_levels(problem, best.theta, at)) is None:
-        return None
-    shifts, tied = _best_shifts(problem, best.theta, rows, _levels(rows, at))
-    return Proposal(_shifted(problem, best.theta, at, shifts) if shifts.any() else best.theta, tied)
+def level_moves(problem: LikelihoodProblem, best: Point, at: int) -> LevelMoves:
+    """Seek the best places for the levels of one coded part while all else is held."""
+    x = problem.sample.block.x
+    if x.coded[at].values is not None or (rows := _doubtful_levels(problem, best.theta, at)) is None:
+        return LevelMoves()
+    places = _places(problem, best.theta, rows, _levels(rows, at))
+    shifts, tied = _best_shifts(places)
+    if shifts.any():
+        return LevelMoves(_shifted(problem, best.theta, at, shifts[None])[0], (), tied)
+    shared = problem.likelihood.size - int((x.coded[at].columns >= 0).sum())
+    rivals = _rival_shifts(places, min(_SHARED_GAIN * shared / problem.design.tally.nobs, _WITHIN_REACH))
+    return LevelMoves(None, _shifted(problem, best.theta, at, rivals) if len(rivals) else (), tied)
 
 
 def _levels(block: Block, at: int) -> Ints:
@@ -122,14 +142,12 @@ def _doubtful_levels(problem: LikelihoodProblem, theta: Floats, at: int) -> Bloc
     return Block.stack(problem.design.fold(gather, add))
 
 
-def _best_shifts(problem: LikelihoodProblem, theta: Floats, rows: Block, levels: Ints) -> tuple[Floats, int]:
-    """Return how far each level should move, and how many have two best places."""
+def _places(problem: LikelihoodProblem, theta: Floats, rows: Block, levels: Ints) -> _Places:
+    """Return the maxima that each level reaches from its outlying rows."""
     family, count = problem.likelihood.family_at(theta), problem.likelihood.width + 1
     predictors, counts = problem.likelihood.predictors(rows, theta), _counts(rows)
     residuals = rows.y - predictors.location
-    centres = np.bincount(levels, predictors.location, count) / np.maximum(
-        np.bincount(levels, None, count), 1
-    )
+    centres, scales = (_level_means(each, levels, count) for each in (predictors.location, predictors.scale))
     outlying = np.flatnonzero(_pulls(family, rows, predictors).outlying)
     outlying = outlying[np.lexsort((residuals[outlying], levels[outlying]))]
     sizes = np.bincount(levels[outlying], minlength=count)
@@ -146,48 +164,75 @@ def _best_shifts(problem: LikelihoodProblem, theta: Floats, rows: Block, levels:
             )
             # Reweighting alone creeps along a flat top, so Newton's step serves where it is not far longer.
             curvature = np.where(bend > 0, np.maximum(bend, weight / 8), weight / 2)
-            shifts = shifts + pull / np.where(curvature > 0, curvature, 1.0)
+            steps = pull / np.where(curvature > 0, curvature, 1.0)
+            shifts = shifts + steps
+            if not (np.abs(steps) > _SETTLED * scales).any():
+                break
         logs = row_log_likelihoods(family, block, own._replace(location=own.location + shifts[groups]))
         return shifts, np.bincount(groups, logs * counts[among], count).astype(float)
 
     with np.errstate(all="ignore"):
-        values = np.bincount(levels, row_log_likelihoods(family, rows, predictors) * counts, count)
-        chosen, tied = np.zeros(count), np.zeros(count, bool)
-        scales = np.bincount(levels, np.broadcast_to(predictors.scale, rows.size), count) / np.maximum(
-            np.bincount(levels, None, count), 1
-        )
+        shifts = [np.zeros(count)]
+        values = [np.bincount(levels, row_log_likelihoods(family, rows, predictors) * counts, count)]
         for trial in range(min(_TRIALS_PER_LEVEL, int(sizes.max()))):
             tried = sizes > trial
             rank = ((trial + 0.5) * np.maximum(sizes / _TRIALS_PER_LEVEL, 1)).astype(int)
             starts = np.where(tried, residuals[outlying[np.minimum(firsts + rank, len(outlying) - 1)]], 0.0)
-            shifts, trial_values = settle(starts, np.flatnonzero(tried[levels]))
-            higher = tried & (trial_values > values + TIE)
-            equal = (
-                tried & (np.abs(trial_values - values) <= TIE) & (np.abs(shifts - chosen) > _APART * scales)
-            )
-            # Of two equal places, that nearer the bulk of the response is the less likely to be an outlier's.
-            taken = higher | (equal & (np.abs(centres + shifts) < np.abs(centres + chosen)))
-            tied = (tied & ~higher) | (equal & (np.abs(shifts - chosen) > _FAR_APART * scales))
-            chosen, values = np.where(taken, shifts, chosen), np.where(taken, trial_values, values)
+            reached, value = settle(starts, np.flatnonzero(tried[levels]))
+            shifts.append(reached)
+            values.append(np.where(tried, value, -np.inf))
+    return _Places(np.array(shifts), np.array(values), centres, scales)
+
+
+def _level_means(values: Floats | float, levels: Ints, count: int) -> Floats:
+    totals = np.bincount(levels, np.broadcast_to(values, len(levels)), count)
+    return totals / np.maximum(np.bincount(levels, None, count), 1)
+
+
+def _best_shifts(places: _Places) -> tuple[Floats, int]:
+    """Return how far each level should move, and how many have two best places."""
+    chosen, values, tied = places.shifts[0], places.values[0], np.zeros(len(places.scales), bool)
+    for shifts, trial_values in zip(places.shifts[1:], places.values[1:], strict=True):
+        higher, distances = trial_values > values + TIE, np.abs(shifts - chosen)
+        equal = (np.abs(trial_values - values) <= TIE) & (distances > _APART * places.scales)
+        # Of two equal places, that nearer the bulk of the response is the less likely to be an outlier's.
+        taken = higher | (equal & (np.abs(places.centres + shifts) < np.abs(places.centres + chosen)))
+        tied = (tied & ~higher) | (equal & (distances > _FAR_APART * places.scales))
+        chosen, values = np.where(taken, shifts, chosen), np.where(taken, trial_values, values)
     return chosen, int(tied.sum())
 
 
-def _shifted(problem: LikelihoodProblem, theta: Floats, at: int, shifts: Floats) -> Floats:
-    """Return the coefficients that move each level's rows by its shift."""
+def _rival_shifts(places: _Places, reach: float) -> Floats:
+    """Return a row of shifts for each level whose second best place loses less than `reach`."""
+    losses = places.values[0] - places.values
+    losses[(np.abs(places.shifts) <= _APART * places.scales) | ~(losses > TIE)] = np.inf
+    trials, least = losses.argmin(axis=0), losses.min(axis=0)
+    levels = np.argsort(least)[: min(_MOST_RIVALS, np.count_nonzero(least < reach))]
+    rivals = np.zeros((len(levels), len(least)))
+    rivals[np.arange(len(levels)), levels] = places.shifts[trials[levels], levels]
+    return rivals
+
+
+def _shifted(problem: LikelihoodProblem, theta: Floats, at: int, shifts: Floats) -> list[Floats]:
+    """Return for each row of `shifts` the coefficients that move each level's rows by its shift."""
 
     def summarise(block: Block) -> tuple[Gram, Floats]:
-        return compact_gram(block.x), block.x.t_times(shifts[_levels(block, at)])
+        return compact_gram(block.x), block.x.t_times(shifts[:, _levels(block, at)])
 
     gram, products = problem.design.fold(summarise, add)
-    moved = theta.copy()
-    moved[: len(products)] += invert(gram) @ products / problem.likelihood.spread
-    return moved
+    return _moved(problem, theta, (invert(gram) @ products.T).T)
 
 
-def row_moves(problem: LikelihoodProblem, best: Point) -> list[Proposal]:
+def _moved(problem: LikelihoodProblem, theta: Floats, steps: Floats) -> list[Floats]:
+    """Return the point after each step of the coefficients, which is in the response's units."""
+    width, spread = problem.likelihood.width, problem.likelihood.spread
+    return [np.append(theta[:width] + step / spread, theta[width:]) for step in steps]
+
+
+def row_moves(problem: LikelihoodProblem, best: Point) -> list[Floats]:
     """Propose fits through the outliers that few rows keep from the fit, the most promising first."""
     likelihood, theta, design = problem.likelihood, best.theta, problem.design
-    family, width = likelihood.family_at(theta), likelihood.width
+    family = likelihood.family_at(theta)
     if design is not problem.sample and _is_evenly_held(problem, best):
         return []
 
@@ -195,19 +240,23 @@ def row_moves(problem: LikelihoodProblem, best: Point) -> list[Proposal]:
         pulls = _pulls(family, block, likelihood.predictors(block, theta))
         return pulls, _counts(block) * (likelihood.spread / pulls.predictors.scale) ** 2
 
-    def gram(block: Block) -> Gram:
+    def summarise(block: Block) -> tuple[Gram, float]:
         pulls, precisions = weights_of(block)
-        return compact_gram(block.x, pulls.weights * precisions)
+        return compact_gram(block.x, pulls.weights * precisions), _counts(block) @ pulls.outlying
 
+    gram, outliers = design.fold(summarise, add)
     try:
-        inverse: Inverse = invert(design.fold(gram, add))
+        inverse: Inverse = invert(gram)
     except np.linalg.LinAlgError:
         return []
 
-    light = _LITTLE_WEIGHT * _full_weight(family)
+    # Where most rows are outliers, the scale is finer than their spacing, and any of them can hold a maximum.
+    rugged = 2 * outliers > design.tally.nobs
+    most = _MOST_ROWS_IF_RUGGED if rugged else _MOST_ROWS
+    light = np.inf if rugged else _LITTLE_WEIGHT * _full_weight(family)
 
     def strongest(table: Floats) -> Floats:
-        return table[np.argsort(-table[:, 0])[:_MOST_ROWS]]
+        return table[np.argsort(-table[:, 0])[:most]]
 
     def candidates(block: Block) -> Floats:
         pulls, precisions = weights_of(block)
@@ -215,7 +264,7 @@ def row_moves(problem: LikelihoodProblem, best: Point) -> list[Proposal]:
         leverages = row_variances(block.x.take(rows), inverse) * precisions[rows]
         # A row that still has a say, and shares its coefficient with others, holds no maximum of its own.
         leverages[(pulls.weights[rows] > light) & (leverages <= _HELD_BY_VERY_FEW)] = 0.0
-        kept = np.argsort(-leverages)[: min(_MOST_ROWS, np.count_nonzero(leverages > _HELD_BY_FEW))]
+        kept = np.argsort(-leverages)[: min(most, np.count_nonzero(leverages > _HELD_BY_FEW))]
         residuals = (block.y - pulls.predictors.location)[rows[kept]]
         return np.column_stack([leverages[kept], residuals, block.x.take(rows[kept]).table().T])
 
@@ -242,9 +291,7 @@ def row_moves(problem: LikelihoodProblem, best: Point) -> list[Proposal]:
     if not problem.sample.block.x.coded:  # a factor's levels have had a search of their own
         promising |= table[:, 0] > _HELD_BY_VERY_FEW
     chosen = [at for at in np.argsort(-reachable) if promising[at]]
-    return [
-        Proposal(np.append(theta[:width] + steps[at] / likelihood.spread, theta[width:])) for at in chosen
-    ]
+    return _moved(problem, theta, steps[chosen])
 
 
 def _is_evenly_held(problem: LikelihoodProblem, best: Point) -> bool:

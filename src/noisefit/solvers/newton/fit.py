@@ -23,7 +23,7 @@ from noisefit.solvers.covariance.kinds import Covariance
 from noisefit.solvers.least_squares import solve as least_squares
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.newton.ascent import Point, Status, best_value, direction, maxima
-from noisefit.solvers.newton.exchange import TIE, level_move, row_moves
+from noisefit.solvers.newton.exchange import TIE, level_moves, row_moves
 from noisefit.solvers.newton.heavy_tails import ADJUSTED_NOTE, HELD_NOTE, adjusted_df, rescue
 from noisefit.solvers.newton.information import (
     information_on,
@@ -152,16 +152,15 @@ def _exchanged(problem: LikelihoodProblem, best: Point) -> tuple[Point, int]:
         if np.isinf(best.theta).any() or problem.likelihood.family_at(best.theta).quadratic:
             break
         before, tied = best, 0
+        rivals: list[Floats] = []
         for at in range(len(problem.sample.block.x.coded)):
-            if proposal := level_move(problem, best, at):
-                tied += proposal.tied
-                if (
-                    proposal.theta is not best.theta
-                    and best_value(ends := problem.refine([proposal.theta])) > best.value - TIE
-                ):
-                    best = maxima(ends)[0]
+            moves = level_moves(problem, best, at)
+            tied += moves.tied
+            rivals += moves.rivals
+            if moves.best is not None and best_value(ends := problem.refine([moves.best])) > best.value - TIE:
+                best = maxima(ends)[0]
         if best is before:
-            starts = [proposal.theta for proposal in row_moves(problem, best)]
+            starts = rivals + row_moves(problem, best)
             if not starts or best_value(ends := problem.refine(starts)) <= best.value + TIE:
                 break
             best = maxima(ends)[0]

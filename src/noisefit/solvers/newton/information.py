@@ -11,7 +11,9 @@ from noisefit.numerics.symmetric import Gram, Inverse, firm_inverse
 
 FLAT = 1e-11  # an eigenvalue of the information, scaled to a unit diagonal, that rounding can explain
 SINGULAR = 100 * FLAT
-_LEVEL_REACH = 4.0  # a level's longest step away from a maximum, in the standard errors of a typical level
+# Away from a maximum, a level's step is no longer than so many standard errors of a typical level, unless
+# it promises only so small a gain. One row that lies far out promises a little more than 1.
+_LEVEL_REACH, _LEVEL_GAIN = 4.0, 2.0
 
 
 def information_on(hessian: Gram, chosen: Flags) -> Gram:
@@ -122,7 +124,8 @@ def _bordered_step(information: Bordered, gradient: Floats) -> tuple[Floats, boo
         if concave:
             return step, True
     # A level near its point of inflection would jump far, and the line search would then hold back all.
-    step, _ = solved(np.maximum(sizes, np.abs(slopes) * np.sqrt(typical) / _LEVEL_REACH))
+    least = np.minimum(np.abs(slopes) * np.sqrt(typical) / _LEVEL_REACH, slopes**2 / _LEVEL_GAIN)
+    step, _ = solved(np.maximum(sizes, least))
     moves, upward = step[levels], bends < 0
     moves[upward] += np.copysign(typical**-0.5, slopes[upward])
     step[levels] = moves

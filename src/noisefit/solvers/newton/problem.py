@@ -24,6 +24,7 @@ from noisefit.solvers.newton.ascent import Objective, Point, Status, maxima, mul
 from noisefit.solvers.newton.slant import BOTH_SIGNS, WEAK, Centring, SlantSearch
 from noisefit.solvers.newton.starts import (
     count_start,
+    dense_half,
     outline,
     quartiles,
     residuals,
@@ -264,7 +265,7 @@ class LikelihoodProblem:
         starts = []
         for centre, shapes in [(location, self._start_shapes), *((each, forgiving) for each in trimmed)]:
             errors = residuals(block, centre)
-            low, middle, high = quartiles(errors)
+            low, middle, high = (centre is not location and dense_half(errors)) or quartiles(errors)
             width = high - low or typical_size(errors) or likelihood.spread
             for family, (first, second, third), _ in shapes:
                 scale = likelihood.known_scale or width / (third - first)

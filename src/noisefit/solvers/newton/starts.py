@@ -22,6 +22,7 @@ ROWS_PER_TERM = 6  # with fewer, trimming finds patterns in pure noise, and must
 _CLEAR_GAIN, _CLEAR_GAIN_ON_FEW_ROWS = 0.8, 0.25
 _MANY_ROWS = 1500  # outliers in y alone cannot then hide the line from trimming
 _GROSS = 3.0  # gaps between the quartiles, from the median of y to an outlier that can hide the line
+_SPLIT = 0.5  # the shortest half of one cluster is about as long as the gap between its quartiles
 _RIDGE = 1e-9  # keeps a level that a sample lacks at 0
 GRID = np.sinh(np.linspace(-5.0, 5.0, 201))
 
@@ -70,34 +71,50 @@ def trimmed_locations(block: Block, location: Floats) -> list[Floats]:
 
     Outliers that pull least squares toward themselves can hold a search from there on a lower maximum.
     Trimming starts from the rows of ordinary x, of ordinary y, and of both, so their order has no say.
+    Where the rows fall into two clusters, it also keeps only the denser half.
     """
     size, width = block.size, len(location)
-    kept = max(math.ceil(TRUSTED_SHARE * size), (size + width + 1) // 2)
-    if not width or kept >= size:
+    half = (size + width + 1) // 2
+    most = max(math.ceil(TRUSTED_SHARE * size), half)
+    if not width or most >= size:
         return []
-
-    def cutoff(sizes: Floats) -> float:
-        return float(np.partition(sizes, kept)[kept])
-
     # The many levels of a wide factor are each rare, so they have no quartiles to lie outside of.
     table = (block.x.dense_part() if width > MANY_LEVELS else block.x).table()
     odd_x, odd_y = _outlyingness(table), _outlyingness(block.y[None])
-    gain = _CLEAR_GAIN if size >= ROWS_PER_TERM * (width + 1) else _CLEAR_GAIN_ON_FEW_ROWS
-    bar = gain * cutoff(np.abs(residuals(block, location)))
-    found: list[Floats] = []
-    orders = [odd_x]
+    errors = residuals(block, location)
+    orders = [(odd_x, most)]
     if size <= _MANY_ROWS and odd_y.max() > _GROSS:
-        orders += [odd_y, np.maximum(odd_x, odd_y)]
-    for sizes in orders:
+        orders += [(odd_y, most), (np.maximum(odd_x, odd_y), most)]
+    for values in (block.y, errors):
+        if dense := dense_half(values):
+            orders.append((np.abs(values - dense[1]), half))
+    gain = _CLEAR_GAIN if size >= ROWS_PER_TERM * (width + 1) else _CLEAR_GAIN_ON_FEW_ROWS
+    found: list[Floats] = []
+    for sizes, kept in orders:
         trimmed = location
         for _ in range(TRIMMING_STEPS):
-            trimmed = _refit(block, trimmed, sizes <= cutoff(sizes))
+            trimmed = _refit(block, trimmed, sizes <= _cutoff(sizes, kept))
             sizes = np.abs(residuals(block, trimmed))
-        if cutoff(sizes) < bar and not any(
-            np.allclose(trimmed, other, atol=cutoff(sizes) / 10) for other in found
+        reached = _cutoff(sizes, kept)
+        if reached < gain * _cutoff(np.abs(errors), kept) and not any(
+            np.allclose(trimmed, other, atol=reached / 10) for other in found
         ):
             found.append(trimmed)
     return found
+
+
+def _cutoff(sizes: Floats, kept: int) -> float:
+    return float(np.partition(sizes, kept)[kept])
+
+
+def dense_half(values: Floats) -> list[float] | None:
+    """Return the start, middle and end of the shortest half, if that is a cluster apart from the rest."""
+    ordered, size = np.sort(values), len(values)
+    lengths = ordered[size // 2 :] - ordered[: size - size // 2]
+    first = int(lengths.argmin())
+    if lengths[first] >= _SPLIT * (ordered[-1 - size // 4] - ordered[size // 4]):
+        return None
+    return [float(ordered[first + at]) for at in (0, size // 4, size // 2)]
 
 
 def _outlyingness(table: Floats) -> Floats:
