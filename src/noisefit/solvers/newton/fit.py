@@ -23,8 +23,8 @@ from noisefit.solvers.covariance.kinds import Covariance
 from noisefit.solvers.least_squares import solve as least_squares
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.newton.ascent import Point, Status, best_value, direction, maxima
-from noisefit.solvers.newton.exchange import TIE, level_moves, row_moves
-from noisefit.solvers.newton.heavy_tails import ADJUSTED_NOTE, HELD_NOTE, adjusted_df, rescue
+from noisefit.solvers.newton.exchange.search import best_exchange
+from noisefit.solvers.newton.heavy_tails import ADJUSTED_NOTE, HELD_NOTE, adjusted_df, annealed, rescue
 from noisefit.solvers.newton.information import (
     information_on,
     spectrum,
@@ -39,7 +39,6 @@ from noisefit.solvers.solution import CensoredCounts, Solution
 ILL_CONDITIONED = 1e-7
 POLISH = 1e-4  # the longest step that is trusted without a look at where it ends
 REWEIGHTINGS = 3
-EXCHANGES = 50
 _THREADED_WIDTH = 20  # below it, BLAS starts no threads for an eigendecomposition
 TIED_NOTE = (
     "Levels whose rows fall into two clusters that fit equally well: {:,}. The fit takes the one nearer the "
@@ -108,7 +107,7 @@ def _fit(
         raise failure(problem, ends)
     best, tied = maxima(ends)[0], 0
     if problem.forgives_outliers and problem.likelihood.width:
-        best, tied = _exchanged(problem, best)
+        best, tied, _ = best_exchange(problem, annealed(problem, best))
     require_finite(problem, best)
     if layout.mean_scale:
         problem, best = follow_the_mean(problem, best)
@@ -143,28 +142,6 @@ def _constant_scale_maxima(
 def _gaussian_loglik(start: LeastSquares, nobs: int) -> float:
     spread = start.variation.residual * math.sqrt(math.tau * math.e / nobs)
     return start.log_weights / 2 - nobs * math.log(spread)
-
-
-def _exchanged(problem: LikelihoodProblem, best: Point) -> tuple[Point, int]:
-    """Return the maximum that no exchange of outliers improves, and how many levels have two as high."""
-    tied = 0
-    for _ in range(EXCHANGES):
-        if np.isinf(best.theta).any() or problem.likelihood.family_at(best.theta).quadratic:
-            break
-        before, tied = best, 0
-        rivals: list[Floats] = []
-        for at in range(len(problem.sample.block.x.coded)):
-            moves = level_moves(problem, best, at)
-            tied += moves.tied
-            rivals += moves.rivals
-            if moves.best is not None and best_value(ends := problem.refine([moves.best])) > best.value - TIE:
-                best = maxima(ends)[0]
-        if best is before:
-            starts = rivals + row_moves(problem, best)
-            if not starts or best_value(ends := problem.refine(starts)) <= best.value + TIE:
-                break
-            best = maxima(ends)[0]
-    return best, tied
 
 
 def _polished(problem: LikelihoodProblem, best: Point) -> Point:

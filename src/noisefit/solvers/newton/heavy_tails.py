@@ -1,4 +1,4 @@
-"""A search whose tails grow so heavy that the scale collapses onto a few rows.
+"""Tails so heavy that the likelihood has many maxima, or that the scale collapses onto a few rows.
 
 With df below p / (n - p) the likelihood is unbounded, and gross outliers on few rows draw df toward there.
 Newton's method can then step over a shallow maximum, or there is none on the way.
@@ -10,11 +10,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from noisefit.model.family import Family
 from noisefit.noise.shape import DegreesOfFreedom
 from noisefit.numerics import Floats
 from noisefit.solvers.newton.adjusted import adjusted_objective
 from noisefit.solvers.newton.ascent import Point, Status, best_value, maxima, multistart
+from noisefit.solvers.newton.exchange.search import best_exchange
 from noisefit.solvers.newton.problem import SAMPLED, LikelihoodProblem
 
 HELD_NOTE = (
@@ -27,6 +30,7 @@ ADJUSTED_NOTE = (
     "coefficients."
 )
 _STAGE = 1.12  # the factor by which df falls from one point of its profile to the next
+_FEW_ROWS = 200  # up to here, an exchange can try about every row, so its start matters little
 _GROSS = 1.0  # per row; a lead over Gaussian noise that overfitting cannot give
 
 
@@ -36,26 +40,54 @@ class Rescue(NamedTuple):
 
 
 def rescue(problem: LikelihoodProblem, ends: Sequence[Point], location: Floats, gaussian: float) -> Rescue:
-    """Walk down the profile of df. `location` and `gaussian` are least squares' fit and log-likelihood."""
+    """Mend a search that collapsed. `location` and `gaussian` are least squares' fit and log-likelihood."""
     likelihood = problem.likelihood
     at, nobs = _df_at(problem), problem.design.tally.nobs
     if at is None or problem.slant_at is not None or not _collapsed(ends):
         return Rescue([])
     objective = problem.objective(problem.design, SAMPLED / nobs)
-    stage = cauchy = maxima(multistart(objective.bounded(at, 1.0, 1.0), problem.starts(location)))
+    cauchy = maxima(multistart(objective.bounded(at, 1.0, 1.0), problem.starts(location)))
     if not cauchy or cauchy[0].value < gaussian + _GROSS * nobs:
         return Rescue([])
-    while stage and stage[0].theta[at] * _STAGE < objective.upper[at]:
-        last = stage[0].theta
-        if stage[0].profile_slope(at) < 0:
-            bracket = objective.bounded(at, 0.0, last[at])
-            found = problem.refine([end.theta for end in maxima(multistart(bracket, [last]))])
-            if maxima(found):
-                return Rescue(found)
-        stage = maxima(multistart(objective.bounded(at, last[at] * _STAGE, last[at] * _STAGE), [last]))
-    if best_value(ends) > cauchy[0].value:
-        return Rescue([])
+    if (found := _down_the_profile(problem, at, cauchy[0].theta)) or best_value(ends) > cauchy[0].value:
+        return Rescue(found)
     return Rescue([], likelihood.family.with_shape({likelihood.free[at - likelihood.shape_at]: 1.0}))
+
+
+def annealed(problem: LikelihoodProblem, best: Point) -> Point:
+    """Return in place of a maximum with df below 1 the one that the best Cauchy fit leads to.
+
+    There are countless such maxima, and rounding decides which of them a direct search reaches. The Cauchy
+    likelihood is far smoother, and short steps from it do not depend on the order of the rows.
+    """
+    likelihood, at = problem.likelihood, _df_at(problem)
+    if at is None or problem.slant_at is not None:
+        return best
+    if best.theta[at] <= 1 or problem.design.tally.used <= _FEW_ROWS:  # the coordinate is 1 / df
+        return best
+    cauchy = replace(
+        problem, likelihood=replace(likelihood, family=likelihood.family.with_shape({"df": 1.0}))
+    )
+    if not (found := maxima(cauchy.refine([np.delete(best.theta, at)]))):
+        return best
+    start = np.insert(best_exchange(cauchy, found[0]).point.theta, at, 1.0)
+    return next(iter(_down_the_profile(problem, at, start)), best)
+
+
+def _down_the_profile(problem: LikelihoodProblem, at: int, theta: Floats) -> list[Point]:
+    """Lower df in stages from that of `theta`, and return the first maximum that they pass."""
+    objective = problem.objective(problem.design, SAMPLED / problem.design.tally.nobs)
+    held = theta[at]
+    while held * _STAGE < objective.upper[at]:
+        if not (stage := maxima(multistart(objective.bounded(at, held, held), [theta]))):
+            break
+        theta = stage[0].theta
+        if stage[0].profile_slope(at) < 0:
+            bracketed = maxima(multistart(objective.bounded(at, 0.0, held), [theta]))
+            if found := maxima(problem.refine([end.theta for end in bracketed])):
+                return found
+        held *= _STAGE
+    return []
 
 
 def adjusted_df(problem: LikelihoodProblem, ends: Sequence[Point], location: Floats) -> float | None:

@@ -1,8 +1,4 @@
-"""Leaving a maximum at which a few rows hold a coefficient, when other rows would hold it better.
-
-A noise that forgives outliers has a maximum for each cluster of a rare level's rows, and for each row that
-decides a rare term. These functions propose points from which Newton's method may reach a higher one.
-"""
+"""Other places for the levels of a factor."""
 
 from __future__ import annotations
 
@@ -12,33 +8,34 @@ from typing import NamedTuple
 import numpy as np
 
 from noisefit.design.blocks import Block
-from noisefit.model.family import LOCATION, Family, Predictors
-from noisefit.model.observation import row_derivatives, row_log_likelihoods
-from noisefit.numerics import Flags, Floats, Ints
-from noisefit.numerics.bordered import MANY_LEVELS, compact_gram
+from noisefit.model.observation import row_log_likelihoods
+from noisefit.numerics import Floats, Ints
+from noisefit.numerics.bordered import compact_gram
 from noisefit.numerics.hashing import uniform_hash
-from noisefit.numerics.symmetric import Gram, Inverse, gram_of, invert, whitening
+from noisefit.numerics.symmetric import Gram, invert
 from noisefit.numerics.threads import add
 from noisefit.solvers.newton.ascent import Point
-from noisefit.solvers.newton.information import row_variances
+from noisefit.solvers.newton.exchange.pulls import (
+    LITTLE_WEIGHT,
+    TIE,
+    WITHIN_REACH,
+    counts_of,
+    full_weight_of,
+    moved,
+    pulls_of,
+)
 from noisefit.solvers.newton.problem import LikelihoodProblem
 
-TIE = 1e-5  # log-likelihoods this close are equal, as those at either of a level's two rows are
 _DISOWNED_SHARE = 0.3  # a rival maximum needs about half of a level's rows to be outliers of this one
 _SMALL_LEVEL = 100  # larger levels cannot split by chance, so only rows of little weight count as outliers
-_LITTLE_WEIGHT = 0.15
 _GATHERED_ROWS = 200_000
 _TRIALS_PER_LEVEL = 12
 _REWEIGHTINGS, _SETTLED = 60, 1e-3  # the most steps, and one that is short enough, in scales
 _APART = 0.01  # in scales, the distance from which two places are not one maximum
 _FAR_APART = 4.0  # and from which a standard error does not cover both
-_EVEN = 0.8  # with this share of the usual information in every direction, no rows are being disowned
-_HELD_BY_FEW, _HELD_BY_VERY_FEW = 0.04, 0.4  # the leverage that a row would have at full weight
-_MOST_ROWS, _MOST_ROWS_IF_RUGGED = 24, 96
 # When a level moves, the parameters that all rows share gain about this much each, over the number of rows.
 _SHARED_GAIN = 100.0
 _MOST_RIVALS = 24
-_WITHIN_REACH = 3.0  # what the other parameters may add to the log-likelihood once they have moved too
 
 
 class LevelMoves(NamedTuple):
@@ -58,32 +55,6 @@ class _Places(NamedTuple):
     scales: Floats
 
 
-class _Pulls(NamedTuple):
-    predictors: Predictors
-    z: Floats
-    weights: Floats  # those of reweighted least squares, in units of the row's scale
-    bends: Floats  # the second derivatives by the location
-
-    @property
-    def outlying(self) -> Flags:
-        return self.bends > 0
-
-
-def _pulls(family: Family, block: Block, predictors: Predictors) -> _Pulls:
-    _, first, second = row_derivatives(family, block, predictors)
-    z, bends = (block.y - predictors.location) / predictors.scale, second[LOCATION, LOCATION]
-    weights = np.where(bends > 0, np.abs(first[LOCATION] / z), np.maximum(-bends, first[LOCATION] / z))
-    return _Pulls(predictors, z, np.where(np.isfinite(weights), weights, np.abs(bends)), bends)
-
-
-def _full_weight(family: Family) -> float:
-    return float(family.location_information(Predictors(np.zeros(1)))[0])
-
-
-def _counts(block: Block) -> Floats:
-    return np.ones(block.size) if block.counts is None else block.counts
-
-
 def level_moves(problem: LikelihoodProblem, best: Point, at: int) -> LevelMoves:
     """Seek the best places for the levels of one coded part while all else is held."""
     x = problem.sample.block.x
@@ -94,7 +65,7 @@ def level_moves(problem: LikelihoodProblem, best: Point, at: int) -> LevelMoves:
     if shifts.any():
         return LevelMoves(_shifted(problem, best.theta, at, shifts[None])[0], (), tied)
     shared = problem.likelihood.size - int((x.coded[at].columns >= 0).sum())
-    rivals = _rival_shifts(places, min(_SHARED_GAIN * shared / problem.design.tally.nobs, _WITHIN_REACH))
+    rivals = _rival_shifts(places, min(_SHARED_GAIN * shared / problem.design.tally.nobs, WITHIN_REACH))
     return LevelMoves(None, _shifted(problem, best.theta, at, rivals) if len(rivals) else (), tied)
 
 
@@ -108,15 +79,15 @@ def _doubtful_levels(problem: LikelihoodProblem, theta: Floats, at: int) -> Bloc
     """Return the rows of the levels with many outliers, or a share of each if they are too many to hold."""
     likelihood, count = problem.likelihood, problem.likelihood.width + 1
     family = likelihood.family_at(theta)
-    full_weight = _full_weight(family)
+    full_weight = full_weight_of(family)
 
     def tally(block: Block) -> Floats:
         pulls, levels, counts = (
-            _pulls(family, block, likelihood.predictors(block, theta)),
+            pulls_of(family, block, likelihood.predictors(block, theta)),
             _levels(block, at),
-            _counts(block),
+            counts_of(block),
         )
-        light = pulls.outlying & (pulls.weights < _LITTLE_WEIGHT * full_weight)
+        light = pulls.outlying & (pulls.weights < LITTLE_WEIGHT * full_weight)
         return np.array(
             [
                 np.bincount(levels, each, count)
@@ -145,10 +116,10 @@ def _doubtful_levels(problem: LikelihoodProblem, theta: Floats, at: int) -> Bloc
 def _places(problem: LikelihoodProblem, theta: Floats, rows: Block, levels: Ints) -> _Places:
     """Return the maxima that each level reaches from its outlying rows."""
     family, count = problem.likelihood.family_at(theta), problem.likelihood.width + 1
-    predictors, counts = problem.likelihood.predictors(rows, theta), _counts(rows)
+    predictors, counts = problem.likelihood.predictors(rows, theta), counts_of(rows)
     residuals = rows.y - predictors.location
     centres, scales = (_level_means(each, levels, count) for each in (predictors.location, predictors.scale))
-    outlying = np.flatnonzero(_pulls(family, rows, predictors).outlying)
+    outlying = np.flatnonzero(pulls_of(family, rows, predictors).outlying)
     outlying = outlying[np.lexsort((residuals[outlying], levels[outlying]))]
     sizes = np.bincount(levels[outlying], minlength=count)
     firsts = np.cumsum(sizes) - sizes
@@ -156,7 +127,7 @@ def _places(problem: LikelihoodProblem, theta: Floats, rows: Block, levels: Ints
     def settle(shifts: Floats, among: Ints) -> tuple[Floats, Floats]:
         block, own, groups = rows.take(among), predictors.take(among), levels[among]
         for _ in range(_REWEIGHTINGS):
-            pulls = _pulls(family, block, own._replace(location=own.location + shifts[groups]))
+            pulls = pulls_of(family, block, own._replace(location=own.location + shifts[groups]))
             precisions = counts[among] * (problem.likelihood.spread / own.scale) ** 2
             pull, weight, bend = (
                 np.bincount(groups, each * precisions, count)
@@ -220,85 +191,4 @@ def _shifted(problem: LikelihoodProblem, theta: Floats, at: int, shifts: Floats)
         return compact_gram(block.x), block.x.t_times(shifts[:, _levels(block, at)])
 
     gram, products = problem.design.fold(summarise, add)
-    return _moved(problem, theta, (invert(gram) @ products.T).T)
-
-
-def _moved(problem: LikelihoodProblem, theta: Floats, steps: Floats) -> list[Floats]:
-    """Return the point after each step of the coefficients, which is in the response's units."""
-    width, spread = problem.likelihood.width, problem.likelihood.spread
-    return [np.append(theta[:width] + step / spread, theta[width:]) for step in steps]
-
-
-def row_moves(problem: LikelihoodProblem, best: Point) -> list[Floats]:
-    """Propose fits through the outliers that few rows keep from the fit, the most promising first."""
-    likelihood, theta, design = problem.likelihood, best.theta, problem.design
-    family = likelihood.family_at(theta)
-    if design is not problem.sample and _is_evenly_held(problem, best):
-        return []
-
-    def weights_of(block: Block) -> tuple[_Pulls, Floats]:
-        pulls = _pulls(family, block, likelihood.predictors(block, theta))
-        return pulls, _counts(block) * (likelihood.spread / pulls.predictors.scale) ** 2
-
-    def summarise(block: Block) -> tuple[Gram, float]:
-        pulls, precisions = weights_of(block)
-        return compact_gram(block.x, pulls.weights * precisions), _counts(block) @ pulls.outlying
-
-    gram, outliers = design.fold(summarise, add)
-    try:
-        inverse: Inverse = invert(gram)
-    except np.linalg.LinAlgError:
-        return []
-
-    # Where most rows are outliers, the scale is finer than their spacing, and any of them can hold a maximum.
-    rugged = 2 * outliers > design.tally.nobs
-    most = _MOST_ROWS_IF_RUGGED if rugged else _MOST_ROWS
-    light = np.inf if rugged else _LITTLE_WEIGHT * _full_weight(family)
-
-    def strongest(table: Floats) -> Floats:
-        return table[np.argsort(-table[:, 0])[:most]]
-
-    def candidates(block: Block) -> Floats:
-        pulls, precisions = weights_of(block)
-        (rows,) = np.nonzero(pulls.outlying)
-        leverages = row_variances(block.x.take(rows), inverse) * precisions[rows]
-        # A row that still has a say, and shares its coefficient with others, holds no maximum of its own.
-        leverages[(pulls.weights[rows] > light) & (leverages <= _HELD_BY_VERY_FEW)] = 0.0
-        kept = np.argsort(-leverages)[: min(most, np.count_nonzero(leverages > _HELD_BY_FEW))]
-        residuals = (block.y - pulls.predictors.location)[rows[kept]]
-        return np.column_stack([leverages[kept], residuals, block.x.take(rows[kept]).table().T])
-
-    table = design.fold(candidates, lambda left, right: strongest(np.vstack([left, right])))
-    if not len(table):
-        return []
-    steps = np.ascontiguousarray((inverse @ table[:, 2:].T).T)
-    steps *= (table[:, 1] / np.vecdot(steps, table[:, 2:]))[:, None]
-
-    def after_steps(block: Block) -> tuple[Floats, Floats]:
-        predictors, values, pulls = likelihood.predictors(block, theta), [], []
-        for shift in block.x.times(steps):
-            value, first, _ = row_derivatives(
-                family, block, predictors._replace(location=predictors.location + shift)
-            )
-            values.append(value @ _counts(block))
-            pulls.append(first[LOCATION] * _counts(block) * (likelihood.spread / predictors.scale))
-        return np.array(values), block.x.t_times(np.array(pulls))
-
-    # A step through one row also displaces the others a little, which the next steps would undo.
-    values, gradients = design.fold(after_steps, add, block_rows=1 << 14)
-    reachable = values + np.vecdot((inverse @ gradients.T).T, gradients)
-    promising = reachable > best.value - _WITHIN_REACH
-    if not problem.sample.block.x.coded:  # a factor's levels have had a search of their own
-        promising |= table[:, 0] > _HELD_BY_VERY_FEW
-    chosen = [at for at in np.argsort(-reachable) if promising[at]]
-    return _moved(problem, theta, steps[chosen])
-
-
-def _is_evenly_held(problem: LikelihoodProblem, best: Point) -> bool:
-    """Return whether the information is in proportion to the rows in every direction."""
-    width = problem.likelihood.width
-    if width > MANY_LEVELS or problem.inverse_gram is None or problem.scale_varies:
-        return False
-    axes = whitening(gram_of(problem.inverse_gram), 0.0)
-    shares = np.linalg.eigvalsh(axes.T @ -np.asarray(best.local.hessian)[:width, :width] @ axes)
-    return bool(shares[0] > _EVEN * shares[-1])
+    return moved(problem, theta, (invert(gram) @ products.T).T)
