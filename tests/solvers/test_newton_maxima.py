@@ -37,6 +37,32 @@ def test_a_level_of_two_far_rows_takes_the_ordinary_one_and_says_so():
         assert fit.coef["g[b]"] == pytest.approx(0.5, abs=0.1) and "equally well" in fit.notes[0]
 
 
+@pytest.mark.parametrize("rows", [23, 200, 6000])
+@pytest.mark.parametrize("spoil", [lambda y: y + 100, lambda y: 0 * y - 999])
+def test_two_fifths_of_the_rows_in_a_cluster_do_not_leave_gaussian_tails(rows, spoil):
+    random = np.random.default_rng(1)
+    x = random.normal(size=rows)
+    y = 2 * x + random.normal(size=rows)
+    y[: 2 * rows // 5] = spoil(y[: 2 * rows // 5])
+    fit = nf.fit("y ~ x", {"x": x, "y": y}, noise="student_t")
+    assert fit.loglik >= stats.cauchy.logpdf(y - 2 * x).sum()
+    assert fit.coef["x"] == pytest.approx(2, abs=1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_hundreds_of_rare_levels_and_a_missing_code_give_one_fit_in_any_order(seed):
+    random, rows = np.random.default_rng(seed), 3000
+    shares = 1 / np.arange(1, 251)
+    g, x = random.choice(250, rows, p=shares / shares.sum()), random.normal(size=rows)
+    y = np.where(random.random(rows) < 0.2, -999.0, x + random.normal(size=rows))
+    forward, backward = (
+        nf.fit("y ~ x + C(g)", {"y": y[::way], "x": x[::way], "g": g[::way]}, noise="student_t")
+        for way in (1, -1)
+    )
+    assert forward.loglik > stats.t.logpdf(y - x, 0.35, scale=0.45).sum()
+    assert np.asarray(forward.coef) == pytest.approx(np.asarray(backward.coef), abs=1e-3)
+
+
 def test_a_fifth_of_the_rows_coded_as_missing_does_not_hide_the_line():
     for seed in range(60):
         random = np.random.default_rng(seed)
