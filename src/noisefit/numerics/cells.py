@@ -128,9 +128,11 @@ class CellTable:
 
     def approximate_inverse(self) -> Callable[[Floats], Floats]:
         """Return a function that nearly solves S, for a table of `links` with one other factor."""
-        from noisefit.numerics.compiled.laplacian import ApproximateCholesky
+        from noisefit.numerics.compiled.laplacian import approximate_factor
+        from noisefit.numerics.compiled.laplacian_band import band_factor
 
-        return ApproximateCholesky(self.starts, self.codes[:, 0], self.weights, self.levels).solve
+        graph = self.starts, self.codes[:, 0], self.weights, self.levels
+        return (band_factor(*graph) or approximate_factor(*graph)).solve
 
     def solve(
         self,

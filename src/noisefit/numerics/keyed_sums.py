@@ -55,8 +55,7 @@ class KeyedSums:
             self.width += x.width
         self.keys, self.places = keys, np.concatenate(places)
         self.sums = np.zeros((0, len(self.places)))
-        probe = keys[:_PROBED_ROWS]
-        scattered = lasting and self.compiled and 4 * len(np.unique(probe)) > 3 * len(probe)
+        scattered = lasting and self.compiled and _seldom_repeat(keys[:_PROBED_ROWS])
         if not scattered or any(x.coded for x, _ in self.parts):
             table = key_table(self.compiled)
             codes, self.keys = table.number(keys), table.keys
@@ -110,7 +109,9 @@ class KeyedSums:
     def _absorb(self, keys: Ints, parts: Sequence[tuple[Matrix, Floats | None]], cells: list[_Cells]) -> None:
         numbers, at = self._settle().number(keys), 0
         count = int(numbers.max(initial=-1)) + 1
-        if count > len(self.sums):
+        if not len(self.sums):
+            self.sums = np.zeros((count, len(self.places)))  # unlike `resize`, this asks for huge pages
+        elif count > len(self.sums):
             self.sums = np.require(self.sums, requirements=["C", "W", "O"])
             self.sums.resize((count, len(self.places)), refcheck=False)  # which seldom copies
         for x, multipliers in parts:
@@ -128,6 +129,10 @@ class KeyedSums:
 
         values, rows, columns = map(np.concatenate, zip(*self.cells, strict=True))
         return csr_array((values, (rows, columns)), shape=(len(self.sums), self.width))
+
+
+def _seldom_repeat(keys: Ints) -> bool:
+    return bool(4 * np.count_nonzero(np.diff(np.sort(keys))) > 3 * len(keys))
 
 
 def _coded_cells(x: Matrix, multipliers: Floats, at: int) -> list[_Cells]:

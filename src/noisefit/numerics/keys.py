@@ -72,16 +72,20 @@ def _narrow_range(keys: Ints) -> tuple[int, int] | None:
 
 def distinct_rows(keys: Ints) -> Ints:
     """Return one row for each distinct key, in no stated order."""
-    narrow = _narrow_range(keys)
+    narrow, compiled = _narrow_range(keys), worth_compiling(len(keys), _HASHED_FROM_KEYS)
     if narrow is not None:
-        least, cells = narrow
-        places = np.subtract(keys, least, dtype=np.int64)
+        places, (least, cells) = keys, narrow
     else:
-        table = key_table(worth_compiling(len(keys), _HASHED_FROM_KEYS))
-        places = table.number(keys)
+        table = key_table(compiled)
+        places, least = table.number(keys), 0
         cells = len(table.keys)
     rows = np.full(cells, -1, np.int32)
-    rows[places] = np.arange(len(keys), dtype=np.int32)
+    if compiled:
+        from noisefit.numerics.compiled.keys import note_rows
+
+        note_rows(rows, places, least)
+    else:
+        rows[np.subtract(places, least, dtype=np.int64)] = np.arange(len(keys), dtype=np.int32)
     return rows[rows >= 0]
 
 

@@ -36,19 +36,38 @@ class Cells(Protocol):
 def sorted_cells(
     first: Ints, first_levels: int, others: Ints, least: int, weights: Floats
 ) -> tuple[Ints, Ints, Floats]:
-    starts, codes = np.zeros(first_levels + 2, np.int64), np.empty(others.shape[::-1], np.int32)
-    moved = np.empty(len(weights))
-    _sort(first, np.ascontiguousarray(others), least, weights, starts, codes, moved)
-    return starts[:-1], codes, moved
+    """A counting sort, in which each half of the cells has its own places within a level."""
+    codes, moved = np.empty(others.shape[::-1], np.int32), np.empty(len(weights))
+    others, counts = np.ascontiguousarray(others), np.zeros((2, first_levels), np.int64)
+    bounds = 0, len(first) // 2, len(first)
+
+    def count(half: int) -> int:
+        _count(first[bounds[half] : bounds[half + 1]], counts[half])
+        return 0
+
+    def place(half: int) -> int:
+        _place(first, others, least, weights, bounds[half], bounds[half + 1], free[half], codes, moved)
+        return 0
+
+    fold_in_threads(range(2), count, add)
+    starts = np.append(0, np.cumsum(counts[0] + counts[1]))
+    free = starts[:-1].copy(), starts[:-1] + counts[0]
+    fold_in_threads(range(2), place, add)
+    return starts, codes, moved
 
 
 def links(table: Cells, begin: int, end: int, first_level: int, levels: int) -> tuple[Ints, Ints, Floats]:
-    starts, codes = np.zeros(len(table.starts), np.int64), np.empty((len(table.codes), end - begin), np.int32)
-    weights, latest = np.empty(len(codes)), np.full(levels, -1)
-    count = _links(
-        table.starts, table.codes, table.weights, begin, first_level, latest, starts, codes, weights
+    def of_half(hubs: slice) -> list[tuple[Ints, Ints, Floats]]:
+        old = table.starts[hubs.start : hubs.stop + 1]
+        starts, codes = np.zeros(len(old), np.int64), np.empty((old[-1] - old[0], end - begin), np.int32)
+        weights, latest = np.empty(len(codes)), np.full(levels, -1)
+        count = _links(old, table.codes, table.weights, begin, first_level, latest, starts, codes, weights)
+        return [(np.diff(starts[: count + 1]), codes[: starts[count]], weights[: starts[count]])]
+
+    sizes, codes, weights = map(
+        np.concatenate, zip(*fold_in_threads(_halves(table), of_half, add), strict=True)
     )
-    return starts[: count + 1], codes[: starts[count]], weights[: starts[count]]
+    return np.append(0, sizes.cumsum()), codes, weights
 
 
 def subtract_means(table: Cells, values: Floats, totals: Floats, means: Floats) -> None:
@@ -119,18 +138,29 @@ def _weight(weights: Floats, cell: int) -> float:
 
 
 @kernel
-def _sort(
-    first: Ints, others: Ints, least: int, weights: Floats, starts: Ints, codes: Ints, moved: Floats
+def _count(first: Ints, counts: Ints) -> None:
+    for cell in range(len(first)):
+        counts[np.uint64(first[cell])] += 1
+
+
+@kernel
+def _place(
+    first: Ints,
+    others: Ints,
+    least: int,
+    weights: Floats,
+    begin: int,
+    end: int,
+    free: Ints,
+    codes: Ints,
+    moved: Floats,
 ) -> None:
-    """A counting sort. `starts[level + 1]` is the level's next free place, and finally its end."""
-    for cell in range(len(first)):
-        starts[first[cell] + 2] += 1
-    for at in range(2, len(starts)):
-        starts[at] += starts[at - 1]
-    for cell in range(len(first)):
-        touch(codes, starts[first[min(cell + _AHEAD, len(first) - 1)] + 1] * len(others))
-        place = starts[first[cell] + 1]
-        starts[first[cell] + 1] = place + 1
+    """`free` holds each level's next free place."""
+    for cell in range(begin, end):
+        touch(codes, free[np.uint64(first[min(cell + _AHEAD, end - 1)])] * len(others))
+        level = np.uint64(first[cell])
+        place = np.uint64(free[level])
+        free[level] += 1
         for factor in range(len(others)):
             codes[place, factor] = others[factor, cell] - least
         if len(weights):

@@ -52,6 +52,11 @@ def looked_up(table: Ints, keys: Ints, before: int) -> Ints:
     return found
 
 
+def note_rows(table: Ints, keys: Ints, least: int) -> None:
+    """Set `table[keys - least]` to the numbers of the rows."""
+    _note_rows(table, _readable(keys), least)
+
+
 def _readable(keys: Ints) -> Ints:
     """Return the keys as the one type of array that the kernels are compiled for."""
     view = np.require(keys, np.int64, ["C", "A"]).view()
@@ -64,6 +69,12 @@ def _look_up(table: Ints, keys: Ints, before: int, found: Ints) -> None:
     for row in range(len(keys)):
         place = np.uint64(keys[row] - before)
         found[row] = table[place if place < np.uint64(len(table)) else np.uint64(0)]
+
+
+@kernel
+def _note_rows(table: Ints, keys: Ints, least: int) -> None:
+    for row in range(len(keys)):
+        table[np.uint64(keys[row] - least)] = row
 
 
 @callee

@@ -13,8 +13,7 @@ import numpy as np
 
 from noisefit.numerics import Floats, Ints
 from noisefit.numerics.compiled.cache import callee, kernel
-from noisefit.numerics.compiled.plans import in_vectors
-from noisefit.numerics.compiled.vectors import LANES, fetch, multiply_add, splat, store
+from noisefit.numerics.compiled.laplacian_factor import LaplacianFactor, turns_of
 from noisefit.numerics.hashing import uniform_hash
 
 _GOLDEN_SHARE = 0.6180339887498949  # steps of this size spread draws evenly over (0, 1)
@@ -39,48 +38,30 @@ class _Star(NamedTuple):
     below: Floats  # the sum of the pulls before each
 
 
-class _Factor(NamedTuple):
-    ends: Ints
-    rows: Ints
-    shares: Floats
-    reciprocals: Floats
-
-
-class ApproximateCholesky:
+def approximate_factor(starts: Ints, vertices: Ints, weights: Floats, count: int) -> LaplacianFactor:
     """The graph joins vertices that share a hub. Each hub lists its distinct vertices, with weights."""
-
-    def __init__(self, starts: Ints, vertices: Ints, weights: Floats, count: int) -> None:
-        # Low degrees go first, and ties at random, which keeps the factor sparse.
-        degrees = np.bincount(vertices, minlength=count)
-        self._order = np.argsort(np.floor(np.log2(degrees + 1.0)) + uniform_hash(np.arange(count)))
-        turns = np.empty(count, np.int64)
-        turns[self._order] = np.arange(count)
-        turns, edges = turns[vertices], _COPIES * len(vertices)
-        room = edges + count
-        while True:
-            self._factor = _Factor(
-                np.zeros(count + 1, np.int64), np.empty(room, np.int32), np.empty(room), np.zeros(count)
-            )
-            lists = _Edges(np.full(count, -1), np.empty((edges, 2), np.int32), np.empty(edges))
-            star = _Star(
-                np.full(count, -1),
-                np.empty(count, np.int64),
-                np.empty(count, np.int64),
-                np.empty(count),
-                np.empty(count + 1),
-            )
-            arrays: list[Any] = [*lists, *star, *self._factor]
-            if _factorise(starts, turns, weights, *arrays):
-                break
-            room *= 4
-        rows = self._factor.rows[: self._factor.ends[-1]]
-        rows[:] = self._order[rows]
-
-    def solve(self, values: Floats) -> Floats:
-        """Return approximate solutions, which are 0 at one vertex of each connected set."""
-        solved = in_vectors(values)
-        _solve(self._order, *self._factor, solved)
-        return solved[:, : values.shape[1]]
+    # Low degrees go first, and ties at random, which keeps the factor sparse.
+    degrees = np.bincount(vertices, minlength=count)
+    order = np.argsort(np.floor(np.log2(degrees + 1.0)) + uniform_hash(np.arange(count)))
+    turns, edges = turns_of(order)[vertices], _COPIES * len(vertices)
+    room = edges + count
+    while True:
+        factor = LaplacianFactor.empty(order, room)
+        lists = _Edges(np.full(count, -1), np.empty((edges, 2), np.int32), np.empty(edges))
+        star = _Star(
+            np.full(count, -1),
+            np.empty(count, np.int64),
+            np.empty(count, np.int64),
+            np.empty(count),
+            np.empty(count + 1),
+        )
+        arrays: list[Any] = [*lists, *star, *factor[1:]]
+        if _factorise(starts, turns, weights, *arrays):
+            break
+        room *= 4
+    rows = factor.rows[: factor.ends[-1]]
+    rows[:] = order[rows]
+    return factor
 
 
 @callee
@@ -172,19 +153,3 @@ def _factorise(
                 edges[edge, _NEXT], edges[edge, _FAR], heads[near] = heads[near], max(one, other), edge
                 strengths[edge] = pulls[at] / count * ((total - below[at + 1]) / total)
     return True
-
-
-@kernel
-def _solve(order: Ints, ends: Ints, rows: Ints, shares: Floats, reciprocals: Floats, values: Floats) -> None:
-    width = values.shape[1]
-    for lane in range(0, width, LANES):
-        for turn in range(len(reciprocals)):
-            own = fetch(values, order[turn] * width + lane)
-            for entry in range(np.uint64(ends[turn]), np.uint64(ends[turn + 1])):
-                to = rows[entry] * width + lane
-                store(values, to, multiply_add(splat(shares[entry]), own, fetch(values, to)))
-        for turn in range(len(reciprocals) - 1, -1, -1):
-            own = fetch(values, order[turn] * width + lane) * splat(reciprocals[turn])
-            for entry in range(np.uint64(ends[turn]), np.uint64(ends[turn + 1])):
-                own = multiply_add(splat(shares[entry]), fetch(values, rows[entry] * width + lane), own)
-            store(values, order[turn] * width + lane, own)
