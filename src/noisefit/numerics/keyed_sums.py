@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _PROBED_ROWS = 2048
+_SPARE_ROOM = 3  # times the keys of the first block
 _DENSE_SHARE = 0.05  # of filled cells, from which a dense product is the faster
 _DENSE_CELLS = 1 << 21
 
@@ -54,7 +55,7 @@ class KeyedSums:
             places.append(own + self.width)
             self.width += x.width
         self.keys, self.places = keys, np.concatenate(places)
-        self.sums = np.zeros((0, len(self.places)))
+        self._room, self._count = np.empty((0, len(self.places))), 0
         scattered = lasting and self.compiled and _seldom_repeat(keys[:_PROBED_ROWS])
         if not scattered or any(x.coded for x, _ in self.parts):
             table = key_table(self.compiled)
@@ -62,6 +63,13 @@ class KeyedSums:
             sums = np.hstack([x.group_sums(codes, len(self.keys), m) for x, m in self.parts])
             self.parts = [(Matrix.of(sums, self.compiled), None)]
             self.cells = [cells._replace(rows=codes[cells.rows]) for cells in self.cells]
+
+    @property
+    def sums(self) -> Floats:
+        return self._room[: self._count]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_room": self.sums}
 
     def __add__(self, other: KeyedSums) -> KeyedSums:
         """Add the other's sums in place."""
@@ -109,11 +117,8 @@ class KeyedSums:
     def _absorb(self, keys: Ints, parts: Sequence[tuple[Matrix, Floats | None]], cells: list[_Cells]) -> None:
         numbers, at = self._settle().number(keys), 0
         count = int(numbers.max(initial=-1)) + 1
-        if not len(self.sums):
-            self.sums = np.zeros((count, len(self.places)))  # unlike `resize`, this asks for huge pages
-        elif count > len(self.sums):
-            self.sums = np.require(self.sums, requirements=["C", "W", "O"])
-            self.sums.resize((count, len(self.places)), refcheck=False)  # which seldom copies
+        if count > self._count:
+            self._grow(count)
         for x, multipliers in parts:
             add_rows(x, multipliers, numbers, self.sums, at)
             at += x.width
@@ -123,6 +128,15 @@ class KeyedSums:
         if cells and held > 2 * len(self.cells[0].rows) + _DENSE_CELLS // 8:
             joined = self._sparse().tocoo()
             self.cells = [_Cells(joined.data, *joined.coords)]
+
+    def _grow(self, count: int) -> None:
+        if not self._count:
+            # Room that is never written takes no memory, and only a new array gets the faster huge pages.
+            self._room = np.empty((_SPARE_ROOM * count, len(self.places)))
+        elif count > len(self._room):
+            self._room = np.require(self._room, requirements=["C", "W", "O"])
+            self._room.resize((count, len(self.places)), refcheck=False)  # which seldom copies
+        self._room[self._count : count], self._count = 0.0, count
 
     def _sparse(self) -> csr_array:
         from scipy.sparse import csr_array

@@ -19,7 +19,7 @@ from noisefit.numerics.threads import add
 from noisefit.solvers.covariance.scores import Scores, outer_products
 from noisefit.sources.base import Column, Factor
 
-_BLOCK_ROWS = 1 << 17
+_BLOCK_ROWS = 1 << 16
 _NO_CLUSTER = np.int64(-(2**63) + 1)
 # With fewer rows, a row of sums for each pair of clusters is small, and not worth a pass to avoid.
 _SIFTED_FROM_ROWS = 200_000
