@@ -153,6 +153,17 @@ def test_adjusted_errors_meet_least_squares(rows):
         )
 
 
+def test_long_tailed_predictors_get_the_full_adjustment_on_many_rows(monkeypatch):
+    random = np.random.default_rng(0)
+    X = random.standard_t(3, (5000, 5)) / np.sqrt(3)
+    data = {f"x{at}": column for at, column in enumerate(X.T)}
+    data["y"] = random.normal(size=5000) * np.exp(0.15 * X.sum(axis=1))
+    scale = "~ x0 + x1 + x2 + x3 + x4"
+    usual = nf.fit("y ~ .", data, scale=scale)
+    monkeypatch.setattr("noisefit.solvers.newton.adjusted.needs_adjusting", lambda *_: True)
+    assert np.asarray(usual.se) == pytest.approx(np.asarray(nf.fit("y ~ .", data, scale=scale).se), rel=1e-6)
+
+
 def test_a_scale_for_each_group_gives_welchs_test():
     random = np.random.default_rng(0)
     a, b = random.normal(size=6), 4 * random.normal(size=11)

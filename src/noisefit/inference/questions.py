@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -66,11 +67,17 @@ def _term_called(text: object, coding: Coding, prefix: str) -> Term | None:
     """Return the term with this name, whatever its spacing and the order of its variables."""
     if not isinstance(text, str) or not text.strip().startswith(prefix):
         return None
-    parts = sorted("".join(text.split()).removeprefix(prefix).replace("`", "").split(":"))
-    for term in coding.spans:
-        if parts == sorted("".join(term_label(term).split()).replace("`", "").split(":")):
-            return term
-    return None
+    parts = _variables_in("".join(text.split()).removeprefix(prefix))
+    return _terms_by_variables(coding).get(parts)
+
+
+def _variables_in(label: str) -> tuple[str, ...]:
+    return tuple(sorted("".join(label.split()).replace("`", "").split(":")))
+
+
+@lru_cache(maxsize=8)
+def _terms_by_variables(coding: Coding) -> dict[tuple[str, ...], Term]:
+    return {_variables_in(term_label(term)): term for term in reversed(coding.spans)}
 
 
 def _spelt_out(fitted: Fitted, text: object, estimated: Sequence[str]) -> list[object]:

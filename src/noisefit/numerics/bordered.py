@@ -193,11 +193,17 @@ def compact_gram(x: Matrix, weights: Floats | None = None) -> Bordered | Floats:
     rest = Matrix(x.size, x.width, x.dense, others, True, x.shift, x.unit).select(border)
     rows = rest.cross(x, weights)
     rows[:, border] = (rows[:, border] + rows[:, border].T) / 2
-    squared = Coded(widest.codes, widest.columns, None if widest.values is None else widest.values**2)
-    ones = Matrix.ones(x.size, True)
-    squares = Matrix(x.size, x.width, [], [squared], True).cross(ones, weights)[:, 0]
-    if x.unit is not None:
-        squares *= x.unit**2
+    intercept = next((part.at for part in x.dense if part.values is None), None)
+    if widest.values is None and intercept is not None and (x.shift is None or not x.shift[intercept]):
+        # An indicator is its own square, so its products with the ones are the diagonal already.
+        squares = rows[border.searchsorted(intercept)].copy()
+        if x.unit is not None:
+            squares *= x.unit / x.unit[intercept]
+    else:
+        squared = Coded(widest.codes, widest.columns, None if widest.values is None else widest.values**2)
+        squares = Matrix(x.size, x.width, [], [squared], True).cross(x.ones_like(), weights)[:, 0]
+        if x.unit is not None:
+            squares *= x.unit**2
     squares[border] = rows[np.arange(len(border)), border]
     return Bordered(squares, border, rows)
 

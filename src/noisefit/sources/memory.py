@@ -22,7 +22,7 @@ from noisefit.sources.survey import Survey
 
 _CONVERTED_CELLS = 1 << 20  # 8 MB
 _FLOAT64 = np.dtype(float)
-_TAKEN_COLUMNS = 6
+_SELECTED_FROM_COLUMNS = 7
 _STORED = Spelling()
 _NOT_NUMBERS = (*TEXT_ROLES, *DATE_ROLES)
 # Up to here, copying a pandas frame is quicker than making a Series of each column.
@@ -164,26 +164,28 @@ def open_table(data: Any) -> TableSource | None:
 
 def _open_pandas(frame: Any) -> TableSource:
     labels, size = frame.columns.tolist(), len(frame)
-    names = list(map(str, labels))
-    copied = _float_columns(frame) if size * len(labels) <= _SMALL_FRAME_CELLS else {}
+    unique = len(set(labels)) == len(labels)
+    copied = _float_columns(frame, labels) if unique and size * len(labels) <= _SMALL_FRAME_CELLS else {}
 
     def fetch(position: int) -> Any:
-        if position in copied:
-            return copied[position]
-        return frame[labels[position]] if frame.columns.is_unique else frame.iloc[:, position]
+        label = labels[position]
+        if label in copied:
+            return copied[label]
+        return frame[label] if unique else frame.iloc[:, position]
 
-    return TableSource(names, size, fetch, frame.index)
+    return TableSource(list(map(str, labels)), size, fetch, frame.index)
 
 
-def _float_columns(frame: Any) -> dict[int, Array]:
-    """Return a small frame's float64 columns by position, where one call for all is the quicker way."""
-    types = frame.dtypes.tolist()
-    floats = [position for position, dtype in enumerate(types) if dtype is _FLOAT64]
-    if len(floats) < len(types):
-        if len(floats) < _TAKEN_COLUMNS:
-            return {}
-        frame = frame.take(np.array(floats), axis=1)
-    return dict(zip(floats, frame.to_numpy().T, strict=True))
+def _float_columns(frame: Any, labels: list[Any]) -> dict[Any, Array]:
+    """Return a small frame's float64 columns by label, where one call for all is the quicker way."""
+    if len(labels) >= _SELECTED_FROM_COLUMNS:
+        frame = frame.select_dtypes(_FLOAT64)
+        labels = frame.columns.tolist()
+    elif any(dtype is not _FLOAT64 for dtype in frame.dtypes.tolist()):
+        return {}
+    # pandas selects nullable floats too, and with those the table can be one of objects.
+    table = frame.to_numpy()
+    return dict(zip(labels, table.T, strict=True)) if table.dtype == _FLOAT64 else {}
 
 
 def _open_mapping(data: Mapping[Any, Any]) -> TableSource:

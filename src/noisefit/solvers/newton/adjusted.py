@@ -19,7 +19,7 @@ from noisefit.model.likelihood import Likelihood, ValueGradientHessian
 from noisefit.numerics import Floats
 from noisefit.numerics.bordered import Bordered, LowRank, compact_gram
 from noisefit.numerics.matrix import Matrix
-from noisefit.numerics.symmetric import VERY_WIDE, Gram, Inverse, around, scaled
+from noisefit.numerics.symmetric import VERY_WIDE, Gram, Inverse, around, scaled, selected
 from noisefit.numerics.threads import add
 from noisefit.solvers.newton.ascent import Objective, Point, Status, newton
 from noisefit.solvers.newton.information import inverse_information, row_variances
@@ -28,6 +28,7 @@ from noisefit.solvers.newton.problem import LikelihoodProblem
 # The share of the information below which its first-order effect is all that shows. For one Gaussian scale
 # that effect is exact.
 _SLIGHT, _SLIGHT_BY_ROWS = 0.05, 0.01
+_NEGLIGIBLE = 1e-4  # at this share, a pass to look for rows of high leverage is not worth its time
 _PRECISION = 1e-12  # per row
 _CLOSE = 1e-4  # a decrement that leaves the noise a hundredth of a standard error off
 _STEP = 1e-3  # of differences by a shape, long enough for the second one
@@ -69,8 +70,10 @@ def adjust(problem: LikelihoodProblem, best: Point, covariance: Inverse) -> Adju
 def _first_order(problem: LikelihoodProblem, best: Point) -> tuple[Floats, float]:
     """Return the point with its scale widened as sigma is in least squares, and the factor."""
     likelihood, theta = problem.likelihood, best.theta.copy()
-    most = likelihood.width / problem.design.tally.nobs if _differs_by_row(problem) else _LARGEST_SHARE
-    factor = 1 / math.sqrt(1 - min(_share_taken(problem, best), most))
+    share = likelihood.width / problem.design.tally.nobs
+    if not _differs_by_row(problem):
+        share = min(_share_taken(problem, best), _LARGEST_SHARE)
+    factor = 1 / math.sqrt(1 - share)
     scale = slice(likelihood.width, likelihood.shape_at)
     theta[scale] = problem.widened(theta[scale], factor)
     return theta, factor
@@ -79,7 +82,7 @@ def _first_order(problem: LikelihoodProblem, best: Point) -> tuple[Floats, float
 def needs_adjusting(problem: LikelihoodProblem, best: Point) -> bool:
     """Return whether the coefficients took so much of the evidence that a simple factor will not do."""
     slight = _SLIGHT_BY_ROWS if _differs_by_row(problem) else _SLIGHT
-    return problem.likelihood.width > 0 and _share_taken(problem, best) > slight and _is_affordable(problem)
+    return problem.likelihood.width > 0 and _is_affordable(problem) and _share_taken(problem, best) > slight
 
 
 def covariance_at(problem: LikelihoodProblem, theta: Floats, matrix: Inverse, gaps: Floats) -> Adjustment:
@@ -98,7 +101,10 @@ def covariance_at(problem: LikelihoodProblem, theta: Floats, matrix: Inverse, ga
     if not problem.scale_varies:
         gaps = gaps[:width]  # one scale has its interval around the adjusted value
     return Adjustment(
-        theta, plus_square(matrix, np.pad(gaps, ((0, len(theta) - len(gaps)), (0, 0)))), df, term_df
+        theta,
+        plus_square(matrix, np.vstack([gaps, np.zeros((len(theta) - len(gaps), gaps.shape[1]))])),
+        df,
+        term_df,
     )
 
 
@@ -134,12 +140,37 @@ def _share_taken(problem: LikelihoodProblem, best: Point) -> float:
     likelihood, nobs = problem.likelihood, problem.design.tally.nobs
     width = likelihood.width
     if problem.scale_varies:
-        # A scale that rests on a few rows, as a rare level's does, needs the adjustment at any size.
-        columns = problem.sample.block.scale_x
-        return 1.0 if columns is not None and columns.coded else width * likelihood.scale_width / nobs
+        return _share_of_changing_scale(problem, best)
     if problem.design.layout.censored and likelihood.scale_width:
         return max(width / nobs, 2 * width / abs(best.local.hessian.diagonal()[width]))
     return width / nobs
+
+
+def _share_of_changing_scale(problem: LikelihoodProblem, best: Point) -> float:
+    """Return (p + q) / n, enlarged as far as the same few rows decide both the location and the scale."""
+    likelihood, columns = problem.likelihood, problem.sample.block.scale_x
+    even = likelihood.shape_at / problem.design.tally.nobs
+    if columns is not None and columns.coded:
+        return 1.0  # a scale that rests on a few rows, as a rare level's does, is in doubt at any size
+    if not _NEGLIGIBLE < even <= _SLIGHT_BY_ROWS:
+        return even
+    location, scale = (
+        inverse_information(information, np.ones(len(information), bool))[0]
+        for information in (
+            selected(best.local.hessian, np.arange(likelihood.width)),
+            selected(best.local.hessian, np.arange(likelihood.width, likelihood.shape_at)),
+        )
+    )
+
+    def summarise(block: Block) -> Floats:
+        columns = likelihood.scale_columns(block, best.theta)
+        assert columns is not None
+        of_location = row_variances(block.x, location) / likelihood.predictors(block, best.theta).scale ** 2
+        of_scale, counts = row_variances(columns, scale), block.counts_or_ones()
+        return np.array([counts @ (of_location * of_scale), counts @ of_location, counts @ of_scale])
+
+    both, of_location, of_scale = problem.design.fold(summarise, add)
+    return float(likelihood.shape_at * max(both / (of_location * of_scale), 1 / problem.design.tally.nobs))
 
 
 def adjusted_objective(problem: LikelihoodProblem, fitted: Floats) -> Objective:
