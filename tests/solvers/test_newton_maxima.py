@@ -181,3 +181,31 @@ def test_the_adjustment_fades_and_leaves_the_estimates(noise):
     adjusted, plain = (nf.fit_arrays(X, y, noise=noise, cov=cov) for cov in (None, "model"))
     assert (adjusted.loglik, adjusted.coef) == (plain.loglik, plain.coef)
     np.testing.assert_allclose(adjusted.se, plain.se, rtol=1e-3)
+
+
+def test_huber_gives_errors_to_pairs_that_lie_in_its_tails():
+    random = np.random.default_rng(0)
+    pair, x, y = np.arange(60) // 2, random.normal(size=60), random.normal(size=60)
+    y[:2] = -6, 6
+    data = {"pair": pair, "x": x, "y": y}
+    fit = nf.fit("y ~ 0 + C(pair) + x", data, noise="huber")
+    assert "range of values" in " ".join(fit.notes)
+    assert np.asarray(fit.se)[0] == pytest.approx(np.median(np.asarray(fit.se)[1:30]), rel=0.3)
+    assert np.isnan(np.asarray(nf.fit("y ~ 0 + C(pair) + x", data, noise="huber", cov="model").se)[0])
+
+
+def test_intervals_cover_where_df_had_to_be_held():
+    random, covered = np.random.default_rng(0), []
+    while len(covered) < 100:
+        fit = nf.fit_arrays(random.normal(size=(24, 8)), random.standard_t(3, 24), noise="student_t")
+        if "few rows for each coefficient" in " ".join(fit.notes):
+            table = fit.table()[:9]
+            covered.append(np.mean((table["lower"].to_numpy() < 0) & (table["upper"].to_numpy() > 0)))
+    assert 0.925 < np.mean(covered) < 0.975
+
+
+def test_a_gross_outlier_does_not_widen_the_errors_at_a_held_df():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(24, 8)), random.normal(size=24)
+    y[0] = 1000
+    assert np.max(nf.fit_arrays(X, y, noise="student_t").se) < 1

@@ -19,7 +19,7 @@ from noisefit.model.likelihood import Likelihood, ValueGradientHessian
 from noisefit.numerics import Floats
 from noisefit.numerics.bordered import Bordered, LowRank, compact_gram
 from noisefit.numerics.matrix import Matrix
-from noisefit.numerics.symmetric import VERY_WIDE, Gram, Inverse, around, scaled, selected
+from noisefit.numerics.symmetric import VERY_WIDE, Gram, Inverse, around, scaled, selected, whitening
 from noisefit.numerics.threads import add
 from noisefit.solvers.newton.ascent import Objective, Point, Status, newton
 from noisefit.solvers.newton.information import inverse_information, row_variances
@@ -35,6 +35,7 @@ _STEP = 1e-3  # of differences by a shape, long enough for the second one
 _MOST_CELLS = 30_000_000  # of the Gram matrices, one for each parameter of the noise
 _LARGEST_SHARE = 0.9  # an estimate of the share can exceed 1 under censoring
 _FEWEST_DF = 1.0
+_UNMOVED = 1e-6  # a share of a direction that is only rounding
 
 
 class Adjustment(NamedTuple):
@@ -57,7 +58,7 @@ def adjust(problem: LikelihoodProblem, best: Point, covariance: Inverse) -> Adju
     likelihood = problem.likelihood
     if needs_adjusting(problem, best) and (end := _adjusted_maximum(problem, best)):
         inside = end.theta > problem.objective(problem.design, _PRECISION).lower
-        matrix, flat = inverse_information(end.local.hessian, inside)
+        matrix, flat = filled(problem, end.theta, *inverse_information(end.local.hessian, inside))
         if not flat.size:
             return covariance_at(
                 problem, end.theta, matrix, (best.theta - end.theta)[: likelihood.shape_at, None]
@@ -65,6 +66,21 @@ def adjust(problem: LikelihoodProblem, best: Point, covariance: Inverse) -> Adju
     theta, factor = _first_order(problem, best)
     factors = np.where(np.arange(likelihood.size) < likelihood.width, factor, 1.0)
     return Adjustment(theta, scaled(covariance, factors), float(problem.design.tally.nobs - likelihood.width))
+
+
+def filled(
+    problem: LikelihoodProblem, theta: Floats, matrix: Inverse, flat: Floats
+) -> tuple[Inverse, Floats]:
+    """Return the covariance with the expected information along flat directions, and those that stay flat.
+
+    Huber's loss is straight in its tails, so a coefficient that only such rows hold has no observed
+    information. Its estimate is no less precise for that.
+    """
+    width = problem.likelihood.width
+    if not flat.size or np.abs(flat[width:]).max(initial=0.0) > _UNMOVED * np.abs(flat).max():
+        return matrix, flat
+    information = flat[:width].T @ (_grams(problem, theta)[0] @ flat[:width])
+    return plus_square(matrix, flat @ whitening(information, 0.0)), flat[:, :0]
 
 
 def _first_order(problem: LikelihoodProblem, best: Point) -> tuple[Floats, float]:

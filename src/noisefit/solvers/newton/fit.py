@@ -24,7 +24,14 @@ from noisefit.solvers.least_squares import solve as least_squares
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.newton.ascent import Point, Status, best_value, direction, maxima
 from noisefit.solvers.newton.exchange.search import best_exchange
-from noisefit.solvers.newton.heavy_tails import ADJUSTED_NOTE, HELD_NOTE, adjusted_df, annealed, rescue
+from noisefit.solvers.newton.heavy_tails import (
+    ADJUSTED_NOTE,
+    HELD_NOTE,
+    adjusted_df,
+    annealed,
+    rescue,
+    with_doubt,
+)
 from noisefit.solvers.newton.information import (
     information_on,
     spectrum,
@@ -99,10 +106,12 @@ def _fit(
         if not (again := _reweighted(design, problem, ends)):
             break
         problem, ends = again
-    if problem.forgives_outliers and (df := adjusted_df(problem, ends, location)) is not None:
+    if problem.forgives_outliers and (adjusted := adjusted_df(problem, ends, location)) is not None:
         with suppress(FitError):  # the refusal below names the noise as the user stated it
-            solution = fit_smooth(design, family.with_shape({"df": df}), covariance, start)
-            return replace(solution, notes=(ADJUSTED_NOTE.format(df), *solution.notes))
+            solution = fit_smooth(design, family.with_shape({"df": adjusted.df}), covariance, start)
+            if covariance.kind == "adjusted":
+                solution = with_doubt(solution, problem, adjusted)
+            return replace(solution, notes=(ADJUSTED_NOTE.format(adjusted.df), *solution.notes))
     if not maxima(ends):
         raise failure(problem, ends)
     best, tied = maxima(ends)[0], 0

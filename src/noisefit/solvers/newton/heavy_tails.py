@@ -6,6 +6,7 @@ Newton's method can then step over a shallow maximum, or there is none on the wa
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,10 +16,11 @@ import numpy as np
 from noisefit.model.family import Family
 from noisefit.noise.shape import DegreesOfFreedom
 from noisefit.numerics import Floats
-from noisefit.solvers.newton.adjusted import adjusted_objective
+from noisefit.solvers.newton.adjusted import adjusted_objective, plus_square
 from noisefit.solvers.newton.ascent import Point, Status, best_value, maxima, multistart
 from noisefit.solvers.newton.exchange.search import best_exchange
 from noisefit.solvers.newton.problem import SAMPLED, LikelihoodProblem
+from noisefit.solvers.solution import Solution
 
 HELD_NOTE = (
     "Outliers draw df toward 0, where the likelihood has no maximum because the scale collapses onto a few "
@@ -31,12 +33,19 @@ ADJUSTED_NOTE = (
 )
 _STAGE = 1.12  # the factor by which df falls from one point of its profile to the next
 _FEW_ROWS = 200  # up to here, an exchange can try about every row, so its start matters little
+_INTERVAL_FALL = 1.92  # of the log-likelihood, at the ends of a 95% interval
 _GROSS = 1.0  # per row; a lead over Gaussian noise that overfitting cannot give
 
 
 class Rescue(NamedTuple):
     ends: list[Point]  # regular maxima that were stepped over
     held: Family | None = None  # the family to fit instead, where there are none
+
+
+class AdjustedDf(NamedTuple):
+    df: float
+    gaussian: Floats  # the coefficients at df = inf, in working coordinates
+    plausibility: float  # of those: 1 within df's 95% interval, and falling with the likelihood beyond it
 
 
 def rescue(problem: LikelihoodProblem, ends: Sequence[Point], location: Floats, gaussian: float) -> Rescue:
@@ -90,7 +99,7 @@ def _down_the_profile(problem: LikelihoodProblem, at: int, theta: Floats) -> lis
     return []
 
 
-def adjusted_df(problem: LikelihoodProblem, ends: Sequence[Point], location: Floats) -> float | None:
+def adjusted_df(problem: LikelihoodProblem, ends: Sequence[Point], location: Floats) -> AdjustedDf | None:
     """Return the df that maximises the adjusted likelihood, where the plain one has only collapsed.
 
     The adjustment cancels the gain from as many exact rows as there are coefficients, but not that from ties.
@@ -103,9 +112,31 @@ def adjusted_df(problem: LikelihoodProblem, ends: Sequence[Point], location: Flo
         objective = replace(adjusted_objective(problem, start), tolerance=SAMPLED)
         if (slant_at := problem.slant_at) is not None:  # so few rows say little of a slant
             objective = objective.bounded(slant_at, start[slant_at], start[slant_at])
-        found += [end for end in multistart(objective, [start]) if not problem.runaway(end)]
-    best = next(iter(maxima(found)), None)
-    return None if best is None else problem.likelihood.family_at(best.theta).stated("df")
+        found += [
+            (end, objective) for end in maxima(multistart(objective, [start])) if not problem.runaway(end)
+        ]
+    if not found:
+        return None
+    best, objective = max(found, key=lambda each: each[0].value)
+    gaussian = next(iter(maxima(multistart(objective.bounded(at, 0.0, 0.0), [best.theta]))), best)
+    return AdjustedDf(
+        problem.likelihood.family_at(best.theta).stated("df"),
+        gaussian.theta[: problem.likelihood.width],
+        math.exp(min(gaussian.value - best.value + _INTERVAL_FALL, 0.0)),
+    )
+
+
+def with_doubt(solution: Solution, problem: LikelihoodProblem, held: AdjustedDf) -> Solution:
+    """Return the fit at an estimated df, with its distance from a plausible Gaussian fit as error too.
+
+    A derivative by df would miss this, since a row that is disowned stays so under a small change.
+    """
+    if solution.basis.unit is not problem.basis.unit:  # ill-conditioning has changed the coordinates
+        return solution
+    covariance = solution.compact_covariance
+    gap = np.zeros((len(covariance), 1))
+    gap[: len(held.gaussian), 0] = held.gaussian - solution.location.working / problem.likelihood.spread
+    return replace(solution, covariance=plus_square(covariance, gap * math.sqrt(held.plausibility)))
 
 
 def _df_at(problem: LikelihoodProblem) -> int | None:

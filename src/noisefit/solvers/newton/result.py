@@ -14,7 +14,7 @@ from noisefit.numerics.symmetric import Inverse, scaled
 from noisefit.solvers.covariance.evidence import Unidentified
 from noisefit.solvers.covariance.kinds import Covariance
 from noisefit.solvers.covariance.sandwich import sandwich
-from noisefit.solvers.newton.adjusted import adjust, adjusted_objective, needs_adjusting, plus_square
+from noisefit.solvers.newton.adjusted import adjust, adjusted_objective, filled, needs_adjusting, plus_square
 from noisefit.solvers.newton.along_slant import SlantPath, is_steep, is_weak
 from noisefit.solvers.newton.ascent import Point
 from noisefit.solvers.newton.information import SINGULAR, inverse_information
@@ -25,6 +25,10 @@ from noisefit.solvers.solution import Adjusted, Solution
 FLAT_NOTE = (
     "The likelihood is flat in some direction at its maximum, so the standard errors of the parameters "
     "that move along it are undefined (NaN). profile_interval still works."
+)
+NOT_UNIQUE_NOTE = (
+    "Some coefficients rest only on rows in the tails of the noise, where a range of values fits equally "
+    "well. Their standard errors come from the expected information."
 )
 
 
@@ -46,6 +50,9 @@ def solution_at(problem: LikelihoodProblem, best: Point, covariance: Covariance)
 
     regular = np.array([True] * shape_at + [name not in at_boundary for name in likelihood.free], dtype=bool)
     matrix, flat = inverse_information(best.local.hessian, regular, 0.0 if cut_off else SINGULAR)
+    not_unique = bool(flat.size)
+    if covariance.kind == "adjusted" and problem.slant_at is None:
+        matrix, flat = filled(problem, theta, matrix, flat)
     path = _slant_path(problem, best, covariance, matrix, bool(flat.size))
     steep = path.adjustment(np.asarray(matrix)) if path and is_steep(problem, theta) else None
     df, lone, lags = math.inf, Unidentified(), None
@@ -70,6 +77,8 @@ def solution_at(problem: LikelihoodProblem, best: Point, covariance: Covariance)
         regular[width:] &= ~flat[width:].any(axis=1)
         unidentified = flat[:width] @ flat[:width].T
         notes.append(FLAT_NOTE)
+    elif not cut_off and not_unique:
+        notes.append(NOT_UNIQUE_NOTE)
     undefined, all_notes = lone.joined(unidentified, notes)
     slopes = np.ones(likelihood.size)
     slopes[shape_at:] = [each.slope(family.stated(each.name)) for each in likelihood.shapes]
