@@ -195,6 +195,34 @@ def test_an_exponential_of_a_long_tailed_predictor_does_not_win():
     assert np.linalg.norm(errors[0]) < 1.3 * np.linalg.norm(errors[1])
 
 
+def test_a_median_through_many_tied_rows_does_not_win():
+    random = np.random.default_rng(0)
+    g = random.integers(3, size=400)
+    y = 12 + 2 * g + np.where(random.random(400) < 0.7, 0, random.choice([-4, -3, 3, 4], 400))
+    data = {"g": g, "y": y + 0.5}
+    assert np.isnan(nf.fit("y ~ C(g)", data, noise="laplace").se).all()
+    best = nf.fit("y ~ C(g)", data, noise="auto")
+    assert np.isfinite(best.se).all() and np.isfinite(best.predict_interval(data)["upper"].to_numpy()).all()
+
+
+def test_rows_at_a_floor_are_not_taken_for_outliers():
+    random = np.random.default_rng(0)
+    x = random.normal(size=1000)
+    data = {"x": x, "y": np.maximum(500 + 700 * x + random.normal(0, 10, 1000), 0)}
+    best, plain = (nf.fit("y ~ x", data, noise=noise).score(data) for noise in ("auto", "gaussian"))
+    assert best.interval_score[0.95] <= 1.05 * plain.interval_score[0.95]
+
+
+def test_an_exponential_that_one_row_holds_in_place_does_not_win():
+    random = np.random.default_rng(0)
+    x = np.append(random.uniform(0, 3, 59), 8.0)
+    logs = 0.6 * x + random.normal(0, 0.4, 60)
+    logs[-1] = 3.4  # The curve bends here, and only this row shows it.
+    result = nf.compare("y ~ x", {"x": x, "y": np.exp(logs)}, noises=["gaussian", "lognormal"], scales=[None])
+    assert result.best.noise.name == "gaussian"
+    assert "left out" in " ".join(result.table()["status"])
+
+
 def test_options_that_a_response_cannot_take():
     data = drawn(lambda random, at: random.normal(at), 50).with_columns(yes=pl.col("y") > 1, w=2.0)
     comparison = nf.compare("y ~ x", data, noises=["gamma", "gaussian"])

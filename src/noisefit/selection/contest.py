@@ -23,6 +23,7 @@ from noisefit.selection.evidence import (
     rounding_correction,
     search_penalty,
 )
+from noisefit.selection.held_out import MOST_ROWS, held_out, shortfall_on_new_rows
 from noisefit.selection.ranking import ANY_NOISE, Entry, Ranking, SetAside
 from noisefit.selection.search import Search
 from noisefit.selection.shared_fits import Candidate, SharedFits
@@ -70,6 +71,9 @@ class Contender:
             if (reason := irregularity(fitted)) is not None:
                 return reason
             reason = shortfall(fitted, prepared.dataset, self.search.benchmark)
+            # A row with a count stands for many, which are not left out together.
+            if reason is None and fitted.tally.nobs == fitted.tally.used <= MOST_ROWS:
+                reason = shortfall_on_new_rows(held_out(self.candidate), self.search.baseline_held_out)
             # Least squares gains on gross outliers only by bending toward them, which is no merit.
             return None if reason is None or sets_outliers_apart(fitted, prepared.dataset) else reason
 

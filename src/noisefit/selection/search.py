@@ -18,6 +18,7 @@ from noisefit.noise import StudentT
 from noisefit.noise.shape import Slant
 from noisefit.selection.candidates import AUTO, DEFAULT_SCALES, Request, Scale, accepts, dependent_specs
 from noisefit.selection.evidence import CLEAR_LEAD
+from noisefit.selection.held_out import HeldOut, held_out
 from noisefit.selection.ranking import ANY_NOISE, Failure
 from noisefit.selection.scale_terms import ScaleTerms
 from noisefit.selection.shared_fits import Candidate, SharedFits
@@ -83,6 +84,12 @@ class Search:
         classical = self.fits.attempt(GAUSSIAN, self.spec, MODEL)
         assert isinstance(classical, Candidate)
         return Benchmark.of(classical.fitted, self.fits.dataset)
+
+    @cached_property
+    def baseline_held_out(self) -> HeldOut:
+        """How the baseline predicts rows that are left out."""
+        assert self.baseline is not None
+        return held_out(self.baseline)
 
     def fail(self, family: Family | str, spec: Spec, error: NoisefitError) -> None:
         """List a candidate among the failures."""

@@ -30,6 +30,8 @@ WORST_BIAS = 0.1  # in standard deviations of the response
 WORST_RELATIVE_BIAS = 0.25  # of the average of a response that is never negative
 _TAIL, _FAR = 3.0, 10.0  # in standard deviations of the bulk of the noise
 _THIN_TAIL = 0.05  # of the bulk between the two; Gaussian noise has 0.3% there, and Cauchy noise 10%
+# Many far rows may be a bend of the line, so the gap must be plain: nearly empty from here on.
+_GAP, _EMPTY_GAP = 4.0, 0.015
 _TAIL_PER_OUTLIER = 3.0  # rows between the two for each beyond; a tail with a variance has 10 or more
 _ONE_ROW = 0.5  # of the variation of the fitted values; a fit rests on a row that holds more
 _FIRST_ROWS = 1000
@@ -80,6 +82,8 @@ def irregularity(fitted: Fitted) -> str | None:
     solution = fitted.solution
     if solution.at_boundary and solution.unidentified_directions is not None and np.isnan(fitted.se).all():
         return "The slant ran to its limit, so the fit rests on the extreme rows and has no standard errors."
+    if solution.family.pinball is not None and np.isnan(fitted.se).all():
+        return "So many rows are tied on the fit that it has no standard errors."
     if not has_mean(solution):
         return "Its tails are so heavy that the response would have no mean."
     return None
@@ -134,7 +138,7 @@ def shortfall(fitted: Fitted, dataset: Dataset, benchmark: Benchmark) -> str | N
         return "It predicts the mean far worse than least squares."
     if _is_biased(own, plain):
         return "Its average prediction is far from the observed average."
-    if own.interval_score > WORST_INTERVAL_RATIO * plain.interval_score:
+    if not own.interval_score <= WORST_INTERVAL_RATIO * plain.interval_score:
         return "Its 95% intervals score worse than those of least squares."
     return None
 
@@ -164,13 +168,15 @@ def sets_outliers_apart(fitted: Fitted, dataset: Dataset) -> bool:
         centre = distribution.quantile(0.5)
         sizes = np.abs(scorer.observed(block) - centre) / (distribution.quantile(0.75) - centre) * quartile
         near, values = sizes <= _FAR, (centre - solution.basis.y_shift) / unit
-        parts = ~near, near & (sizes > _TAIL), near, near * values, near * values**2
+        parts = ~near, near & (sizes > _TAIL), near & (sizes > _GAP), near, near * values, near * values**2
         sums = np.array([counted_sum(block, part.astype(float)) for part in parts])
         return _Bulk(sums, values[near].min(initial=np.inf), values[near].max(initial=-np.inf))
 
     bulk = scorer.design(dataset).fold(summarise, _Bulk.merge)
-    far, tail, rows, total, squares = bulk.sums.tolist()
+    far, tail, in_gap, rows, total, squares = bulk.sums.tolist()
     if not tail < min(_TAIL_PER_OUTLIER * far, _THIN_TAIL * rows):
+        return False
+    if far > _THIN_TAIL * rows and in_gap > _EMPTY_GAP * rows:
         return False
     reach = max(bulk.highest - total / rows, total / rows - bulk.lowest)
     return bool(reach < _TAIL or reach**2 < _ONE_ROW * (squares - total**2 / rows))
@@ -179,7 +185,7 @@ def sets_outliers_apart(fitted: Fitted, dataset: Dataset) -> bool:
 class _Bulk(NamedTuple):
     """The rows near a robust fit, with their fitted values in units of its scale."""
 
-    sums: Floats  # rows that are far, in the tail and in the bulk; its fitted values and their squares
+    sums: Floats  # rows that are far, in the tail, in the gap and near; their fitted values, and squared
     lowest: float
     highest: float
 
