@@ -63,6 +63,21 @@ def test_hundreds_of_rare_levels_and_a_missing_code_give_one_fit_in_any_order(se
     assert np.asarray(forward.coef) == pytest.approx(np.asarray(backward.coef), abs=1e-3)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_few_rows_near_a_collapse_give_one_fit_in_any_order(seed):
+    random = np.random.default_rng(seed)
+    g, X = random.integers(12, size=80), random.normal(size=(80, 3))
+    y = np.where(random.random(80) < 0.25, -999.0, X.sum(axis=1) + random.normal(size=80))
+    data = {"y": y, "g": g, "a": X[:, 0], "b": X[:, 1], "c": X[:, 2]}
+    given, shuffled = (
+        nf.fit(
+            "y ~ a + b + c + C(g)", {name: column[order] for name, column in data.items()}, noise="student_t"
+        )
+        for order in (np.arange(80), random.permutation(80))
+    )
+    assert given.coef == shuffled.coef
+
+
 def test_a_fifth_of_the_rows_coded_as_missing_does_not_hide_the_line():
     for seed in range(60):
         random = np.random.default_rng(seed)

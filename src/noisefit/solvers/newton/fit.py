@@ -30,6 +30,7 @@ from noisefit.solvers.newton.heavy_tails import (
     adjusted_df,
     annealed,
     rescue,
+    sorted_if_rugged,
     with_doubt,
 )
 from noisefit.solvers.newton.information import (
@@ -69,27 +70,17 @@ def _fit(
     design: Design, family: Family, covariance: Covariance, start: LeastSquares, warm: Sequence[Solution]
 ) -> Solution:
     layout = design.layout
-    if any(
-        isinstance(each, Slant) and math.isinf(family.shape[each.name] or 0) for each in family.parameters
-    ):
-        raise FitError(
-            f"A stated slant must be finite, unlike that of {family}. Left out, it can reach its limit."
-        )
-    require_smooth(family.with_shape(starting_shapes(family)[0]))
-    if design.tally.nobs <= len(start.location):
-        _require_no_spread(family, covariance)
     censored = CensoredCounts(*design.fold(_censored_rows, add) if layout.censored else ())
-    if design.tally.nobs in (censored.below, censored.above):
-        raise FitError(
-            "Every row is censored from the same side, so the likelihood has no maximum. Check which rows "
-            "are marked as censored."
-        )
+    _refuse_impossible(design, family, covariance, len(start.location), censored)
     scale_basis = None if layout.scale_names is None else least_squares.scale_basis(design)
     problem = LikelihoodProblem.of(design, family, start.basis, scale_basis)
     problem = replace(problem, inverse_gram=start.inverse)
     location = _rebased(start.location, start.basis, problem.basis)
     known = _constant_scale_maxima(problem, family, warm) if layout.mean_scale else []
     ends = problem.refine(known) if known else problem.search(location)
+    # A sandwich may depend on the order of the rows.
+    if covariance.trusts_model and (ordered := sorted_if_rugged(design, problem, ends)):
+        return _fit(ordered, family, covariance, least_squares.solve(ordered, start.rounding), warm)
     if not known and problem.forgives_outliers and start.variation.residual:
         found, held = rescue(problem, ends, location, _gaussian_loglik(start, design.tally.nobs))
         if held is not None:
@@ -125,6 +116,26 @@ def _fit(
     solution = solution_at(problem, best, covariance)
     notes = (*solution.notes, TIED_NOTE.format(tied)) if tied else solution.notes
     return replace(solution, covariance=solution.compact_covariance, censored=censored, notes=notes)
+
+
+def _refuse_impossible(
+    design: Design, family: Family, covariance: Covariance, rank: int, censored: CensoredCounts
+) -> None:
+    """Raise where it takes no search to see that there is no fit."""
+    if any(
+        isinstance(each, Slant) and math.isinf(family.shape[each.name] or 0) for each in family.parameters
+    ):
+        raise FitError(
+            f"A stated slant must be finite, unlike that of {family}. Left out, it can reach its limit."
+        )
+    require_smooth(family.with_shape(starting_shapes(family)[0]))
+    if design.tally.nobs <= rank:
+        _require_no_spread(family, covariance)
+    if design.tally.nobs in (censored.below, censored.above):
+        raise FitError(
+            "Every row is censored from the same side, so the likelihood has no maximum. Check which rows "
+            "are marked as censored."
+        )
 
 
 def _require_no_spread(family: Family, covariance: Covariance) -> None:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from noisefit.design.blocks import Design, OneBlock
 from noisefit.model.family import Family
 from noisefit.noise.shape import DegreesOfFreedom
 from noisefit.numerics import Floats
@@ -81,6 +82,19 @@ def annealed(problem: LikelihoodProblem, best: Point) -> Point:
         return best
     start = np.insert(best_exchange(cauchy, found[0]).point.theta, at, 1.0)
     return next(iter(_down_the_profile(problem, at, start)), best)
+
+
+def sorted_if_rugged(design: Design, problem: LikelihoodProblem, ends: Sequence[Point]) -> Design | None:
+    """Return few rows in sorted order, if they are not yet and a search of them has taken df below 1.
+
+    Near a collapse no path is smooth, so only the same rounding gives the same maximum.
+    """
+    at = _df_at(problem)
+    if at is None or design.tally.used > _FEW_ROWS or not any(end.theta[at] > 1 for end in ends):
+        return None
+    rows = design.sample(_FEW_ROWS).block
+    order = np.lexsort((*rows.x.table(), rows.y))
+    return None if (np.diff(order) > 0).all() else OneBlock(rows.take(order), design.layout, design.tally)
 
 
 def _down_the_profile(problem: LikelihoodProblem, at: int, theta: Floats) -> list[Point]:
