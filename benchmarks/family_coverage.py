@@ -12,6 +12,7 @@ import numpy as np
 
 import noisefit as nf
 
+TRIALS = 10
 # For each case: the options, and a draw of the response given the location and the first column.
 CASES = {
     "student_t": ({"noise": "student_t"}, lambda r, m, x: m + r.standard_t(5, len(m))),
@@ -29,6 +30,7 @@ CASES = {
     ),
     "poisson": ({"noise": "poisson"}, lambda r, m, x: r.poisson(np.exp(m + 2))),
     "binomial": ({"noise": "binomial"}, lambda r, m, x: r.logistic(size=len(m)) < m),
+    "binomial, 10 trials": ({"noise": "binomial"}, lambda r, m, x: r.binomial(TRIALS, 1 / (1 + np.exp(-m)))),
     "scale formula": ({"scale": "~ x0"}, lambda r, m, x: r.normal(m, np.exp(0.4 * x))),
     "power": ({"scale": "power"}, lambda r, m, x: r.normal(m + 2, 0.1 * (m + 2))),
     "relative": ({"scale": "relative"}, lambda r, m, x: r.normal(m + 2, np.hypot(0.05, 0.08 * (m + 2)))),
@@ -46,8 +48,9 @@ def coverage(case, design, fits):
     (options, draw), random, covered, refused = CASES[case], np.random.default_rng(2027), [], 0
     for _ in range(fits):
         X = DESIGNS[design](random)
+        trials = {"trials": np.full(len(X), TRIALS)} if "trials" in case else {}
         try:
-            table = nf.fit_arrays(X, draw(random, SLOPE * X[:, 0], X[:, 0]), **options).table()
+            table = nf.fit_arrays(X, draw(random, SLOPE * X[:, 0], X[:, 0]), **options, **trials).table()
         except nf.FitError:
             refused += 1
             continue

@@ -59,7 +59,9 @@ def _outline(noise: Noise) -> tuple[Floats, bool] | None:
     mass = np.cumsum((density[1:] + density[:-1]) * np.diff(GRID))
     if not mass[-1] > 0:
         return None
-    forgiving = min(slopes[0], slopes[-1]) < np.nan_to_num(slopes[50:-50]).max() / 2
+    # Each tail is judged alone: one that is merely less steep than the other still pulls.
+    steepest, mode = np.nan_to_num(slopes), int(np.clip(density.argmax(), 51, len(slopes) - 51))
+    forgiving = slopes[0] < steepest[50:mode].max() / 2 or slopes[-1] < steepest[mode:-50].max() / 2
     return np.interp(mass[-1] * np.array([0.25, 0.5, 0.75]), mass, GRID[1:]), bool(forgiving)
 
 
