@@ -26,8 +26,6 @@ _LEAST_LEFT = 1e-2  # of a column's squares; a tolerance on less than that would
 # A dense level costs as much as one more column to solve for, so large data can afford only a few.
 _FEW_LEVELS, _DENSE_LEVELS, _DENSE_WORK = 24, 300, 20_000_000
 _DIAGONAL_STEPS, _STEPS, _ROUNDS = 100, 10_000, 3
-# Below this share of the cells, links are likely to be thin, and cheap to factor even if they are not.
-_FEW_LINKS = 0.25
 # At a unit diagonal, rounding stays below this eigenvalue, and a link by one row in a billion above it.
 _NULL_EIGENVALUE = 1e-12
 _EVEN_WEIGHTS = 100.0  # weights within this ratio cannot hide a link
@@ -176,7 +174,7 @@ class EffectEquations:
         """Solve for the iterated levels alone."""
         if not self._split:
             return targets
-        if not self._thin and len(self._links) > _FEW_LINKS * len(self.crossing):
+        if not self._thin:
             solved, converged = self._links.solve(
                 self._diagonal, targets, limits, _DIAGONAL_STEPS, patient=False
             )
