@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _PROBED_ROWS = 2048
-_SPARE_ROOM = 3  # times the keys of the first block
+_SPARE_ROOM, _ROOM_CELLS = 4, 1_500_000  # times the keys of the first block, up to so many cells
 _DENSE_SHARE = 0.05  # of filled cells, from which a dense product is the faster
 _DENSE_CELLS = 1 << 21
 
@@ -132,7 +132,8 @@ class KeyedSums:
     def _grow(self, count: int) -> None:
         if not self._count:
             # Room that is never written takes no memory, and only a new array gets the faster huge pages.
-            self._room = np.empty((_SPARE_ROOM * count, len(self.places)))
+            width = len(self.places)
+            self._room = np.empty((max(count, min(_SPARE_ROOM * count, _ROOM_CELLS // max(width, 1))), width))
         elif count > len(self._room):
             self._room = np.require(self._room, requirements=["C", "W", "O"])
             self._room.resize((count, len(self.places)), refcheck=False)  # which seldom copies

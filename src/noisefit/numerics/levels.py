@@ -86,7 +86,7 @@ class LevelSums:
     def table(self) -> Floats:
         """Return the sums, which the caller may change."""
         if self._table is None:
-            self._table = np.zeros(self._shape)
+            self._table = np.full(self._shape, 0.0)  # unlike `zeros`, this gets huge pages, which fault less
         for x, weights, targets in self._waiting:
             long = self._table[sum(size for size in self._sizes if size * _LONG_SUM >= x.size) :]
             earlier = long.copy()

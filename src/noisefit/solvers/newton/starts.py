@@ -89,7 +89,7 @@ def trimmed_locations(block: Block, location: Floats) -> list[Floats]:
         orders += [(odd_y, most), (np.maximum(odd_x, odd_y), most)]
     for values in (block.y, errors):
         if dense := dense_half(values):
-            orders.append((np.abs(values - dense[1]), half))
+            orders.append((np.abs(values - dense[1]), half - 1))  # a cutoff keeps one row more than its rank
     gain = _CLEAR_GAIN if size >= ROWS_PER_TERM * (width + 1) else _CLEAR_GAIN_ON_FEW_ROWS
     found: list[Floats] = []
     for sizes, kept in orders:

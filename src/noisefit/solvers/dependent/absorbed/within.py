@@ -32,7 +32,8 @@ from noisefit.solvers.least_squares.normal_equations import (
 from noisefit.solvers.solution import Variation
 from noisefit.sources.base import Column
 
-_BLOCK_CELLS = 1 << 20  # a swept block is stored, so it is kept small
+_BLOCK_CELLS = 1 << 20
+_SWEPT_CELLS = 1 << 19  # a swept block is stored, so it is kept small
 # A difference of Gram matrices is accepted if it leaves about 12 digits.
 _MOST_LOSS = 1e4
 # Otherwise the effects are refined from the swept rows, to nearly the rounding of their sums.
@@ -84,7 +85,7 @@ def swept(block: Block, factors: Factors, effects: Floats) -> Block:
 def swept_design(design: Design, factors: Factors, effects: Floats, layout: Layout | None = None) -> Design:
     """Return the design with the effects taken from every block."""
     convert = partial(swept, factors=factors, effects=effects)
-    return design.mapped(convert, layout or design.layout, _BLOCK_CELLS // effects.shape[1])
+    return design.mapped(convert, layout or design.layout, _SWEPT_CELLS // effects.shape[1])
 
 
 class Within(NamedTuple):
