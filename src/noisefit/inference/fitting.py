@@ -9,8 +9,14 @@ from noisefit.design.dataset import Prepared
 from noisefit.design.series import refuse_unordered_dates
 from noisefit.inference.fitted import Fingerprint, Fitted
 from noisefit.model.family import Family
-from noisefit.solvers.choose import dependent_solver, is_least_squares, maximise, starting_point
-from noisefit.solvers.covariance.kinds import Covariance, settle_covariance
+from noisefit.solvers.choose import (
+    covariance_for,
+    dependent_solver,
+    is_least_squares,
+    maximise,
+    starting_point,
+)
+from noisefit.solvers.covariance.kinds import Covariance
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import Solution
 
@@ -26,7 +32,7 @@ def fit_prepared(
     design, model = prepared.design, prepared.model
     spec = model.spec
     one_pass = is_least_squares(family, design.layout)
-    covariance = settle_covariance(asked, family, one_pass, design.layout.known_scale is not None)
+    covariance = covariance_for(asked, family, design.layout)
     if covariance.kind == "hac":
         covariance = replace(covariance, order=spec.order, group=spec.group)
     if (spec.correlation or covariance.kind == "hac") and spec.order is None:

@@ -137,7 +137,7 @@ class Likelihood:
         """Return the information on location and on log scale, if each row gave one unit in its own scale."""
 
         def summarise(block: Block) -> tuple[Floats, Floats]:
-            counts = np.ones(block.size) if block.counts is None else block.counts
+            counts = block.counts_or_ones()
             pull = self.spread / self.predictors(block, theta).scale
             scale = counts.sum().reshape(1, 1) if block.scale_x is None else block.scale_x.gram(counts)
             return block.x.gram(counts * pull * pull), scale

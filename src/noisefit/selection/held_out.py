@@ -19,8 +19,7 @@ from noisefit.inference.tails import LEVEL
 from noisefit.numerics import Floats
 from noisefit.selection.scores import Scorer, interval_scores
 from noisefit.selection.shared_fits import Candidate
-from noisefit.solvers.choose import is_least_squares, maximise, starting_point
-from noisefit.solvers.covariance.kinds import settle_covariance
+from noisefit.solvers.choose import covariance_for, maximise, starting_point
 
 MOST_ROWS = 300  # Beyond these, one row seldom holds a parameter, and the refits would be felt.
 _FOLDS = 5
@@ -42,15 +41,11 @@ def held_out(candidate: Candidate) -> HeldOut:
     y = scorer.observed(rows)
     # Rows are dealt out by their response, so that the folds are alike and the rows' order has no say.
     folds = np.argsort(np.lexsort((*rows.x.table(), y))) % _FOLDS
-    covariance = settle_covariance(
-        None, family, is_least_squares(family, layout), layout.known_scale is not None
-    )
+    covariance = covariance_for(None, family, layout)
     errors, scores = np.full((2, rows.size), np.nan)
     for fold in range(_FOLDS):
-        own, others = (
-            np.flatnonzero(folds == fold),
-            OneBlock(rows.take(np.flatnonzero(folds != fold)), layout),
-        )
+        own = np.flatnonzero(folds == fold)
+        others = OneBlock(rows.take(np.flatnonzero(folds != fold)), layout)
         with suppress(NoisefitError), np.errstate(all="ignore"):
             solution = maximise(
                 others, family, covariance, starting_point(others, candidate.prepared.rounding)

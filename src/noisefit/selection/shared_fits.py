@@ -14,8 +14,8 @@ from noisefit.inference.fitting import fit_prepared
 from noisefit.model.compatibility import spec_for
 from noisefit.model.families import GAUSSIAN
 from noisefit.model.family import Family
-from noisefit.solvers.choose import is_least_squares, starting_point
-from noisefit.solvers.covariance.kinds import Covariance, settle_covariance
+from noisefit.solvers.choose import covariance_for, starting_point
+from noisefit.solvers.covariance.kinds import Covariance
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
 from noisefit.solvers.solution import Solution
 
@@ -85,7 +85,7 @@ class SharedFits:
 def _nearest_covariance(asked: Covariance | None, family: Family, layout: Layout) -> Covariance | None:
     """A covariance that only some noises have must not put the others out of the running."""
     try:
-        settle_covariance(asked, family, is_least_squares(family, layout), layout.known_scale is not None)
+        covariance_for(asked, family, layout)
     except NoisefitError:
         return None if asked is None or asked.trusts_model else Covariance("HC1")
     return asked

@@ -9,7 +9,7 @@ from noisefit.design.blocks import Design, Layout
 from noisefit.design.model import Model
 from noisefit.model.family import Family
 from noisefit.numerics import Floats
-from noisefit.solvers.covariance.kinds import Covariance
+from noisefit.solvers.covariance.kinds import Covariance, settle_covariance
 from noisefit.solvers.least_squares import solve as least_squares
 from noisefit.solvers.least_squares.fit import fit_gaussian
 from noisefit.solvers.least_squares.normal_equations import LeastSquares
@@ -19,6 +19,11 @@ from noisefit.solvers.solution import Solution
 def is_least_squares(family: Family, layout: Layout) -> bool:
     simple = layout.scale_names is None and not layout.censored and layout.mean_scale is None
     return family.is_gaussian and simple
+
+
+def covariance_for(asked: Covariance | None, family: Family, layout: Layout) -> Covariance:
+    """Return what was asked or else the default, and refuse what has no meaning for this fit."""
+    return settle_covariance(asked, family, is_least_squares(family, layout), layout.known_scale is not None)
 
 
 def starting_point(design: Design, rounding: Floats | None = None) -> LeastSquares:

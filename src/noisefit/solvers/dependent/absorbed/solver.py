@@ -87,7 +87,9 @@ def profile_interval(
     design: Design, model: Model, solution: Solution, name: str, level: float
 ) -> tuple[float, float]:
     """Return the likelihood-ratio interval of a slope or of "scale". It needs no pass over the rows."""
-    from scipy.special import chdtri, lambertw
+    from scipy.special import lambertw
+
+    from noisefit.solvers.dependent.gls_solution import deviance_rise
 
     effects, parameters, scale = solution.dependence, solution.parameters.by_name(), solution.scale.constant
     assert isinstance(effects, AbsorbedEffects)
@@ -95,7 +97,7 @@ def profile_interval(
         raise NoisefitError(unknown("estimated parameter", name, parameters))
     if not scale:
         raise FitError("The fit passes through every row, so the likelihood has no profile.")
-    nobs, rise, parameter = design.tally.nobs, float(chdtri(1, 1 - level)), parameters[name]
+    nobs, rise, parameter = design.tally.nobs, deviance_rise(level), parameters[name]
     if parameter.block is solution.location:
         weights = solution.location.weights()[parameter.at]
         squared_reach = nobs * math.expm1(rise / nobs) if solution.scale.names else rise

@@ -19,7 +19,6 @@ from noisefit.solvers.newton.exchange.pulls import (
     LITTLE_WEIGHT,
     TIE,
     WITHIN_REACH,
-    counts_of,
     full_weight_of,
     moved,
     pulls_of,
@@ -85,7 +84,7 @@ def _doubtful_levels(problem: LikelihoodProblem, theta: Floats, at: int) -> Bloc
         pulls, levels, counts = (
             pulls_of(family, block, likelihood.predictors(block, theta)),
             _levels(block, at),
-            counts_of(block),
+            block.counts_or_ones(),
         )
         light = pulls.outlying & (pulls.weights < LITTLE_WEIGHT * full_weight)
         return np.array(
@@ -116,7 +115,7 @@ def _doubtful_levels(problem: LikelihoodProblem, theta: Floats, at: int) -> Bloc
 def _places(problem: LikelihoodProblem, theta: Floats, rows: Block, levels: Ints) -> _Places:
     """Return the maxima that each level reaches from its outlying rows."""
     family, count = problem.likelihood.family_at(theta), problem.likelihood.width + 1
-    predictors, counts = problem.likelihood.predictors(rows, theta), counts_of(rows)
+    predictors, counts = problem.likelihood.predictors(rows, theta), rows.counts_or_ones()
     residuals = rows.y - predictors.location
     centres, scales = (_level_means(each, levels, count) for each in (predictors.location, predictors.scale))
     outlying = np.flatnonzero(pulls_of(family, rows, predictors).outlying)

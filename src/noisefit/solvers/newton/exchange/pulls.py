@@ -39,10 +39,6 @@ def full_weight_of(family: Family) -> float:
     return float(family.location_information(Predictors(np.zeros(1)))[0])
 
 
-def counts_of(block: Block) -> Floats:
-    return np.ones(block.size) if block.counts is None else block.counts
-
-
 def moved(problem: LikelihoodProblem, theta: Floats, steps: Floats) -> list[Floats]:
     """Return the point after each step of the coefficients, which is in the response's units."""
     width, spread = problem.likelihood.width, problem.likelihood.spread

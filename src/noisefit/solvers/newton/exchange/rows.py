@@ -16,7 +16,6 @@ from noisefit.solvers.newton.exchange.pulls import (
     LITTLE_WEIGHT,
     WITHIN_REACH,
     Pulls,
-    counts_of,
     full_weight_of,
     moved,
     pulls_of,
@@ -38,11 +37,13 @@ def row_moves(problem: LikelihoodProblem, best: Point) -> list[Floats]:
 
     def weights_of(block: Block) -> tuple[Pulls, Floats]:
         pulls = pulls_of(family, block, likelihood.predictors(block, theta))
-        return pulls, counts_of(block) * (likelihood.spread / pulls.predictors.scale) ** 2
+        return pulls, block.counts_or_ones() * (likelihood.spread / pulls.predictors.scale) ** 2
 
     def summarise(block: Block) -> tuple[Gram, float]:
         pulls, precisions = weights_of(block)
-        return compact_gram(block.x, pulls.weights * precisions), float(counts_of(block) @ pulls.outlying)
+        return compact_gram(block.x, pulls.weights * precisions), float(
+            block.counts_or_ones() @ pulls.outlying
+        )
 
     gram, outliers = design.fold(summarise, add)
     try:
@@ -80,8 +81,8 @@ def row_moves(problem: LikelihoodProblem, best: Point) -> list[Floats]:
             value, first, _ = row_derivatives(
                 family, block, predictors._replace(location=predictors.location + shift)
             )
-            values.append(value @ counts_of(block))
-            pulls.append(first[LOCATION] * counts_of(block) * (likelihood.spread / predictors.scale))
+            values.append(value @ block.counts_or_ones())
+            pulls.append(first[LOCATION] * block.counts_or_ones() * (likelihood.spread / predictors.scale))
         return np.array(values), block.x.t_times(np.array(pulls))
 
     # A step through one row also displaces the others a little, which the next steps would undo.

@@ -43,17 +43,18 @@ def _has_no_outliers(problem: LikelihoodProblem, point: Point) -> bool:
 
 def _placed(problem: LikelihoodProblem, point: Point) -> Placed:
     """Move the levels of each factor in turn, until none has a better place."""
-    found = Placed(point)
     for _ in range(_EXCHANGES):
-        before, found = point, Placed(point)
+        before, tied = point, 0
+        rivals: list[Floats] = []
         for at in range(len(problem.sample.block.x.coded)):
             if _has_no_outliers(problem, point):
                 return Placed(point)
             moves = level_moves(problem, point, at)
+            tied += moves.tied
+            rivals += moves.rivals
             ends = [] if moves.best is None else problem.refine([moves.best])
             if best_value(ends) > point.value - TIE:
                 point = maxima(ends)[0]
-            found = Placed(point, found.tied + moves.tied, (*found.rivals, *moves.rivals))
         if point is before:
             break
-    return found
+    return Placed(point, tied, tuple(rivals))
