@@ -11,6 +11,9 @@ from noisefit.numerics.matrix import worth_compiling
 
 # Fewer keys than this are sorted in less time than it takes to load the compiled kernels.
 _HASHED_FROM_KEYS = 30_000
+_NOTED_FROM_KEYS = (
+    100_000  # NumPy fills a direct table quickly, so the kernel waits for data that needs others
+)
 # A direct table may have so many cells for each key, which is about the memory of a hash table.
 _CELLS_PER_KEY = 4
 _SMALL_TABLE_CELLS = 1 << 16
@@ -72,15 +75,15 @@ def _narrow_range(keys: Ints) -> tuple[int, int] | None:
 
 def distinct_rows(keys: Ints) -> Ints:
     """Return one row for each distinct key, in no stated order."""
-    narrow, compiled = _narrow_range(keys), worth_compiling(len(keys), _HASHED_FROM_KEYS)
+    narrow = _narrow_range(keys)
     if narrow is not None:
         places, (least, cells) = keys, narrow
     else:
-        table = key_table(compiled)
+        table = key_table(worth_compiling(len(keys), _HASHED_FROM_KEYS))
         places, least = table.number(keys), 0
         cells = len(table.keys)
     rows = np.full(cells, -1, np.int32)
-    if compiled:
+    if worth_compiling(len(keys), _NOTED_FROM_KEYS):
         from noisefit.numerics.compiled.keys import note_rows
 
         note_rows(rows, places, least)
